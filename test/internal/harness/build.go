@@ -1,0 +1,65 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"envshard.dev/envshard/internal/sandbox/tool"
+)
+
+// The import paths of the project's programs, for Build.
+const (
+	Courier  = "envshard.dev/envshard/cmd/courier"
+	Envshard = "envshard.dev/envshard/cmd/envshard"
+)
+
+// Build builds a main package, once for each Cluster, and returns the program's
+// path. All programs land in one directory. They have the race detector if the
+// test has it, so both use the same compiled packages.
+func (c *Cluster) Build(t testing.TB, importPath string) string {
+	t.Helper()
+	build, _ := c.builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) {
+		program := c.Path(filepath.Join("bin", path.Base(importPath)))
+		// Leaving out the debug information halves the time to link.
+		args := []string{"build", "-ldflags=-s -w", "-o", program}
+		if raceDetector() {
+			args = append(args, "-race")
+		}
+		if out, err := exec.Command("go", append(args, importPath)...).CombinedOutput(); err != nil {
+			return "", fmt.Errorf("cannot build %s: %w\n%s", importPath, err, out)
+		}
+		return program, nil
+	}))
+	program, err := build.(func() (string, error))()
+	Must(t, err)
+	return program
+}
+
+func raceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// Tool returns the path of a program such as helm or kubectl, installing it if need be.
+func Tool(t testing.TB, program string) string {
+	t.Helper()
+	path, err := tool.Find(t.Context(), program, os.Stderr)
+	Must(t, err)
+	return path
+}
+
+// Root returns the path of the checkout, joined with elem.
+func Root(t testing.TB, elem ...string) string {
+	t.Helper()
+	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "envshard.dev/envshard").Output()
+	Must(t, err)
+	return filepath.Join(append([]string{strings.TrimSpace(string(out))}, elem...)...)
+}
