@@ -1,0 +1,11 @@
+// Package observability turns what an operator does into traces, metrics and
+// log lines, and notices when something else keeps undoing its writes.
+//
+// It sees only the requests that pass through [Recorder.Transport], and ties a
+// write to its reconcile only if the write is made with that reconcile's
+// context. It records which fields a write touches and never their values.
+//
+// Package controller makes and feeds a [Recorder] by itself. An operator's
+// author needs this package for [Sampler] and [DefaultMeterProvider] at most.
+// docs/telemetry.md lists every span, attribute and metric.
+package observability

@@ -1,0 +1,66 @@
+// Package fields names the fields of an object, and says which of them a write
+// touches and who owns them. Values leave it only as keyed hashes.
+package fields
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// A Path names a field. Each step is a marker byte and a text.
+// The empty Path is the whole object.
+type Path string
+
+const (
+	stepMark = "\x00"
+	keyMark  = "k" // a key of a map
+	itemMark = "i" // an item of a list: name=app, a finalizer, or an index
+
+	finalizers Path = stepMark + keyMark + "metadata" + stepMark + keyMark + "finalizers"
+	maxShown        = 200
+)
+
+// Key returns the path of a key in the map at p.
+func (p Path) Key(key string) Path { return p + Path(stepMark+keyMark+key) }
+
+func (p Path) item(id string) Path { return p + Path(stepMark+itemMark+id) }
+
+// Covers reports whether q is p or lies below it.
+func (p Path) Covers(q Path) bool {
+	rest, ok := strings.CutPrefix(string(q), string(p))
+	return ok && (rest == "" || rest[:1] == stepMark)
+}
+
+// list cuts p at its first list, since what identifies an item is a value.
+func (p Path) list() Path {
+	before, _, _ := strings.Cut(string(p), stepMark+itemMark)
+	return Path(before)
+}
+
+func (p Path) steps() []string {
+	return strings.FieldsFunc(string(p), func(r rune) bool { return r == 0 })
+}
+
+// String gives the path as people write it: spec.containers[name=app].image,
+// metadata.labels[app.kubernetes.io/name]. It is short, and safe to print.
+func (p Path) String() string {
+	var b strings.Builder
+	for _, step := range p.steps() {
+		text := step[1:]
+		switch {
+		case strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }):
+			b.WriteString("[" + strconv.Quote(text) + "]")
+		case step[:1] == itemMark || text == "" || strings.ContainsAny(text, "./[] "):
+			b.WriteString("[" + text + "]")
+		case b.Len() > 0:
+			b.WriteString("." + text)
+		default:
+			b.WriteString(text)
+		}
+	}
+	if b.Len() > maxShown {
+		return strings.ToValidUTF8(b.String()[:maxShown], "") + "..."
+	}
+	return b.String()
+}

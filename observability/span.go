@@ -1,0 +1,196 @@
+package observability
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"envshard.dev/envshard/observability/internal/attr"
+)
+
+// An Operation is a step in an object's ownership. Its value names its span.
+type Operation string
+
+// The operations.
+const (
+	Claim         Operation = "claim"
+	Handover      Operation = "handover"
+	Takeover      Operation = "takeover"
+	PartitionMove Operation = "partition move"
+	Finalize      Operation = "finalize"
+	Repair        Operation = "repair"
+)
+
+// A Step is one Operation and the reason for it.
+type Step struct {
+	Operation Operation
+	// Object is zero if the step concerns no single object.
+	Object Object
+	Reason string
+	// From and To are environments, or instances for a PartitionMove. Either may be empty.
+	From, To string
+}
+
+// A Span is a reconcile or a Step that is under way.
+type Span struct {
+	span trace.Span
+	// The rest is set for a Step.
+	recorder  *Recorder
+	operation Operation
+	began     time.Time
+}
+
+// activity is what a context's writes are made for.
+type activity struct {
+	object    Object
+	operation Operation
+	// logged is the trace that the context's logger names already.
+	logged trace.TraceID
+}
+
+type activityKey struct{}
+
+func activityOf(ctx context.Context) (activity, bool) {
+	if a, ok := ctx.Value(activityKey{}).(*activity); ok {
+		return *a, true
+	}
+	return activity{}, false
+}
+
+// Reconcile starts the span of one reconcile. Writes made with the context it
+// returns are that span's children, and the context's logger gives the trace id.
+func (r *Recorder) Reconcile(ctx context.Context, controller string, object Object) (context.Context, Span) {
+	ctx, span := r.tracer.Start(ctx, "reconcile")
+	if span.IsRecording() {
+		span.SetAttributes(append(r.attributes(object), attr.Controller.String(controller))...)
+	}
+	return r.enter(ctx, span, object, ""), Span{span: span}
+}
+
+// Begin starts the span of a Step, and logs it in the same words.
+func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span) {
+	ctx, span := r.tracer.Start(ctx, string(step.Operation))
+	if span.IsRecording() {
+		span.SetAttributes(appendSet(r.attributes(step.Object),
+			attr.Reason.String(step.Reason), attr.From.String(step.From), attr.To.String(step.To),
+			attr.Transfer.String(r.transfer(step)))...)
+	}
+	ctx = r.enter(ctx, span, step.Object, step.Operation)
+	values := []any{"operation", string(step.Operation), "reason", step.Reason}
+	if step.Object.Name != "" {
+		values = append(values, "object", step.Object.String())
+	}
+	if step.From != "" {
+		values = append(values, "from", step.From)
+	}
+	if step.To != "" {
+		values = append(values, "to", step.To)
+	}
+	r.logger(ctx).Info("Ownership step", values...)
+	return ctx, Span{span: span, recorder: r, operation: step.Operation, began: time.Now()}
+}
+
+// transfer returns a key that the giver and the receiver of an object each work
+// out alone. It leaves out the giver, whose claim is gone when the receiver looks.
+func (r *Recorder) transfer(step Step) string {
+	switch {
+	case step.Object.UID == "":
+		return ""
+	case step.Operation == Handover:
+		return string(step.Object.UID) + "/" + step.To
+	case step.Operation == Claim, step.Operation == Takeover:
+		return string(step.Object.UID) + "/" + r.config.Environment
+	}
+	return ""
+}
+
+// End ends the span. It records the type of err and not its text, in which the
+// API server or an issuer may have quoted a value.
+func (s Span) End(err error) {
+	if s.span == nil {
+		return
+	}
+	if err != nil && s.span.IsRecording() {
+		fail(s.span, errorType(err))
+	}
+	if s.recorder != nil {
+		m := s.recorder.metrics
+		// The span in the context becomes the exemplar.
+		m.operations.Record(trace.ContextWithSpan(context.Background(), s.span), time.Since(s.began).Seconds(),
+			m.with(attr.LabelOperation.String(string(s.operation)), result(err)))
+	}
+	s.span.End()
+}
+
+func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, operation Operation) context.Context {
+	outer, _ := activityOf(ctx)
+	id := span.SpanContext().TraceID()
+	if id.IsValid() && id != outer.logged {
+		ctx = logr.NewContext(ctx, r.logger(ctx).WithValues("traceID", id.String()))
+	}
+	if object.Name == "" {
+		object = outer.object
+	}
+	return context.WithValue(ctx, activityKey{}, &activity{object: object, operation: operation, logged: id})
+}
+
+func (r *Recorder) logger(ctx context.Context) logr.Logger {
+	if log, err := logr.FromContext(ctx); err == nil {
+		return log
+	}
+	return r.config.Logger
+}
+
+// attributes says who acts, and on what.
+func (r *Recorder) attributes(object Object) []attribute.KeyValue {
+	return appendSet(make([]attribute.KeyValue, 0, 24),
+		attr.Operator.String(r.config.Operator), attr.Environment.String(r.config.Environment), attr.Instance.String(*r.instance.Load()),
+		attr.Kind.String(object.Kind), attr.Namespace.String(object.Namespace), attr.Name.String(object.Name), attr.UID.String(string(object.UID)))
+}
+
+// appendSet appends the string attributes that are not empty.
+func appendSet(to []attribute.KeyValue, attributes ...attribute.KeyValue) []attribute.KeyValue {
+	for _, a := range attributes {
+		if a.Value.AsString() != "" {
+			to = append(to, a)
+		}
+	}
+	return to
+}
+
+func fail(span trace.Span, errorType string) {
+	span.SetAttributes(attr.ErrorType.String(errorType))
+	span.SetStatus(codes.Error, errorType)
+}
+
+func errorType(err error) string {
+	switch reason := apierrors.ReasonForError(err); {
+	case reason != "":
+		return string(reason)
+	case errors.Is(err, ErrFenced):
+		return "Fenced"
+	case errors.Is(err, context.Canceled):
+		return "Canceled"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "DeadlineExceeded"
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Sprintf("%T", err)
+}
+
+// String returns the kind, namespace and name: "Secret default/ci".
+func (o Object) String() string {
+	if o.Namespace == "" {
+		return o.Kind + " " + o.Name
+	}
+	return o.Kind + " " + o.Namespace + "/" + o.Name
+}
