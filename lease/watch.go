@@ -1,0 +1,92 @@
+package lease
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Watch lists and watches until ctx ends, and calls seen and failed from the
+// calling goroutine. It tries again at a steady pace: an informer's backoff
+// would outlast a Lease.
+func (c *Client) Watch(ctx context.Context, seen func(Event), failed func(error)) {
+	for ctx.Err() == nil {
+		pause := time.After(wait.Jitter(c.timeout/10, 0.5))
+		if err := c.listAndWatch(ctx, seen); err != nil && ctx.Err() == nil {
+			failed(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-pause:
+		}
+	}
+}
+
+// Relist makes [Client.Watch] drop its watch and start from a fresh list.
+func (c *Client) Relist() {
+	select {
+	case c.relist <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Client) listAndWatch(ctx context.Context, seen func(Event)) error {
+	options := metav1.ListOptions{LabelSelector: labels.Set{GroupLabel: c.group}.String()}
+	listCtx, cancelList := context.WithTimeout(ctx, c.timeout)
+	defer cancelList()
+	// With no resourceVersion the list is current, so history never runs backwards.
+	list, err := c.leases.List(listCtx, options)
+	if err != nil {
+		return c.failure("list", "", err)
+	}
+	select {
+	case <-c.relist:
+	default:
+	}
+	records := make([]Record, len(list.Items))
+	for i := range list.Items {
+		records[i] = RecordOf(&list.Items[i])
+	}
+	seen(Event{Type: Listed, Records: records})
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-c.relist:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	options.ResourceVersion = list.ResourceVersion
+	if err := c.follow(ctx, options, seen); ctx.Err() == nil {
+		return c.failure("watch", "", err)
+	}
+	return nil
+}
+
+func (c *Client) follow(ctx context.Context, options metav1.ListOptions, seen func(Event)) error {
+	watcher, err := c.leases.Watch(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		lease, ok := event.Object.(*coordinationv1.Lease)
+		switch {
+		case !ok:
+			return apierrors.FromObject(event.Object)
+		case event.Type == watch.Deleted:
+			seen(Event{Type: Deleted, Records: []Record{RecordOf(lease)}})
+		case event.Type != watch.Bookmark:
+			seen(Event{Type: Changed, Records: []Record{RecordOf(lease)}})
+		}
+	}
+	return nil
+}

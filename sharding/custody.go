@@ -1,0 +1,198 @@
+package sharding
+
+import (
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"envshard.dev/envshard/lease"
+)
+
+// A Custody is one instance's dealings with the object of one name. It turns
+// the verdicts of [Decide] into steps that are safe in the order given:
+//
+//	Claim or CatchUp → Wait for the cache → Admit → Reconcile …
+//	… → Wait for the drain → Relinquish → Release
+//
+// One goroutine at a time takes those steps. Reconciles may call
+// [Custody.Begin] from any.
+type Custody struct {
+	gate      *gate
+	partition Partition
+	// wake asks for [Custody.Next] to be called. It runs under the gate's lock.
+	wake func()
+
+	stage stage
+	// tenure is that of the partition when the stage, or the floor, was set.
+	tenure uint32
+	// floor is a version from after the last owner's last write, or from our
+	// own last write. Invariant: no reconcile is admitted on an older copy.
+	floor string
+	// fresh says that floor was read since we last let go of the object.
+	fresh bool
+	// departed says that the object is deleted, and only its last calls remain.
+	departed bool
+
+	// pass is nil unless reconciles are admitted or being drained.
+	pass *Pass
+	// missed says that a reconcile was turned away although pass stands.
+	missed              bool
+	running, writing    int
+	closedAt, revokedAt lease.Instant
+	// doubt says that a write failed, at doubtAt, and may yet commit.
+	doubt   bool
+	doubtAt lease.Instant
+}
+
+type stage int
+
+const (
+	vacant stage = iota
+	// holding has the object, and reconciles it whenever it has a pass.
+	holding
+	// closing lets the reconciles end, and starts no more.
+	closing
+)
+
+// NewCustody returns the custody of one name in a partition. It calls wake when
+// [Custody.Next] may have more to say; wake must not block or call back.
+func (m *Member) NewCustody(partition Partition, wake func()) *Custody {
+	return &Custody{gate: m.gate, partition: partition, wake: wake}
+}
+
+// Next says what to do now about the object as the cache has it. Call it again
+// after each step, when the object or the view changes, and on wake. The view
+// is the one that the verdict was reached on.
+func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	view := g.view
+	v := Decide(o, view, now)
+	g.ask(v.inquiry)
+	if c.stage == vacant && c.tenure != view.tenures[c.partition] {
+		c.tenure, c.fresh = view.tenures[c.partition], false
+	}
+	behind, comparable := c.behind(o.Meta.GetResourceVersion())
+
+	if c.stage != vacant && !behind {
+		if o.annotation(o.Keys.Claim) != view.claim {
+			// Somebody stripped the claim. Anybody may take the object now, so
+			// there is no time for a drain.
+			c.revoke(errLost, now)
+		}
+		if v.Action != Reconcile && v.Action != Repair && v.Action != Claim {
+			c.close(now)
+		}
+	}
+	switch {
+	case c.stage == closing:
+		return c.drain(v, now), view
+	case v.Action == Ignore || v.Action == Wait:
+	case g.check(now) != nil:
+		v = v.with(Wait, errLapsed.Error())
+	case behind && comparable:
+		v = v.with(Wait, "the cache is behind")
+	case behind, v.Action == Reconcile && !c.fresh:
+		v = v.with(CatchUp, "another instance may have written it since it was cached")
+	case v.Action == Reconcile && c.stage == vacant && !c.settled(now):
+		// Our release may yet commit, and let another environment in.
+		v = v.with(Wait, "a write to it has an unknown outcome")
+	case v.Action == Reconcile && (c.pass == nil || c.missed):
+		c.admit()
+		v.Action = Admit
+	}
+	return v, view
+}
+
+// behind compares a cached version with the floor. An aggregated API may have
+// versions that are not numbers, and then only the same one will do.
+func (c *Custody) behind(version string) (behind, comparable bool) {
+	if c.floor == "" || c.floor == version {
+		c.floor = ""
+		return false, true
+	}
+	order, err := resourceversion.CompareResourceVersion(version, c.floor)
+	if err == nil && order > 0 {
+		c.floor = ""
+	}
+	return c.floor != "", err == nil
+}
+
+// Saw takes the resourceVersion that the API server gave for the step that
+// [Custody.Next] asked for: a CatchUp, Claim, Repair or Release.
+func (c *Custody) Saw(action Action, version string, now lease.Instant) {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	c.floor, c.fresh = version, action != Release && action != Unlabel
+	if action == Claim && c.stage == vacant {
+		// It is ours from here, even if it is deleted before the cache shows it.
+		c.stage = holding
+		g.occupy(c)
+		if c.tenure != g.view.tenures[c.partition] {
+			c.close(now)
+		}
+	}
+}
+
+// Departed takes the place of [Custody.Next] once the object is known to be
+// deleted. Reconciles are admitted for its last calls, also during a drain,
+// until the caller calls [Custody.Relinquished] or the verdict says to.
+func (c *Custody) Departed(now lease.Instant) Verdict {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	v := Verdict{Action: Reconcile, Reason: "it was deleted"}
+	c.missed = c.missed || !c.departed
+	c.departed = true
+	switch {
+	case c.stage == vacant:
+		v.Action = Ignore
+	case c.pass == nil && c.stage == closing:
+		return c.drain(v, now)
+	case c.gate.check(now) != nil:
+		return v.with(Wait, errLapsed.Error())
+	case c.pass == nil:
+		c.admit()
+		v.Action = Admit
+	case c.missed:
+		c.missed, v.Action = false, Admit
+	}
+	return v
+}
+
+// Disown takes the place of [Custody.Next] for an object that the instance is
+// to let go of whatever its route. It ends in Relinquish, and then Ignore.
+func (c *Custody) Disown(now lease.Instant) Verdict {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	v := Verdict{Action: Ignore, Reason: "it has left the cache"}
+	if c.stage == vacant {
+		return v
+	}
+	c.close(now)
+	return c.drain(v, now)
+}
+
+// Relinquished ends the instance's hold on the object.
+func (c *Custody) Relinquished(now lease.Instant) {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	c.revoke(errLost, now)
+	c.stage, c.fresh, c.departed = vacant, false, false
+	c.tick(now)
+}
+
+// Vacant reports whether the custody has no object and no work outstanding, so
+// that it can be dropped.
+func (c *Custody) Vacant(now lease.Instant) bool {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	return c.stage == vacant && c.settled(now)
+}
+
+func (c *Custody) admit() {
+	if c.pass == nil {
+		c.pass = newPass(c)
+	}
+	c.stage, c.missed = holding, false
+	c.gate.occupy(c)
+}

@@ -1,0 +1,121 @@
+package sharding
+
+import (
+	"time"
+
+	"envshard.dev/envshard/lease"
+)
+
+// deafAfter is how many renewals in a row, each on a fresh watch, may go
+// unheard before an instance gives up its Lease.
+const deafAfter = 3
+
+// advance moves the member from phase to phase.
+func (m *Member) advance(now lease.Instant) {
+	if m.phase != outside && m.phase != left && m.lostLease(now) {
+		m.hold.Drop()
+		m.id, m.created, m.released, m.unheard = "", false, false, 0
+		m.enter(outside, now)
+		if m.config.Keeper {
+			// Loans name the keeper, so a new identity would keep nothing.
+			m.enter(left, now)
+		}
+	}
+	unwanted := m.leave.Load() || m.standBy.Load()
+	valid := m.hold.Deadline().Left(now) > 0
+	switch {
+	case m.phase == outside && m.leave.Load():
+		m.enter(left, now)
+	case m.phase == outside && !unwanted:
+		m.id = m.config.NewToken()
+		m.enter(joining, now)
+	case m.phase == joining && unwanted, m.phase == working && (unwanted || (m.unheard >= deafAfter && !valid)):
+		m.enter(leaving, now)
+	case m.phase == joining && valid && now.AtLeast(m.since) >= m.announceDelay(now):
+		m.enter(working, now)
+	}
+}
+
+func (m *Member) enter(next phase, now lease.Instant) { m.phase, m.since = next, now }
+
+// lostLease reports whether the member's Lease was released, revoked or deleted.
+func (m *Member) lostLease(now lease.Instant) bool {
+	own := m.own()
+	if own == nil {
+		// One that leaves before its Lease exists has nothing to release.
+		return m.created || m.released || (m.phase == leaving && !m.outbox.awaits(m.leaseName()))
+	}
+	record, exists := own.Record()
+	if !m.created {
+		m.created, m.uid = true, record.UID
+	}
+	return m.released || !exists || record.UID != m.uid || record.Holder != m.id || own.State(now) == lease.Free
+}
+
+// announceDelay keeps an environment that comes and goes from bouncing its
+// objects. Its first return is prompt, and each one after that is later.
+func (m *Member) announceDelay(now lease.Instant) time.Duration {
+	e := m.home()
+	if m.config.Keeper || e.record.Term != "" || e.record.Takeovers < 2 || e.presence(now) != Absent {
+		return 0
+	}
+	return m.config.LeaseDuration / 2 << min(e.record.Takeovers-2, 3)
+}
+
+// renew writes the member's own Lease when it is due or has news.
+func (m *Member) renew(drained bool, now lease.Instant) {
+	if m.phase == outside || m.phase == left {
+		return
+	}
+	record := instanceRecord{
+		Format: format, Role: m.role(), Term: m.view.term, Applied: m.applied,
+		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
+	}
+	stored, news := lease.Record{Name: m.leaseName()}, true
+	if own := m.own(); own != nil {
+		stored, _ = own.Record()
+		// An acknowledgement that nobody waits for rides on the next renewal.
+		s, _ := m.home().record.Table.seat(m.id)
+		acknowledges := m.applied >= s.DrainAt && own.acknowledged(m.view.term) < s.DrainAt
+		news = own.record.Role != record.Role || acknowledges
+	}
+	release := m.phase == leaving && drained
+	due := news || release || m.hold.Due(now) || m.awaitsBarrier()
+	if !due || m.outbox.busy(stored) {
+		return
+	}
+	record.Renewal = m.hold.Send(now)
+	stored.Holder, stored.Duration, stored.Data = m.id, m.config.LeaseDuration, encode(record)
+	write := Write{Request: lease.Request{Record: stored}, purpose: toRenew}
+	if release {
+		write.Holder, write.purpose, write.Reason = "", toTidy, "the instance has stopped working"
+	}
+	m.outbox.send(write, now)
+}
+
+func (m *Member) role() Role {
+	switch {
+	case m.config.Keeper:
+		return Keeping
+	case m.phase == working:
+		return Working
+	case m.phase == leaving && m.announced():
+		return Leaving
+	default:
+		return Joining
+	}
+}
+
+// announced reports whether others have been told that the member is there.
+func (m *Member) announced() bool {
+	own := m.own()
+	return own != nil && own.record.Role != Joining
+}
+
+// acknowledged returns the last table of a term that the instance has applied.
+func (i *instance) acknowledged(term string) uint64 {
+	if i.record.Term != term {
+		return 0
+	}
+	return i.record.Applied
+}

@@ -1,0 +1,193 @@
+package sharding
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/lease"
+)
+
+// Config is what a [Member] is started with. Names must have been through [ParseName].
+type Config struct {
+	Operator, Environment, LeaseNamespace string
+	// LeaseDuration is at most [MaxLeaseDuration].
+	LeaseDuration time.Duration
+	// DrainTimeout is how long reconciles get to end before they are cancelled.
+	DrainTimeout time.Duration
+	Profile      Profile
+	// Version and Host are for people.
+	Version, Host string
+	// Keeper makes a member that only keeps its environment present. It takes
+	// no partitions, never leads, and ends when it loses its Lease.
+	Keeper bool
+	// NewToken makes identities and terms: short DNS labels that never repeat.
+	// Nil means random ones.
+	NewToken func() string
+}
+
+// A Member is one instance's part in the Lease protocol, as a state machine.
+// One goroutine feeds it with [Member.Observe] and [Member.Answered], and calls
+// [Member.Step] after each and at a steady pace; [Member.Run] does all that.
+// The other methods are safe from any goroutine.
+type Member struct {
+	config Config
+	roster *Roster
+	hold   *lease.Hold
+	gate   *gate
+	outbox outbox
+
+	leave, standBy atomic.Bool
+
+	phase phase
+	// id is new for every Lease. A Lease that was lost is never taken back.
+	id string
+	// created says that the Lease of id has been seen, with uid.
+	created bool
+	uid     types.UID
+	// released says that the server has accepted its release.
+	released bool
+	// since is when the phase began.
+	since lease.Instant
+	// unheard counts the renewals in a row that did not come back on the watch.
+	unheard int
+	// applied is the last table of the current term that was fully applied.
+	applied uint64
+
+	inquiries []*openInquiry
+	settled   []inquiry
+	// void must be copied before a change while a View shares it.
+	void       map[inquiry]bool
+	voidShared bool
+
+	view    *View
+	tenures uint32
+	// Scratch space, so that a step in which nothing happens builds no View.
+	environments []environmentView
+	loans        []loanView
+	// reported has the Leases' problems that have been told.
+	reported map[string]string
+}
+
+type phase int
+
+const (
+	// outside has no Lease, and will join unless told to leave or stand by.
+	outside phase = iota
+	joining
+	working
+	// leaving drains its partitions, and then releases its Lease.
+	leaving
+	// left is final.
+	left
+)
+
+// Output is what a step asks of the shell.
+type Output struct {
+	// Writes may be sent in any order. Each gets one [Member.Answered].
+	Writes []Write
+	// Relist asks for the watch to start again from a list.
+	Relist bool
+	// Problems are news about Leases that cannot be read.
+	Problems []error
+	// Done says that the member has left for good.
+	Done bool
+}
+
+// NewMember returns a member that has yet to see the Leases.
+func NewMember(config Config) *Member {
+	if config.NewToken == nil {
+		config.NewToken = randomToken
+	}
+	m := &Member{
+		config: config, view: &View{}, voidShared: true,
+		roster: NewRoster(config.Operator, config.LeaseNamespace, config.LeaseDuration),
+		hold:   lease.NewHold(config.LeaseDuration),
+		outbox: outbox{duration: config.LeaseDuration},
+	}
+	m.gate = newGate(config, m.view)
+	return m
+}
+
+// View returns the latest view. A new pointer means that something changed.
+func (m *Member) View() *View { return m.gate.currentView() }
+
+// Margin returns the time left until the instance must stop working.
+func (m *Member) Margin(now lease.Instant) time.Duration { return m.gate.margin(now) }
+
+// Leave makes the member drain its partitions and release its Lease, for good.
+func (m *Member) Leave() {
+	m.leave.Store(true)
+	m.gate.poke()
+}
+
+// StandBy makes the member leave, or not join, until it is called with false.
+func (m *Member) StandBy(standBy bool) {
+	m.standBy.Store(standBy)
+	m.gate.poke()
+}
+
+// Observe takes the next event of the Lease watch.
+func (m *Member) Observe(event lease.Event, now lease.Instant) {
+	if m.hold.CutOff(now) && m.phase >= working {
+		m.roster.restart(now)
+	}
+	m.roster.Observe(event, now)
+	// A list does not count as hearing: it would hide a watch that never works.
+	if event.Type != lease.Changed {
+		return
+	}
+	own := m.own()
+	if own != nil && slices.ContainsFunc(event.Records, func(r lease.Record) bool { return r.Holder == m.id && r.Name == m.leaseName() }) &&
+		m.hold.Hear(own.record.Renewal) {
+		m.unheard = 0
+	}
+}
+
+// Answered takes the result of a write.
+func (m *Member) Answered(write Write, err error, now lease.Instant) {
+	m.outbox.answered(write, err, now)
+	if err == nil && write.Name == m.leaseName() && write.Holder == "" {
+		m.released = true
+	}
+}
+
+// Step brings the view and the fence up to date, and says what to write.
+func (m *Member) Step(now lease.Instant) Output {
+	if !m.roster.listed {
+		return Output{Done: m.leave.Load()}
+	}
+	var out Output
+	for _, name := range m.outbox.expire(m.roster, now) {
+		out.Relist = true
+		if name == m.leaseName() {
+			m.unheard++
+		}
+	}
+	cutOff := m.hold.CutOff(now)
+	if cutOff && m.phase >= working {
+		m.roster.restart(now)
+	}
+	m.advance(now)
+	m.inquire(now)
+	drained := m.publish(now)
+	m.renew(drained, now)
+	if !cutOff && !m.config.Keeper && (m.phase == working || m.phase == leaving) {
+		m.lead(now)
+		m.takeOver(now)
+		m.sweep(now)
+	}
+	out.Writes, out.Problems, out.Done = m.outbox.take(), m.newProblems(), m.phase == left
+	return out
+}
+
+func (m *Member) home() *environment { return m.roster.ensure(m.config.Environment) }
+
+// own returns the member's own entry in the roster, if it has one.
+func (m *Member) own() *instance { return m.home().instance(m.id) }
+
+func (m *Member) leaseName() string {
+	return instanceLease(m.config.Operator, m.config.Environment, m.id)
+}

@@ -1,0 +1,114 @@
+package sharding
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
+
+// Keys are the names that one operator writes on objects.
+type Keys struct {
+	// Route, Loan and Claim are annotations.
+	Route string `json:"route"`
+	Loan  string `json:"loan"`
+	Claim string `json:"claim"`
+	// Holder and Partition are labels.
+	Holder    string `json:"holder"`
+	Partition string `json:"partition"`
+
+	Finalizer        string   `json:"finalizer"`
+	FormerFinalizers []string `json:"formerFinalizers,omitempty"`
+}
+
+// DefaultKeys returns the keys of an operator that configures none.
+func DefaultKeys(operator string) Keys {
+	prefix := operator + ".envshard.dev/"
+	return Keys{
+		Route: prefix + "environment", Loan: prefix + "loan", Claim: prefix + "claim",
+		Holder: prefix + "holder", Partition: prefix + "partition", Finalizer: prefix + "finalizer",
+	}
+}
+
+// ParseName cleans the name of an operator or an environment as people type
+// it: letter case and surrounding space do not matter.
+func ParseName(text string) (string, error) {
+	name := strings.ToLower(strings.TrimSpace(text))
+	if !isLabel(name) {
+		return "", fmt.Errorf("%s is not a valid name: use 1 to 63 letters, digits and inner hyphens, as in \"jane-doe\"", quote(text))
+	}
+	return name, nil
+}
+
+// isLabel reports whether s is a DNS label. It runs for every decision, where
+// apimachinery's regular expression would be most of the cost.
+func isLabel(s string) bool {
+	if s == "" || len(s) > 63 || s[0] == '-' || s[len(s)-1] == '-' {
+		return false
+	}
+	for _, c := range []byte(s) {
+		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' {
+			return false
+		}
+	}
+	return true
+}
+
+// quote makes a user's text safe and short enough for a message.
+func quote(text string) string {
+	const limit = 80
+	if len(text) > limit {
+		return fmt.Sprintf("%q... (%d bytes)", text[:limit], len(text))
+	}
+	return fmt.Sprintf("%q", text)
+}
+
+// A Reference is the value of a claim (ENV/TERM) or of a loan (ENV/KEEPER).
+type Reference struct {
+	Environment, Token string
+}
+
+// ParseReference reads a claim or a loan, and reports whether it is well formed.
+func ParseReference(value string) (Reference, bool) {
+	environment, token, _ := strings.Cut(value, "/")
+	if !isLabel(environment) || !isLabel(token) {
+		return Reference{}, false
+	}
+	return Reference{environment, token}, true
+}
+
+func (r Reference) String() string { return r.Environment + "/" + r.Token }
+
+// MadeIn reports whether a claim was made by an instance whose Leases are in
+// the given namespace.
+func (r Reference) MadeIn(leaseNamespace string) bool {
+	return realmOf(r.Token) == realm(leaseNamespace)
+}
+
+// A term is REALM-RANDOM, and the realm is a hash of the Lease namespace. The
+// CLI trusts a namespace on the strength of it, so it must be too long for
+// anyone to find a second name with the same hash.
+const realmLength = 20
+
+func realm(leaseNamespace string) string {
+	sum := sha256.Sum256([]byte(leaseNamespace))
+	return hex.EncodeToString(sum[:realmLength/2])
+}
+
+// realmOf returns the realm of a term, or "" if it is not a term.
+func realmOf(term string) string {
+	if len(term) < realmLength+2 || term[realmLength] != '-' {
+		return ""
+	}
+	return term[:realmLength]
+}
+
+// randomToken has 60 bits, for identities and terms that never repeat.
+func randomToken() string { return strings.ToLower(rand.Text()[:12]) }
+
+func environmentLease(operator, environment string) string { return operator + "." + environment }
+
+func instanceLease(operator, environment, id string) string {
+	return operator + "." + environment + "." + id
+}

@@ -1,0 +1,111 @@
+package sharding
+
+import (
+	"context"
+	"errors"
+
+	"envshard.dev/envshard/lease"
+)
+
+// A Pass is the right to write. [Fence] finds it in a request's context.
+type Pass struct {
+	gate *gate
+	// custody is nil for the leader's pass.
+	custody *Custody
+	// life is cancelled when the pass is revoked. It is nil for an errand,
+	// which instead lasts for as long as the partition's tenure.
+	life   context.Context
+	cancel context.CancelCauseFunc
+	tenure uint32
+}
+
+func newPass(c *Custody) *Pass {
+	p := &Pass{gate: c.gate, custody: c}
+	p.life, p.cancel = context.WithCancelCause(context.Background())
+	return p
+}
+
+// Begin starts a reconcile. It returns nil if there must be none now; if one
+// is possible later, the custody will say Admit. It does not allocate.
+func (c *Custody) Begin(now lease.Instant) *Pass {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	if c.pass == nil || (c.stage != holding && !c.departed) {
+		return nil
+	}
+	if c.gate.check(now) != nil {
+		c.missed, c.gate.watched[c] = true, struct{}{}
+		return nil
+	}
+	c.running++
+	return c.pass
+}
+
+// End ends a reconcile that [Custody.Begin] started.
+func (p *Pass) End(now lease.Instant) {
+	p.gate.mu.Lock()
+	defer p.gate.mu.Unlock()
+	p.custody.running--
+	p.custody.tick(now)
+}
+
+// Errand returns a pass for the library's own patches, good for as long as the
+// instance has the partition as it did in view.
+func (c *Custody) Errand(view *View) *Pass {
+	return &Pass{gate: c.gate, custody: c, tenure: view.tenures[c.partition]}
+}
+
+// LeaderPass returns a pass that is good whenever the instance leads.
+func (m *Member) LeaderPass() *Pass { return &Pass{gate: m.gate} }
+
+// Err returns why the pass was revoked, or nil.
+func (p *Pass) Err() error {
+	if p.life == nil {
+		return nil
+	}
+	return context.Cause(p.life)
+}
+
+// BeginWrite lets one write through, or says why not. If the answer depends on
+// a renewal under way, it returns a channel instead: ask again once it closes.
+func (p *Pass) BeginWrite(now lease.Instant) (later <-chan struct{}, err error) {
+	g, c := p.gate, p.custody
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch err = g.check(now); {
+	case p.Err() != nil:
+		return nil, p.Err()
+	case errors.Is(err, errUndecided):
+		if g.updated == nil {
+			g.updated = make(chan struct{})
+		}
+		return g.updated, nil
+	case err != nil:
+		return nil, err
+	case c == nil && !g.view.leader:
+		return nil, errNotLeader
+	case c == nil:
+		return nil, nil
+	case p.life == nil && (p.tenure == 0 || p.tenure != g.view.tenures[c.partition]):
+		return nil, errLost
+	}
+	c.writing++
+	g.occupy(c)
+	return nil, nil
+}
+
+// EndWrite ends a write that was let through. One whose outcome is unknown may
+// still commit, so the object does not move for another lease duration.
+func (p *Pass) EndWrite(unknownOutcome bool, now lease.Instant) {
+	c := p.custody
+	if c == nil {
+		return
+	}
+	p.gate.mu.Lock()
+	defer p.gate.mu.Unlock()
+	c.writing--
+	if unknownOutcome {
+		c.doubt, c.doubtAt = true, now
+	}
+	c.tick(now)
+}

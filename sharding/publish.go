@@ -1,0 +1,79 @@
+package sharding
+
+import (
+	"fmt"
+	"slices"
+
+	"envshard.dev/envshard/lease"
+)
+
+// publish gives the gate the deadline and the view together, so that work
+// never runs on a deadline that is newer than its view. It reports whether
+// everything has stopped in the partitions that the member is not to work on.
+func (m *Member) publish(now lease.Instant) (drained bool) {
+	e, last := m.home(), m.view
+	s := m.roster.situation(m.config.Environment, m.config.Profile)
+	s.id, s.valid, s.voidVersion = m.id, m.hold.Deadline().Left(now) > 0, last.voidVersion
+	if !m.voidShared {
+		s.voidVersion, m.voidShared = s.voidVersion+1, true
+	}
+	if s.term != "" && (m.phase == working || m.phase == leaving) {
+		own, _ := e.record.Table.seat(m.id)
+		s.leader, s.retained = e.lease.Holder == m.id, own.Partitions.union(own.Draining)
+		if m.phase == working {
+			s.working, s.owned = true, own.Partitions
+		}
+	}
+	m.environments, m.loans = m.roster.survey(m.environments[:0], m.loans[:0], last, now)
+
+	// Whoever asked must look again even if the answer changed nothing.
+	if s != last.situation || len(m.settled) > 0 || !slices.Equal(m.loans, last.loans) ||
+		!slices.EqualFunc(m.environments, last.environments, environmentView.equal) {
+		m.view = &View{situation: s, environments: slices.Clone(m.environments), loans: slices.Clone(m.loans), void: m.void}
+		m.tenures++
+		for p := range s.owned.All() {
+			if m.view.tenures[p] = last.tenures[p]; m.view.tenures[p] == 0 || !m.view.continues(last) {
+				m.view.tenures[p] = m.tenures
+			}
+		}
+	}
+	if !m.view.continues(last) {
+		m.applied = 0
+	}
+	drained = m.gate.update(m.view, m.hold.Deadline(), e.hasKeeper(now), m.settled, now)
+	m.settled = m.settled[:0]
+	if drained {
+		m.applied = e.record.Table.Sequence
+	}
+	return drained
+}
+
+// continues reports whether what the instance had under the last view can
+// still be its own.
+func (v *View) continues(last *View) bool { return v.id == last.id && v.term == last.term }
+
+// newProblems returns what is wrong with the Leases, each problem once for as
+// long as it lasts.
+func (m *Member) newProblems() (problems []error) {
+	var current map[string]string
+	note := func(name string, problem error) {
+		if current == nil {
+			current = map[string]string{}
+		}
+		if current[name] = problem.Error(); m.reported[name] != current[name] {
+			problems = append(problems, fmt.Errorf("cannot read Lease %s/%s: %w", m.config.LeaseNamespace, name, problem))
+		}
+	}
+	for _, e := range m.roster.environments {
+		if e.unreadable != nil {
+			note(e.lease.Name, e.unreadable)
+		}
+		for _, i := range e.instances {
+			if record, exists := i.Record(); exists && i.unreadable != nil {
+				note(record.Name, i.unreadable)
+			}
+		}
+	}
+	m.reported = current
+	return problems
+}

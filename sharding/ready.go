@@ -1,0 +1,24 @@
+package sharding
+
+import (
+	"errors"
+	"slices"
+)
+
+// Ready returns why the instance cannot work, or nil if it can.
+func (v *View) Ready() error {
+	switch {
+	case v.id == "":
+		return errors.New("the instance has no Lease")
+	case !v.valid:
+		return errors.New("the instance's renewals fail, or do not come back on its watch")
+	case slices.Contains(v.loans, loanView{Reference{v.self, v.id}, true}):
+		return nil // A keeper needs no more than its Lease.
+	case v.environment(v.self).unreadable:
+		return errors.New("the environment's Lease cannot be read")
+	case !v.working:
+		return errors.New("the instance is joining or leaving its environment")
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,135 @@
+package sharding
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// format is the version of the JSON in Leases. A release may add a field that
+// an older one can safely drop; anything else needs a new number.
+const format = 1
+
+var (
+	errNewerFormat = errors.New("it was written by a newer release of envshard")
+	errForeignTerm = errors.New("its term belongs to another Lease namespace")
+)
+
+// Role is the part that an instance says it plays.
+type Role string
+
+const (
+	// Joining has yet to hear itself on its watch. It counts for nothing.
+	Joining Role = "joining"
+	// Working takes partitions, and may lead.
+	Working Role = "working"
+	// Leaving finishes its reconciles and takes no more partitions.
+	Leaving Role = "leaving"
+	// Keeping only keeps its environment present, for a loan.
+	Keeping Role = "keeping"
+)
+
+// An instanceRecord is the data of an instance's Lease.
+type instanceRecord struct {
+	Format  int    `json:"format"`
+	Renewal uint64 `json:"renewal"`
+	Role    Role   `json:"role"`
+	// Applied is the sequence number of the last table of Term under which
+	// nothing runs in a partition that the instance must give up.
+	Term        string `json:"term,omitempty"`
+	Applied     uint64 `json:"applied,omitempty"`
+	ByNamespace bool   `json:"byNamespace,omitempty"`
+	Version     string `json:"version,omitempty"`
+	Host        string `json:"host,omitempty"`
+}
+
+func (r instanceRecord) statedFormat() int { return r.Format }
+
+func (r instanceRecord) validate() error {
+	switch r.Role {
+	case Joining, Working, Leaving, Keeping:
+		return nil
+	}
+	return fmt.Errorf("the role %s is unknown", quote(string(r.Role)))
+}
+
+// An environmentRecord is the data of an environment's Lease.
+type environmentRecord struct {
+	Format int `json:"format"`
+	// Term is empty from the end of one term until the start of the next.
+	Term string `json:"term,omitempty"`
+	// Ended are the latest terms that were ended after every instance in
+	// their table had stopped. Their claims are void at once.
+	Ended []string `json:"ended,omitempty"`
+	// Takeovers counts the terms ended since the environment was last steady.
+	Takeovers int     `json:"takeovers,omitempty"`
+	Table     table   `json:"table"`
+	Profile   Profile `json:"profile"`
+}
+
+func (r environmentRecord) statedFormat() int { return r.Format }
+
+func (r environmentRecord) validate() error {
+	if r.Term != "" && (!isLabel(r.Term) || realmOf(r.Term) == "") {
+		return fmt.Errorf("%s is not a term", quote(r.Term))
+	}
+	return r.Table.validate()
+}
+
+// A Profile describes an operator well enough for a tool to work on it.
+type Profile struct {
+	DefaultEnvironment string `json:"defaultEnvironment"`
+	ByNamespace        bool   `json:"byNamespace,omitempty"`
+	OrphanGraceSeconds int64  `json:"orphanGraceSeconds"`
+	Keys               Keys   `json:"keys"`
+	Kinds              []Kind `json:"kinds,omitempty"`
+}
+
+// A Kind is a kind of object that an operator reconciles.
+type Kind struct {
+	Group      string `json:"group,omitempty"`
+	Version    string `json:"version"`
+	Kind       string `json:"kind"`
+	Resource   string `json:"resource"`
+	Namespaced bool   `json:"namespaced,omitempty"`
+	// Finalized says that its objects carry the operator's finalizer.
+	Finalized bool `json:"finalized,omitempty"`
+}
+
+type record interface {
+	instanceRecord | environmentRecord
+	statedFormat() int
+	validate() error
+}
+
+// decode returns the zero record with any error.
+func decode[R record](data string) (R, error) {
+	var decoded, none R
+	err := json.Unmarshal([]byte(data), &decoded)
+	if err == nil {
+		err = decoded.validate()
+	}
+	stated := decoded.statedFormat()
+	if err != nil {
+		// A newer format may give any other field another type.
+		var header struct {
+			Format int `json:"format"`
+		}
+		_ = json.Unmarshal([]byte(data), &header)
+		stated = header.Format
+	}
+	switch {
+	case stated > format:
+		return none, fmt.Errorf("%w, in format %d", errNewerFormat, stated)
+	case err != nil:
+		return none, fmt.Errorf("its record is malformed: %w", err)
+	case stated < 1:
+		return none, errors.New("its record has no format")
+	}
+	return decoded, nil
+}
+
+func encode[R record](r R) string {
+	data, _ := json.Marshal(r) // No field of a record can fail to marshal.
+	return string(data)
+}

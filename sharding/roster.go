@@ -1,0 +1,232 @@
+package sharding
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"envshard.dev/envshard/lease"
+)
+
+// MaxLeaseDuration is the longest duration that an instance may have, and so
+// the longest that anybody waits for one.
+const MaxLeaseDuration = 10 * time.Minute
+
+// A Roster is what one observer knows of an operator's Leases. It is fed by one
+// list and watch and nothing else, so it always shows a state that once existed.
+type Roster struct {
+	operator, realm string
+	// fallback stands in for a duration that a Lease fails to give.
+	fallback time.Duration
+	listed   bool
+	listedAt lease.Instant
+	// Sorted by name, here and below, so that decisions are repeatable.
+	environments []*environment
+}
+
+type environment struct {
+	name string
+	// lease has only its name while the Lease does not exist.
+	lease lease.Record
+	// record is zero if the Lease is missing or unreadable.
+	record     environmentRecord
+	unreadable error
+	instances  []*instance
+	// longest is the longest duration that any instance of it has had.
+	longest time.Duration
+}
+
+type instance struct {
+	id string
+	lease.Sighting
+	// record is zero if the Lease is unreadable or was never seen.
+	record     instanceRecord
+	unreadable error
+}
+
+// NewRoster returns an empty Roster. A Lease that states no duration is given
+// the fallback.
+func NewRoster(operator, leaseNamespace string, fallback time.Duration) *Roster {
+	return &Roster{operator: operator, realm: realm(leaseNamespace), fallback: fallback}
+}
+
+// Observe applies the next event of the watch.
+func (r *Roster) Observe(event lease.Event, now lease.Instant) {
+	if event.Type == lease.Listed {
+		if !r.listed {
+			r.listed, r.listedAt = true, now
+		}
+		r.missAllBut(event.Records, now)
+	}
+	for _, record := range event.Records {
+		r.see(record, now)
+		if event.Type == lease.Deleted {
+			r.miss(record.Name, now)
+		}
+	}
+	for _, e := range r.environments {
+		r.matchSeats(e, now)
+	}
+}
+
+// split returns the environment of a Lease and, unless it is the environment's
+// own, the instance.
+func (r *Roster) split(leaseName string) (environment, id string, ok bool) {
+	rest, ok := strings.CutPrefix(leaseName, r.operator+".")
+	environment, id, isInstance := strings.Cut(rest, ".")
+	return environment, id, ok && isLabel(environment) && (!isInstance || isLabel(id))
+}
+
+func (r *Roster) see(record lease.Record, now lease.Instant) {
+	name, id, ok := r.split(record.Name)
+	if !ok {
+		return
+	}
+	e := r.ensure(name)
+	if id == "" {
+		if record.Version != e.lease.Version {
+			e.lease = record
+			e.record, e.unreadable = decode[environmentRecord](record.Data)
+			// A Lease copied from another namespace brings a term whose
+			// claims everybody here would take for a stranger's.
+			if term := e.record.Term; term != "" && realmOf(term) != r.realm {
+				e.record, e.unreadable = environmentRecord{}, errForeignTerm
+			}
+		}
+		return
+	}
+	i := e.ensure(id)
+	if last, _ := i.Record(); last.Version != record.Version {
+		i.record, i.unreadable = decode[instanceRecord](record.Data)
+	}
+	record.Duration = r.bound(record.Duration)
+	e.longest = max(e.longest, record.Duration)
+	i.See(record, now)
+}
+
+func (r *Roster) bound(duration time.Duration) time.Duration {
+	if duration <= 0 {
+		return r.fallback
+	}
+	return min(duration, MaxLeaseDuration)
+}
+
+func (r *Roster) miss(leaseName string, now lease.Instant) {
+	name, id, ok := r.split(leaseName)
+	if !ok {
+		return
+	}
+	if e := r.ensure(name); id != "" {
+		e.ensure(id).Miss(now)
+	} else {
+		e.lease, e.record, e.unreadable = lease.Record{Name: leaseName}, environmentRecord{}, nil
+	}
+}
+
+func (r *Roster) missAllBut(records []lease.Record, now lease.Instant) {
+	listed := make(map[string]bool, len(records))
+	for _, record := range records {
+		listed[record.Name] = true
+	}
+	for _, e := range r.environments {
+		if !listed[e.lease.Name] {
+			r.miss(e.lease.Name, now)
+		}
+		for _, i := range e.instances {
+			if record, _ := i.Record(); !listed[record.Name] {
+				i.Miss(now)
+			}
+		}
+	}
+}
+
+// matchSeats gives every seat an instance, and forgets the deleted Leases that
+// no seat needs. A Lease is created before its seat, so a seat without one
+// means that it was deleted, for all we know unreleased and just now.
+func (r *Roster) matchSeats(e *environment, now lease.Instant) {
+	for _, s := range e.record.Table.Seats {
+		if e.instance(s.ID) == nil {
+			i, duration := e.ensure(s.ID), r.bound(time.Duration(s.LeaseSeconds)*time.Second)
+			i.See(lease.Record{Holder: s.ID, Duration: duration}, now)
+			i.Miss(now)
+			e.longest = max(e.longest, duration)
+		}
+	}
+	e.instances = slices.DeleteFunc(e.instances, func(i *instance) bool {
+		_, exists := i.Record()
+		return !exists && i.State(now) == lease.Free && !e.seats(i)
+	})
+}
+
+// restart gives every holder a full duration from now, because the observer
+// was cut off and their silence proves nothing.
+func (r *Roster) restart(now lease.Instant) {
+	for _, e := range r.environments {
+		for _, i := range e.instances {
+			i.Restart(now)
+		}
+	}
+}
+
+// version returns the resourceVersion of a Lease, or "" if it does not exist.
+func (r *Roster) version(leaseName string) string {
+	name, id, _ := r.split(leaseName)
+	e := r.environment(name)
+	switch {
+	case e == nil:
+		return ""
+	case id == "":
+		return e.lease.Version
+	}
+	if i := e.instance(id); i != nil {
+		if record, exists := i.Record(); exists {
+			return record.Version
+		}
+	}
+	return ""
+}
+
+func (r *Roster) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(r.environments, name, func(e *environment, name string) int { return cmp.Compare(e.name, name) })
+}
+
+func (r *Roster) environment(name string) *environment {
+	if at, found := r.find(name); found {
+		return r.environments[at]
+	}
+	return nil
+}
+
+func (r *Roster) ensure(name string) *environment {
+	at, found := r.find(name)
+	if !found {
+		added := &environment{name: name, lease: lease.Record{Name: environmentLease(r.operator, name)}}
+		r.environments = slices.Insert(r.environments, at, added)
+	}
+	return r.environments[at]
+}
+
+func (e *environment) find(id string) (int, bool) {
+	return slices.BinarySearchFunc(e.instances, id, func(i *instance, id string) int { return cmp.Compare(i.id, id) })
+}
+
+func (e *environment) instance(id string) *instance {
+	if at, found := e.find(id); found {
+		return e.instances[at]
+	}
+	return nil
+}
+
+func (e *environment) ensure(id string) *instance {
+	at, found := e.find(id)
+	if !found {
+		e.instances = slices.Insert(e.instances, at, &instance{id: id})
+	}
+	return e.instances[at]
+}
+
+func (e *environment) seats(i *instance) bool {
+	_, seated := e.record.Table.seat(i.id)
+	return seated
+}

@@ -1,0 +1,159 @@
+package sharding
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"envshard.dev/envshard/lease"
+)
+
+// maxRouteLength bounds the work that one annotation can cause.
+const maxRouteLength = 1024
+
+// ParseRoute reads a route: environments in order of preference, separated by
+// commas. Spaces, letter case and empty entries do not matter. A route with no
+// entry is no route.
+func ParseRoute(text string) ([]string, error) {
+	if readableRoute(text) {
+		return slices.Collect(routeEntries(text)), nil
+	}
+	cause := errors.New("it is longer than 1024 bytes")
+	if len(text) <= maxRouteLength {
+		for name := range routeEntries(text) {
+			if _, cause = ParseName(name); cause != nil {
+				break
+			}
+		}
+	}
+	return nil, fmt.Errorf("cannot read the route %s: %w. Separate environments with commas, as in \"laptop,prod\"", quote(text), cause)
+}
+
+func routeEntries(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for entry := range strings.SplitSeq(text, ",") {
+			if name := strings.ToLower(strings.TrimSpace(entry)); name != "" && !yield(name) {
+				return
+			}
+		}
+	}
+}
+
+func readableRoute(text string) bool {
+	if len(text) > maxRouteLength {
+		return false
+	}
+	for name := range routeEntries(text) {
+		if !isLabel(name) {
+			return false
+		}
+	}
+	return true
+}
+
+// Source says where a route came from.
+type Source string
+
+// The sources of a route, strongest first.
+const (
+	FromLoan      Source = "loan"
+	FromObject    Source = "object"
+	FromNamespace Source = "namespace"
+	FromDefault   Source = "default"
+)
+
+// A Route says which environment is to have an object.
+type Route struct {
+	// Text is the route as it was written.
+	Text   string
+	Source Source
+	// Environment is what it resolves to now. It is empty only for an object
+	// with an unreadable route and no claim.
+	Environment string
+	// Unreadable says that Text cannot be read, so the object stays where it is.
+	Unreadable bool
+	// Orphaned says that the object is terminating, and resolves to the
+	// default environment because its own stayed absent.
+	Orphaned bool
+
+	loan loanState
+}
+
+type loanState int
+
+const (
+	noLoan loanState = iota
+	liveLoan
+	voidLoan
+	// unknownLoan names a keeper that may be newer than our view.
+	unknownLoan
+)
+
+// Resolve finds an object's route, and the environment that it leads to.
+func (v *View) Resolve(o Object, now lease.Instant) Route {
+	loan, state := v.judgeLoan(o.annotation(o.Keys.Loan))
+	if state == liveLoan {
+		return Route{Text: o.annotation(o.Keys.Loan), Source: FromLoan, Environment: loan.Environment, loan: state}
+	}
+	route := v.follow(o.annotation(o.Keys.Route), FromObject)
+	if route.Source == "" {
+		route = v.follow(o.NamespaceRoute, FromNamespace)
+	}
+	if route.Source == "" {
+		route = Route{Text: v.defaultEnvironment, Source: FromDefault, Environment: v.defaultEnvironment}
+	}
+	route.loan = state
+	if route.Unreadable {
+		claim, _ := ParseReference(o.annotation(o.Keys.Claim))
+		route.Environment = claim.Environment
+	}
+	if o.terminating() && route.Environment != v.defaultEnvironment && v.orphaned(o, route.Environment, now) {
+		route.Environment, route.Orphaned = v.defaultEnvironment, true
+	}
+	return route
+}
+
+// follow resolves to the first environment that is present, else to the last.
+// It returns the zero Route for a text with no entry.
+func (v *View) follow(text string, source Source) (route Route) {
+	if !readableRoute(text) {
+		return Route{Text: text, Source: source, Unreadable: true}
+	}
+	for name := range routeEntries(text) {
+		route = Route{Text: text, Source: source, Environment: name}
+		if v.environment(name).presence != Absent {
+			break
+		}
+	}
+	return route
+}
+
+func (v *View) orphaned(o Object, environment string, now lease.Instant) bool {
+	e := v.environment(environment)
+	if e.presence != Absent {
+		return false
+	}
+	// Each instance counts the grace period for itself. One that inherits the
+	// object must not give it back because its own count has only begun.
+	if claim, _ := ParseReference(o.annotation(o.Keys.Claim)); claim.Environment == v.defaultEnvironment {
+		return true
+	}
+	return min(now.AtLeast(e.absentSince), now.AtLeast(o.TerminatingSince)) >= v.orphanGrace
+}
+
+func (v *View) judgeLoan(value string) (Reference, loanState) {
+	if value == "" {
+		return Reference{}, noLoan
+	}
+	loan, ok := ParseReference(value)
+	switch {
+	case slices.Contains(v.loans, loanView{loan, true}):
+		return loan, liveLoan
+	case !ok, v.settled, slices.Contains(v.loans, loanView{loan, false}), v.void[inquiry{aboutKeeper, loan}]:
+		return loan, voidLoan
+	default:
+		return loan, unknownLoan
+	}
+}

@@ -1,0 +1,170 @@
+package sharding
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/observability"
+)
+
+// A Shell is what [Member.Run] needs from the outside world.
+type Shell struct {
+	// Client should give up on a request after half a lease duration.
+	Client *lease.Client
+	Clock  lease.Clock
+	Log    logr.Logger
+	// Recorder may be nil.
+	Recorder *observability.Recorder
+	// Changed is called with each new view. It must not block.
+	Changed func(*View)
+}
+
+// Run takes part in the protocol until the member has left, or at once and
+// with no farewell when ctx ends. It fails only if the API server refuses the
+// member before it has ever joined; after that it outlasts any error.
+func (m *Member) Run(ctx context.Context, shell Shell) error {
+	ctx, cancel := context.WithCancel(ctx)
+	r := &runner{Shell: shell, member: m, inputs: make(chan func())}
+	defer shell.Client.Close()
+	defer r.tasks.Wait()
+	defer cancel()
+
+	r.tasks.Go(func() {
+		shell.Client.Watch(ctx,
+			func(event lease.Event) { r.deliver(ctx, func() { m.Observe(event, r.Clock()) }) },
+			func(err error) { r.deliver(ctx, func() { r.failed(err) }) })
+	})
+	ticker := time.NewTicker(min(m.config.LeaseDuration/100, 100*time.Millisecond))
+	defer ticker.Stop()
+	for r.refusal == nil && !r.step(ctx) {
+		select {
+		case <-ctx.Done():
+			return nil
+		case input := <-r.inputs:
+			input()
+		case <-m.gate.pokes:
+		case <-ticker.C:
+		}
+	}
+	return r.refusal
+}
+
+// A runner is the state of one [Member.Run]. Other goroutines reach it only
+// through inputs.
+type runner struct {
+	Shell
+	member *Member
+	inputs chan func()
+	tasks  sync.WaitGroup
+
+	joined    bool
+	refusal   error
+	lastError string
+}
+
+func (r *runner) deliver(ctx context.Context, input func()) {
+	select {
+	case r.inputs <- input:
+	case <-ctx.Done():
+	}
+}
+
+func (r *runner) step(ctx context.Context) (done bool) {
+	last := r.member.view
+	out := r.member.Step(r.Clock())
+	if out.Relist {
+		r.Log.Info("A Lease write did not come back on the watch; listing again")
+		r.Client.Relist()
+	}
+	for _, write := range out.Writes {
+		r.tasks.Go(func() { r.send(ctx, write) })
+	}
+	for _, problem := range out.Problems {
+		r.Log.Error(problem, "A Lease cannot be read")
+		if r.Recorder != nil {
+			r.Recorder.Problem(problemReason(problem))
+		}
+	}
+	if view := r.member.view; view != last {
+		r.joined = r.joined || view.valid
+		r.announce(last, view)
+		r.Changed(view)
+	}
+	return out.Done
+}
+
+func problemReason(problem error) string {
+	if errors.Is(problem, errNewerFormat) {
+		return "NewerLease"
+	}
+	return "MalformedLease"
+}
+
+func (r *runner) announce(last, view *View) {
+	switch {
+	case view.id != last.id:
+		r.Log.Info("The instance's identity changed", "instance", view.id, "was", last.id)
+		if r.Recorder != nil {
+			r.Recorder.SetInstance(view.id)
+		}
+	case last.valid && !view.valid:
+		r.Log.Info("The Lease has lapsed; work stops until it is renewed", "instance", view.id)
+	case view.valid && !last.valid:
+		r.Log.Info("Holding the Lease", "instance", view.id)
+	}
+	if view.owned != last.owned || view.leader != last.leader {
+		r.Log.Info("Partitions assigned", "instance", view.id, "term", view.term, "leader", view.leader,
+			"count", view.owned.Len(), "partitions", view.owned.String())
+	}
+}
+
+func (r *runner) send(ctx context.Context, write Write) {
+	ctx, end := r.trace(ctx, write)
+	err := r.Client.Write(ctx, write.Request)
+	end(err)
+	r.deliver(ctx, func() {
+		r.member.Answered(write, err, r.Clock())
+		if err == nil {
+			r.lastError = ""
+		} else if !lease.Lost(err) {
+			r.failed(err)
+		}
+	})
+}
+
+func (r *runner) trace(ctx context.Context, write Write) (_ context.Context, end func(error)) {
+	step := observability.Step{Operation: observability.PartitionMove, Reason: write.Reason}
+	switch {
+	case r.Recorder == nil:
+		return ctx, func(error) {}
+	case write.purpose == toRenew:
+		start := time.Now()
+		return ctx, func(err error) { r.Recorder.Renewed(time.Since(start), err) }
+	case write.purpose == toTidy:
+		return ctx, func(err error) {
+			if err == nil {
+				r.Log.Info("Wrote a Lease", "lease", write.Name, "reason", write.Reason)
+			}
+		}
+	case write.purpose == toTakeOver:
+		step.Operation, step.From, step.To = observability.Takeover, write.subject, r.member.config.Environment
+	}
+	ctx, span := r.Recorder.Begin(ctx, step)
+	return ctx, span.End
+}
+
+// failed logs an error once, however often an outage repeats it.
+func (r *runner) failed(err error) {
+	if !r.joined && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err)) {
+		r.refusal = err
+	} else if err.Error() != r.lastError {
+		r.lastError = err.Error()
+		r.Log.Error(err, "A Lease request failed")
+	}
+}

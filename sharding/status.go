@@ -1,0 +1,63 @@
+package sharding
+
+import (
+	"time"
+
+	"envshard.dev/envshard/lease"
+)
+
+// An Environment is one environment as its Leases show it.
+type Environment struct {
+	Name     string
+	Presence Presence
+	// Term is empty if the last one was ended.
+	Term   string
+	Leader string
+	// Profile is zero if the environment has no readable Lease.
+	Profile   Profile
+	Instances []Instance
+	// Unreadable says what is wrong with the environment's Lease, if anything.
+	Unreadable error
+}
+
+// An Instance is one process as its Lease shows it.
+type Instance struct {
+	ID    string
+	State lease.State
+	Role  Role
+	// Silence is for how long its Lease has been seen unchanged.
+	Silence, Duration    time.Duration
+	Version, Host        string
+	Partitions, Draining Set
+	// Unreadable says what is wrong with the instance's Lease, if anything.
+	Unreadable error
+}
+
+// Environments describes the environments that have any Lease, sorted by name.
+// Version, Host and Profile are whatever the Leases' writers put there.
+func (r *Roster) Environments(now lease.Instant) []Environment {
+	var all []Environment
+	for _, e := range r.environments {
+		if !e.exists() {
+			continue
+		}
+		described := Environment{
+			Name: e.name, Presence: e.presence(now), Term: e.record.Term, Leader: e.lease.Holder,
+			Profile: e.record.Profile, Unreadable: e.unreadable,
+		}
+		for _, i := range e.instances {
+			record, _ := i.Record()
+			s, _ := e.record.Table.seat(i.id)
+			described.Instances = append(described.Instances, Instance{
+				ID: i.id, State: i.State(now), Role: i.record.Role,
+				Silence: i.Silence(now), Duration: record.Duration,
+				Version: i.record.Version, Host: i.record.Host,
+				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
+			})
+		}
+		all = append(all, described)
+	}
+	return all
+}
+
+func (e *environment) exists() bool { return e.lease.Version != "" || len(e.instances) > 0 }

@@ -1,0 +1,56 @@
+package sharding
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A table says which instance of an environment has which partitions.
+type table struct {
+	// Sequence grows with every change to Seats.
+	Sequence uint64 `json:"sequence"`
+	// Invariant: no partition is in two seats, or twice in one.
+	Seats []seat `json:"seats,omitempty"`
+}
+
+// A seat is one instance's share. It leaves the table only once that
+// instance's Lease is free.
+type seat struct {
+	ID string `json:"id"`
+	// LeaseSeconds lets an observer wait out a Lease that it never saw.
+	LeaseSeconds int32 `json:"leaseSeconds"`
+	Partitions   Set   `json:"partitions"`
+	// Draining are the partitions that it must give up. They stay its own
+	// until it has acknowledged the sequence number DrainAt.
+	Draining Set    `json:"draining,omitzero"`
+	DrainAt  uint64 `json:"drainAt,omitempty"`
+}
+
+// seat returns an instance's seat, and whether it has one.
+func (t table) seat(id string) (seat, bool) {
+	if i := slices.IndexFunc(t.Seats, func(s seat) bool { return s.ID == id }); i >= 0 {
+		return t.Seats[i], true
+	}
+	return seat{}, false
+}
+
+func (t table) validate() error {
+	if t.Sequence >= 1<<62 {
+		return fmt.Errorf("the sequence number %d leaves no room to count on", t.Sequence)
+	}
+	var taken Set
+	for i, s := range t.Seats {
+		if _, twice := (table{Seats: t.Seats[:i]}).seat(s.ID); twice || !isLabel(s.ID) {
+			return fmt.Errorf("the identity %s is repeated or invalid", quote(s.ID))
+		}
+		all := taken.union(s.Partitions).union(s.Draining)
+		if all.Len() != taken.Len()+s.Partitions.Len()+s.Draining.Len() {
+			return fmt.Errorf("a partition of %s is listed twice", s.ID)
+		}
+		if s.DrainAt > t.Sequence {
+			return fmt.Errorf("%s drains at a sequence number yet to come", s.ID)
+		}
+		taken = all
+	}
+	return nil
+}

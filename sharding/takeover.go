@@ -1,0 +1,95 @@
+package sharding
+
+import (
+	"slices"
+
+	"envshard.dev/envshard/lease"
+)
+
+// endedTerms is how many ended terms a Lease remembers. A claim of an older
+// one is still void, after the wait for an unknown term.
+const endedTerms = 8
+
+// takeOver ends the terms of the absent environments whose objects we need.
+func (m *Member) takeOver(now lease.Instant) {
+	for _, q := range m.inquiries {
+		if q.about != aboutTakeover {
+			continue
+		}
+		e := m.roster.environment(q.Environment)
+		// An absent environment's instances are free or dead, and a dead one
+		// could wake and renew. Whoever else joins must write the table first,
+		// and then the compare-and-swap below fails.
+		if m.revokeDead(e, "its objects are routed elsewhere", now) || e.occupied(now) {
+			continue
+		}
+		next := e.record
+		next.Format, next.Term, next.Table = format, "", table{}
+		next.Takeovers = min(max(next.Takeovers, 0), endedTerms) + 1
+		if e.record.Term != "" {
+			next.Ended = slices.Concat([]string{e.record.Term}, next.Ended[:min(len(next.Ended), endedTerms-1)])
+		}
+		m.outbox.send(Write{
+			Request: lease.Request{Record: e.rewritten("", next)},
+			Reason:  "the environment is absent, and has an object that is routed here", purpose: toTakeOver, subject: e.name,
+		}, now)
+	}
+}
+
+// occupied reports whether any seat's Lease is not yet free.
+func (e *environment) occupied(now lease.Instant) bool {
+	return slices.ContainsFunc(e.instances, func(i *instance) bool { return e.seats(i) && i.State(now) != lease.Free })
+}
+
+// revokeDead empties the holder of every dead Lease in an environment, on the
+// very version that was seen to be dead. It reports whether there was one.
+func (m *Member) revokeDead(e *environment, reason string, now lease.Instant) (found bool) {
+	for _, i := range e.instances {
+		if i.State(now) == lease.Dead && i.id != m.id {
+			record, _ := i.Record()
+			record.Holder = ""
+			m.outbox.send(Write{Request: lease.Request{Record: record}, Reason: "revoked: " + reason, purpose: toTidy}, now)
+			found = true
+		}
+	}
+	return found
+}
+
+// sweep removes the Leases of instances that are gone. Each leader sweeps its
+// own environment, and the default environment's also those that have nobody.
+func (m *Member) sweep(now lease.Instant) {
+	if !m.view.leader {
+		return
+	}
+	m.deleteFree(m.home(), now)
+	if m.config.Environment != m.config.Profile.DefaultEnvironment {
+		return
+	}
+	for _, e := range m.roster.environments {
+		presence := e.presence(now)
+		if presence == Staffed {
+			continue
+		}
+		// Beside a keeper, a silent instance may only be at a breakpoint.
+		if presence == Absent && m.revokeDead(e, "it stopped renewing its Lease", now) {
+			continue
+		}
+		if len(e.record.Table.Seats) > 0 && !e.occupied(now) {
+			// The term goes on, so the environment can return without a write to any object.
+			next := e.record
+			next.Table = table{Sequence: next.Table.Sequence + 1}
+			m.outbox.send(Write{Request: lease.Request{Record: e.rewritten("", next)}, Reason: "its instances are gone", purpose: toTidy}, now)
+		}
+		m.deleteFree(e, now)
+	}
+}
+
+// deleteFree spares a Lease that still has a seat: it is the proof that its
+// partitions are free, and without it the next leader would have to wait.
+func (m *Member) deleteFree(e *environment, now lease.Instant) {
+	for _, i := range e.instances {
+		if record, exists := i.Record(); exists && i.State(now) == lease.Free && !e.seats(i) {
+			m.outbox.send(Write{Request: lease.Request{Record: record, Delete: true}, Reason: "the instance is gone", purpose: toTidy}, now)
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package sharding
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"envshard.dev/envshard/lease"
+)
+
+// A View is all that a decision about an object needs from the Leases. It
+// never changes: a [Member] publishes a new one.
+type View struct {
+	situation
+	// tenures numbers each unbroken time for which the instance has had a
+	// partition. Invariant: it is zero exactly for those not in owned.
+	tenures      [partitionCount]uint32
+	environments []environmentView // sorted by name
+	// loans says, for each keeper that has a Lease, whether it is live.
+	loans []loanView
+	// void has the unknown claims and loans that a live read has ruled out.
+	void map[inquiry]bool
+}
+
+// situation is the comparable part of a View.
+type situation struct {
+	self, defaultEnvironment, realm string
+	id, term                        string
+	// claim is self/term, or empty while there is no term.
+	claim string
+	// owned are the partitions to work on; retained adds those being drained.
+	owned, retained Set
+	working, leader bool
+	// valid says that the instance is within its deadline.
+	valid bool
+	// settled says that the Leases were read after the objects, so that a
+	// keeper which they lack is gone.
+	settled     bool
+	since       lease.Instant
+	orphanGrace time.Duration
+	// voidVersion changes whenever void does.
+	voidVersion int
+}
+
+type environmentView struct {
+	name, term string
+	ended      []string
+	presence   Presence
+	unreadable bool
+	// absentSince counts only while presence is Absent.
+	absentSince lease.Instant
+}
+
+type loanView struct {
+	Reference
+	live bool
+}
+
+// View returns the view of an imaginary instance of an environment that has
+// every partition, for a tool that wants to know what [Decide] says there.
+func (r *Roster) View(environment string, profile Profile, now lease.Instant) *View {
+	view := &View{situation: r.situation(environment, profile)}
+	view.owned, view.valid, view.settled = Set{}.Complement(), true, true
+	view.environments, view.loans = r.survey(nil, nil, nil, now)
+	return view
+}
+
+func (r *Roster) situation(self string, profile Profile) situation {
+	s := situation{
+		self: self, defaultEnvironment: profile.DefaultEnvironment, realm: r.realm,
+		since: r.listedAt, orphanGrace: time.Duration(profile.OrphanGraceSeconds) * time.Second,
+	}
+	if e := r.environment(self); e != nil && e.record.Term != "" {
+		s.term, s.claim = e.record.Term, Reference{self, e.record.Term}.String()
+	}
+	return s
+}
+
+// survey appends the state of every environment and keeper. The last view, if
+// any, knows since when an environment has been absent.
+func (r *Roster) survey(environments []environmentView, loans []loanView, last *View, now lease.Instant) ([]environmentView, []loanView) {
+	for _, e := range r.environments {
+		if !e.exists() {
+			continue
+		}
+		v := environmentView{
+			name: e.name, term: e.record.Term, ended: e.record.Ended,
+			presence: e.presence(now), unreadable: e.unreadable != nil,
+		}
+		if v.presence == Absent {
+			v.absentSince = r.listedAt
+			if last != nil && last.realm != "" {
+				before := last.environment(e.name)
+				if v.absentSince = before.absentSince; before.presence != Absent {
+					v.absentSince = now
+				}
+			}
+		}
+		environments = append(environments, v)
+		for _, i := range e.instances {
+			if i.record.Role == Keeping {
+				loans = append(loans, loanView{Reference{e.name, i.id}, i.keeps(now)})
+			}
+		}
+	}
+	return environments, loans
+}
+
+func (v environmentView) equal(other environmentView) bool {
+	return v.name == other.name && v.term == other.term && v.presence == other.presence &&
+		v.unreadable == other.unreadable && slices.Equal(v.ended, other.ended)
+}
+
+// environment returns what is known of an environment; one without Leases has
+// been absent for as long as we have looked.
+func (v *View) environment(name string) environmentView {
+	at, found := slices.BinarySearchFunc(v.environments, name, func(e environmentView, name string) int { return cmp.Compare(e.name, name) })
+	if !found {
+		return environmentView{absentSince: v.since}
+	}
+	return v.environments[at]
+}
+
+// Identity returns the instance's identity, or "" while it has none.
+func (v *View) Identity() string { return v.id }
+
+// Leader reports whether the instance leads its environment.
+func (v *View) Leader() bool { return v.leader }
+
+// Partitions returns the partitions that the instance is to work on.
+func (v *View) Partitions() Set { return v.owned }
+
+// Retained returns its partitions and those that it has yet to let go of.
+func (v *View) Retained() Set { return v.retained }
+
+// Tenure identifies the unbroken time for which the instance has had a
+// partition. It is zero if the partition is not its own.
+func (v *View) Tenure(p Partition) uint32 { return v.tenures[p] }
+
+// Environments returns the names of those that have at least the given presence.
+func (v *View) Environments(least Presence) []string {
+	var names []string
+	for _, e := range v.environments {
+		if e.presence >= least {
+			names = append(names, e.name)
+		}
+	}
+	return names
+}
