@@ -37,7 +37,7 @@ type Config struct {
 	// OnWar is called when a war is found, and every five minutes while it lasts.
 	// A write waits for it, so it must not block.
 	OnWar func(War)
-	// OnWarEnd is called when nothing has been undone for 30 seconds.
+	// OnWarEnd is called when nothing has been undone for 30 seconds, or the object is forgotten.
 	OnWarEnd func(War)
 }
 
@@ -91,7 +91,7 @@ func (r *Recorder) Close() {
 	if err := r.metrics.gauges.Unregister(); err != nil {
 		otel.Handle(err)
 	}
-	r.wars.Clear()
+	r.wars.Close()
 }
 
 // SetInstance gives the identity that spans carry from now on.

@@ -82,13 +82,15 @@ type Detector struct {
 	looks *rate.Limiter
 
 	mu      sync.Mutex
+	closed  bool
 	objects *simplelru.LRU[wire.Target, *history]
 	// Invariant: owned and wars hold only what objects holds.
 	owned map[Owner]map[wire.Target]struct{}
 	wars  map[*ongoing]struct{}
 }
 
-// New returns a Detector that calls ended when a war has been quiet for [Quiet].
+// New returns a Detector that calls ended when a war has been quiet for [Quiet],
+// or its object is forgotten.
 func New(seed maphash.Seed, ended func(War)) *Detector {
 	d := &Detector{
 		seed: seed, ended: ended, looks: rate.NewLimiter(looksPerSecond, lookBurst),
@@ -275,10 +277,11 @@ func (d *Detector) Forget(owner Owner) {
 	}
 }
 
-// Clear drops everything.
-func (d *Detector) Clear() {
+// Close drops everything, and does not say that its wars have ended.
+func (d *Detector) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.closed = true
 	d.objects.Purge()
 }
 
@@ -287,6 +290,9 @@ func (d *Detector) dropped(target wire.Target, h *history) {
 	if h.war != nil {
 		h.war.timer.Stop()
 		delete(d.wars, h.war)
+		if !d.closed {
+			go d.ended(h.war.War) // Not under the lock.
+		}
 		h.war = nil
 	}
 }

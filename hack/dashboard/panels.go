@@ -1,0 +1,61 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/grafana/grafana-foundation-sdk/go/common"
+	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
+	"github.com/grafana/grafana-foundation-sdk/go/prometheus"
+	"github.com/grafana/grafana-foundation-sdk/go/table"
+	"github.com/grafana/grafana-foundation-sdk/go/timeseries"
+)
+
+// Three panels fill a row of Grafana's grid.
+const width, height = 8, 8
+
+func source() common.DataSourceRef {
+	return common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
+}
+
+func variable(name, values string) *dashboard.QueryVariableBuilder {
+	all := dashboard.StringOrArrayOfString{String: new("$__all")}
+	return dashboard.NewQueryVariableBuilder(name).Datasource(source()).
+		Query(dashboard.StringOrMap{String: &values}).Definition(values).
+		Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Sort(dashboard.VariableSortAlphabeticalAsc).
+		Multi(true).IncludeAll(true).AllValue(".+").
+		Current(dashboard.VariableOption{Text: dashboard.StringOrArrayOfString{String: new("All")}, Value: all})
+}
+
+// query expands two shorthands. $ours matches the chosen operators and environments.
+// $inOurs does so for caches, which belong to a process and have neither label.
+func query(expr, legend string) *prometheus.DataqueryBuilder {
+	const ours = `operator=~"$operator", environment=~"$environment"`
+	expr = strings.NewReplacer("$ours", ours, "$inOurs", "and on (job, instance) envshard_leader{"+ours+"}").Replace(expr)
+	return prometheus.NewDataqueryBuilder().RefId("A").Datasource(source()).Expr(expr).LegendFormat(legend).Range()
+}
+
+func p99(histogram, by string) string {
+	return "histogram_quantile(0.99, sum by (le, " + by + ") (rate(" + histogram + "_bucket{$ours}[$__rate_interval])))"
+}
+
+func graph(title, unit, help string, queries ...*prometheus.DataqueryBuilder) *timeseries.PanelBuilder {
+	panel := timeseries.NewPanelBuilder().Title(title).Description(help).Datasource(source()).
+		Span(width).Height(height).Unit(unit).Min(0).NoValue("None").
+		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).
+			DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom))
+	for _, q := range queries {
+		panel.WithTarget(q)
+	}
+	return panel
+}
+
+// list shows the series of one moment as rows.
+func list(title, help, expr string) *table.PanelBuilder {
+	return table.NewPanelBuilder().Title(title).Description(help).Datasource(source()).
+		Span(width).Height(height).NoValue("None").
+		WithTarget(query(expr, "").Instant().Format(prometheus.PromQueryFormatTable)).
+		WithTransformation(dashboard.DataTransformerConfig{Id: "organize", Options: map[string]any{
+			"excludeByName": map[string]bool{"Time": true},
+			"renameByName":  map[string]string{"Value": "count"},
+		}})
+}

@@ -1,0 +1,82 @@
+package fields
+
+import (
+	"hash/maphash"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+func TestPathsNameFieldsAndNoValues(t *testing.T) {
+	for _, c := range []struct {
+		kind       types.PatchType
+		body, want string
+	}{
+		{types.MergePatchType, `{"metadata":{"resourceVersion":"1","labels":{"a.b/c":"SECRET"}},"data":{"gone":null},"list":[]}`, "data.gone list metadata.labels[a.b/c]"},
+		{types.MergePatchType, `{"spec":{"env":[{"name":"SECRET","value":"SECRET"}]}}`, "spec.env"},
+		{types.MergePatchType, `{"data":{"\u001b[2J":"SECRET"}}`, `data["\x1b[2J"]`},
+		{types.StrategicMergePatchType, `{"metadata":{"$deleteFromPrimitiveList/finalizers":["SECRET"],"$setElementOrder/x":["SECRET"]}}`, "metadata.finalizers"},
+		{types.ApplyYAMLPatchType, "kind: Secret\nmetadata: {name: ci}\nstringData: {token: SECRET}", "stringData.token"},
+		{types.JSONPatchType, `[{"op":"test","path":"/metadata/uid","value":"SECRET"},{"op":"add","path":"/metadata/annotations/a~1b~0","value":"SECRET"},
+			{"op":"add","path":"/metadata/finalizers/-","value":"SECRET"},{"op":"replace","path":"/spec/env/0/value","value":"SECRET"},
+			{"op":"move","from":"/a","path":"/b"},{"op":"remove","path":"/c"}]`, "a b c metadata.annotations[a/b~] metadata.finalizers spec.env"},
+		{types.JSONPatchType, `SECRET`, ""},
+	} {
+		if got := strings.Join(ReadPatch(maphash.MakeSeed(), c.kind, []byte(c.body)).Paths(10), " "); got != c.want {
+			t.Errorf("%s:\n got %s\nwant %s", c.body, got, c.want)
+		}
+	}
+}
+
+func TestAFinalizerPatchTouchesOnlyItsOwnEntry(t *testing.T) {
+	for _, body := range []string{
+		`[{"op":"add","path":"/metadata/finalizers/-","value":"ours"}]`,
+		`[{"op":"test","path":"/metadata/finalizers/1","value":"ours"},{"op":"remove","path":"/metadata/finalizers/1"}]`,
+	} {
+		patch := ReadPatch(maphash.MakeSeed(), types.JSONPatchType, []byte(body))
+		if !patch.Touches(finalizers.item("ours")) || patch.Touches(finalizers.item("theirs")) {
+			t.Errorf("%s: got %v", body, patch)
+		}
+	}
+}
+
+func TestManagerOfEachField(t *testing.T) {
+	object, _ := ReadObject(maphash.MakeSeed(), []byte(`{
+		"metadata":{"finalizers":["a/b"],"managedFields":[
+			{"manager":"first","fieldsV1":{"f:metadata":{"f:finalizers":{".":{},"v:\"a/b\"":{}}},"f:spec":{"f:containers":{"k:{\"name\":\"app\"}":{"f:name":{}}}}}},
+			{"manager":"second","fieldsV1":{"f:spec":{"f:args":{},"f:containers":{"k:{\"name\":\"app\"}":{"f:image":{}}}}}}]},
+		"spec":{"args":["x"],"replicas":1,"containers":[{"name":"app","image":"x"}]}}`))
+	want := map[string]string{
+		"metadata.finalizers[a/b]": "first", "spec.containers[name=app].name": "first",
+		"spec.containers[name=app].image": "second", "spec.args[0]": "second", "spec.replicas": "",
+	}
+	if len(object.Values) != len(want) {
+		t.Errorf("got %d fields", len(object.Values))
+	}
+	for path := range object.Values {
+		if manager, ok := want[path.String()]; !ok || object.Manager(path) != manager {
+			t.Errorf("%s: got %q, want %q", path, object.Manager(path), manager)
+		}
+	}
+}
+
+func FuzzAnyBody(f *testing.F) {
+	f.Add(`{"a":{"\u0000":[[],{"name":""}],"$patch":null},"metadata":{"managedFields":[{"fieldsV1":{"k:":{}}}]}}`)
+	f.Add(`[{"op":"add","path":"","value":{}},{"op":"move"},null]`)
+	f.Add("null")
+	f.Fuzz(func(t *testing.T, body string) {
+		seed := maphash.MakeSeed()
+		for _, kind := range []types.PatchType{types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType} {
+			for _, path := range ReadPatch(seed, kind, []byte(body)).Paths(8) {
+				if strings.ContainsAny(path, "\x00\x1b\n") || len(path) > maxShown+3 {
+					t.Errorf("unfit to print: %q", path)
+				}
+			}
+		}
+		object, _ := ReadObject(seed, []byte(body))
+		for path := range object.Values {
+			object.Manager(path)
+		}
+	})
+}
