@@ -1,0 +1,112 @@
+version: "2"
+
+run:
+  allow-serial-runners: true
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - forbidigo
+    - gochecknoinits
+    - gocritic
+    - loggercheck
+    - misspell
+    - modernize
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+
+  settings:
+    errcheck:
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(os\.Exit|log\.Fatal.*|klog\.(Fatal|Exit).*)$
+          msg: the library never exits the process
+    gocritic:
+      disabled-checks: [appendAssign, exitAfterDefer, ifElseChain]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: var-naming
+
+    # Imports point down this list: cmd, controller, sharding, lease, observability, deploy.
+    # A test may import what it likes of them.
+    depguard:
+      rules:
+        controller:
+          files: ["${base-path}/controller/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
+            - {pkg: envshard.dev/envshard/internal/sandbox, desc: the library starts no servers}
+        sharding:
+          files: ["${base-path}/sharding/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
+            - {pkg: envshard.dev/envshard/controller, desc: imports point down}
+        lease:
+          files: ["${base-path}/lease/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
+            - {pkg: envshard.dev/envshard/controller, desc: imports point down}
+            - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
+        bottom:
+          files: ["${base-path}/observability/**", "${base-path}/deploy/**", "${base-path}/internal/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
+            - {pkg: envshard.dev/envshard/controller, desc: imports point down}
+            - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
+            - {pkg: envshard.dev/envshard/lease, desc: imports point down}
+        courier:
+          files: ["${base-path}/controller/courier/**", "${base-path}/cmd/courier/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/controller/internal, desc: courier uses only the public API}
+            - {pkg: envshard.dev/envshard/internal, desc: courier uses only the public API}
+        tests:
+          files: ["$test"]
+          deny:
+            - {pkg: github.com/onsi, desc: tests use the testing package}
+            - {pkg: github.com/stretchr/testify, desc: tests use the testing package}
+
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: ^(cmd|test|internal/sandbox/tool/find)/|_test\.go$
+        linters: [forbidigo]
+      - path: (^|/)internal/
+        text: "^exported: "
+        linters: [revive]
+      - path: /api/v1alpha1/ # Kinds register themselves, as kubebuilder's do.
+        linters: [gochecknoinits]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [envshard.dev/envshard]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
