@@ -1,0 +1,82 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/internal/sandbox/process"
+)
+
+const (
+	prod, laptop  = "prod", "laptop"
+	leaseDuration = 10 * time.Second
+)
+
+// An instance is a courier process. Its name is also its user in the audit log.
+type instance struct {
+	*process.Process
+	name, environment string
+}
+
+// findCourier prefers the courier that was installed with this program.
+func findCourier() (string, error) {
+	self, err := os.Executable()
+	if err == nil {
+		self, err = filepath.EvalSymlinks(self)
+	}
+	if err == nil {
+		if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), operator)); err == nil {
+			return path, nil
+		}
+	}
+	if path, err := exec.LookPath(operator); err == nil {
+		return path, nil
+	}
+	return "", errors.New(`the demo runs courier, which is neither beside envshard nor on PATH. "make install" installs both`)
+}
+
+func (s *stage) startInstances(ctx context.Context, courier string) error {
+	for _, i := range []*instance{
+		{name: "prod-1", environment: prod},
+		{name: "prod-2", environment: prod},
+		{name: "prod-3", environment: prod},
+		{name: laptop, environment: laptop},
+	} {
+		config, err := s.cluster.User(i.name, sandbox.AdminGroup)
+		if err != nil {
+			return err
+		}
+		kubeconfig, err := s.cluster.Kubeconfig(config)
+		if err != nil {
+			return err
+		}
+		cmd := exec.Command(courier, "--kubeconfig="+kubeconfig, "--environment="+i.environment,
+			"--lease-duration="+leaseDuration.String(), "--health-probe-bind-address=0")
+		// The user's ENVSHARD_ variables are meant for their own operator.
+		cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ENVSHARD_") })
+		if i.Process, err = process.Start(cmd, s.cluster.Path(i.name+".log")); err != nil {
+			return err
+		}
+		s.instances = append(s.instances, i)
+	}
+	return s.await(ctx, s.balanced)
+}
+
+func (s *stage) kill(name string) {
+	at := slices.IndexFunc(s.instances, func(i *instance) bool { return i.name == name })
+	s.instances[at].Kill()
+	s.instances = slices.Delete(s.instances, at, at+1)
+}
+
+func (s *stage) killAll() {
+	for _, i := range s.instances {
+		i.Kill()
+	}
+}
