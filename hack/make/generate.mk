@@ -14,6 +14,7 @@ manifests: bin/tools/controller-gen ## Generate the CRDs, the chart's copies of 
 	bin/tools/controller-gen crd paths=./$(API_TYPES) output:dir="$(GENERATED)/deploy/crds"
 	@mkdir -p "$(GENERATED)/$(CHART)/files/crds" "$(GENERATED)/deploy/kustomize"
 	cp "$(GENERATED)"/deploy/crds/*.yaml "$(GENERATED)/$(CHART)/files/crds"
+	cp deploy/monitoring/{dashboard.json,rules.yaml} "$(GENERATED)/$(CHART)/files"
 	hack/render-base.sh $(call tool,helm) $(CHART) >"$(GENERATED)/deploy/kustomize/courier.yaml"
 
 .PHONY: lint-generated

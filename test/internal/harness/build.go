@@ -26,21 +26,33 @@ const (
 // test has it, so both use the same compiled packages.
 func (c *Cluster) Build(t testing.TB, importPath string) string {
 	t.Helper()
-	build, _ := c.builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) {
-		program := c.Path(filepath.Join("bin", path.Base(importPath)))
-		// Leaving out the debug information halves the time to link.
-		args := []string{"build", "-ldflags=-s -w", "-o", program}
-		if raceDetector() {
-			args = append(args, "-race")
-		}
-		if out, err := exec.Command("go", append(args, importPath)...).CombinedOutput(); err != nil {
-			return "", fmt.Errorf("cannot build %s: %w\n%s", importPath, err, out)
-		}
-		return program, nil
+	once, _ := c.builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) {
+		return build(c.Path("bin"), importPath)
 	}))
-	program, err := build.(func() (string, error))()
+	program, err := once.(func() (string, error))()
 	Must(t, err)
 	return program
+}
+
+// BuildInto is Build for a test that has no Cluster.
+func BuildInto(t testing.TB, dir, importPath string) string {
+	t.Helper()
+	program, err := build(dir, importPath)
+	Must(t, err)
+	return program
+}
+
+func build(dir, importPath string) (string, error) {
+	program := filepath.Join(dir, path.Base(importPath))
+	// Without debug information it links sooner.
+	args := []string{"build", "-ldflags=-s -w", "-o", program}
+	if raceDetector() {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, importPath)...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("cannot build %s: %w\n%s", importPath, err, out)
+	}
+	return program, nil
 }
 
 func raceDetector() bool {
