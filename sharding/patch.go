@@ -169,3 +169,16 @@ func operation[V string | []string](op, path string, value V) PatchOperation {
 func pointer(path, key string) string {
 	return path + "/" + strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
 }
+
+// LabelsPatch sets some labels and removes others.
+func LabelsPatch(o Object, set map[string]string, remove []string) Patch {
+	labels := o.Meta.GetLabels()
+	p := Patch{operation("test", "/metadata/uid", string(o.Meta.GetUID()))}.ensureMap(labelsPath, labels)
+	for key, value := range set {
+		p = p.set(labelsPath, key, value)
+	}
+	for _, key := range remove {
+		p = p.unset(labelsPath, labels, key)
+	}
+	return p
+}

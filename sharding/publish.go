@@ -20,6 +20,7 @@ func (m *Member) publish(now lease.Instant) (drained bool) {
 	if s.term != "" && (m.phase == working || m.phase == leaving) {
 		own, _ := e.record.Table.seat(m.id)
 		s.leader, s.retained = e.lease.Holder == m.id, own.Partitions.union(own.Draining)
+		s.follower = !s.leader && e.lease.Holder != "" && own.ID != ""
 		if m.phase == working {
 			s.working, s.owned = true, own.Partitions
 		}

@@ -31,6 +31,8 @@ type situation struct {
 	// owned are the partitions to work on; retained adds those being drained.
 	owned, retained Set
 	working, leader bool
+	// follower says that another instance leads.
+	follower bool
 	// valid says that the instance is within its deadline.
 	valid bool
 	// settled says that the Leases were read after the objects, so that a
@@ -124,8 +126,14 @@ func (v *View) environment(name string) environmentView {
 // Identity returns the instance's identity, or "" while it has none.
 func (v *View) Identity() string { return v.id }
 
+// Claim returns the claim of the environment's current term, or "" if it has none.
+func (v *View) Claim() string { return v.claim }
+
 // Leader reports whether the instance leads its environment.
 func (v *View) Leader() bool { return v.leader }
+
+// Follower reports whether another instance leads it.
+func (v *View) Follower() bool { return v.follower }
 
 // Partitions returns the partitions that the instance is to work on.
 func (v *View) Partitions() Set { return v.owned }

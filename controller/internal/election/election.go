@@ -1,0 +1,159 @@
+// Package election keeps envshard's instances and processes that use plain
+// leader election from working at the same time.
+package election
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
+	"envshard.dev/envshard/lease"
+)
+
+// State says whether an instance may work, as far as the old Lease goes.
+type State int
+
+const (
+	// Unknown means that the Lease could not be read or renewed in time.
+	Unknown State = iota
+	// Taken means that a process without envshard holds it.
+	Taken
+	// Clear means that none does.
+	Clear
+)
+
+// A Guard minds the operator's old election Lease.
+type Guard struct {
+	Leases   coordinationclient.LeaseInterface
+	Name     string
+	Duration time.Duration
+	// Identity is one for all instances, so any of them can renew.
+	Identity string
+	// Hold says to hold the Lease. Without it the guard only waits for others,
+	// and a Lease that it cannot read is no obstacle.
+	Hold  bool
+	Clock lease.Clock
+	Log   logr.Logger
+
+	sighting lease.Sighting
+	// readAt is when the last successful read was sent.
+	readAt lease.Instant
+	// renewed says that some instance renewed the Lease after renewedAt.
+	renewed   bool
+	renewedAt lease.Instant
+	state     State
+}
+
+// Run calls changed with each new state until ctx ends. It never releases the
+// Lease, since other instances may still work under it.
+func (g *Guard) Run(ctx context.Context, changed func(State)) error {
+	ticker := time.NewTicker(g.Duration / 10)
+	defer ticker.Stop()
+	for first := true; ; first = false {
+		state, err := g.poll(ctx)
+		if first && g.Hold && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) {
+			return fmt.Errorf("cannot hold the leader election Lease %s: %w. Keep the operator's leader election Role, or turn leader election off", g.Name, err)
+		}
+		if state != g.state {
+			g.announce(state, err)
+			g.state = state
+			changed(state)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+func (g *Guard) announce(state State, err error) {
+	record, _ := g.sighting.Record()
+	switch state {
+	case Taken:
+		g.Log.Info("A process without envshard holds the leader election Lease; waiting for it to stop", "lease", g.Name, "holder", record.Holder)
+	case Unknown:
+		g.Log.Error(err, "Cannot renew the leader election Lease; work stops", "lease", g.Name)
+	case Clear:
+	}
+}
+
+func (g *Guard) poll(ctx context.Context) (State, error) {
+	ctx, cancel := context.WithTimeout(ctx, g.Duration/5)
+	defer cancel()
+	current, err := g.read(ctx)
+	record, _ := g.sighting.Record()
+	switch {
+	case err != nil && g.state == Taken:
+		return Taken, err
+	case err == nil && record.Holder != g.Identity && g.sighting.State(g.Clock()) != lease.Free && g.sighting.State(g.Clock()) != lease.Dead:
+		g.renewed = false
+		return Taken, nil
+	case !g.Hold:
+		return Clear, nil
+	case err == nil && (record.Holder != g.Identity || !g.renewedWithin(g.Duration/5)):
+		err = g.renew(ctx, current)
+	}
+	// The other half of the duration is for reconciles to end.
+	if g.renewedWithin(g.Duration / 2) {
+		return Clear, nil
+	}
+	if lease.Lost(err) {
+		return g.state, nil
+	}
+	return Unknown, err
+}
+
+func (g *Guard) renewedWithin(age time.Duration) bool {
+	return g.renewed && g.Clock().AtMost(g.renewedAt) < age
+}
+
+// read returns nil for a Lease that does not exist.
+func (g *Guard) read(ctx context.Context) (*coordinationv1.Lease, error) {
+	sent := g.Clock()
+	current, err := g.Leases.Get(ctx, g.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		g.sighting.Miss(g.Clock())
+		return nil, nil
+	case err != nil:
+		g.sighting.Restart(g.Clock())
+		return nil, err
+	}
+	last, _ := g.sighting.Record()
+	record := lease.RecordOf(current)
+	if record.Holder == g.Identity && last.Version != "" && record.Version != last.Version {
+		g.renewed, g.renewedAt = true, g.readAt
+	}
+	g.sighting.See(record, g.Clock())
+	g.readAt = sent
+	return current, nil
+}
+
+func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err error) {
+	sent, now := g.Clock(), metav1.NowMicro()
+	next := current
+	if next == nil {
+		next = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: g.Name}}
+	}
+	if lease.RecordOf(next).Holder != g.Identity {
+		next.Spec.HolderIdentity, next.Spec.AcquireTime = &g.Identity, &now
+	}
+	next.Spec.RenewTime, next.Spec.LeaseDurationSeconds = &now, new(int32((g.Duration+time.Second-1)/time.Second))
+	if current == nil {
+		next, err = g.Leases.Create(ctx, next, metav1.CreateOptions{})
+	} else {
+		next, err = g.Leases.Update(ctx, next, metav1.UpdateOptions{})
+	}
+	if err == nil {
+		g.sighting.See(lease.RecordOf(next), g.Clock())
+		g.renewed, g.renewedAt, g.readAt = true, sent, sent
+	}
+	return err
+}

@@ -1,0 +1,153 @@
+package steward
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/sharding"
+)
+
+// The reasons of Events, besides the values of [sharding.Problem].
+const (
+	reasonLabelRestored = "LabelRestored"
+	reasonLeftFilter    = "LeftFilter"
+	reasonGaveUp        = "CleanupAbandoned"
+	reasonWriteRefused  = "WriteRefused"
+	reasonWriteWar      = "WriteWar"
+)
+
+func (s *Steward) logFor(key types.NamespacedName) logr.Logger {
+	return s.log.WithValues("namespace", key.Namespace, "name", key.Name)
+}
+
+func (k Kind) identify(object client.Object) observability.Object {
+	return observability.Object{
+		APIVersion: k.GVK.GroupVersion().String(), Kind: k.GVK.Kind,
+		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
+	}
+}
+
+func (s *Steward) identifyKey(key types.NamespacedName, uid types.UID) observability.Object {
+	return observability.Object{APIVersion: s.apiVersion, Kind: s.GVK.Kind, Namespace: key.Namespace, Name: key.Name, UID: uid}
+}
+
+func (in *Instance) warn(object observability.Object, reason, message string) {
+	in.Events.Event(&corev1.ObjectReference{
+		APIVersion: object.APIVersion, Kind: object.Kind, Namespace: object.Namespace, Name: object.Name, UID: object.UID,
+	}, corev1.EventTypeWarning, reason, message)
+}
+
+func (s *Steward) begin(ctx context.Context, operation observability.Operation, object client.Object, reason, from, to string) (context.Context, observability.Span) {
+	return s.Recorder.Begin(ctx, observability.Step{Operation: operation, Object: s.identify(object), Reason: reason, From: from, To: to})
+}
+
+func (s *Steward) beginWrite(ctx context.Context, object client.Object, verdict sharding.Verdict) (context.Context, observability.Span) {
+	switch verdict.Action {
+	case sharding.Release:
+		return s.begin(ctx, observability.Handover, object, verdict.Reason, s.Config.Environment, verdict.Route.Environment)
+	case sharding.Claim:
+		return s.begin(ctx, observability.Claim, object, verdict.Reason, verdict.Holder, s.Config.Environment)
+	default:
+		return s.begin(ctx, observability.Repair, object, verdict.Reason, "", "")
+	}
+}
+
+// speaksFor reports whether it falls to this environment to report a problem.
+// Every environment sees it, and one voice is enough.
+func (in *Instance) speaksFor(route sharding.Route) bool {
+	return in.Config.Environment == in.Config.Profile.DefaultEnvironment || in.Config.Environment == route.Environment
+}
+
+// tell reports a verdict's problem, once for as long as it lasts.
+func (v visit) tell(object client.Object, o sharding.Object, verdict sharding.Verdict, view *sharding.View) {
+	var news complaint
+	if verdict.Problem != "" && v.speaksFor(verdict.Route) {
+		news = complaint{verdict.Problem, verdict.Route.Text}
+	}
+	v.entry.mu.Lock()
+	told := v.entry.told
+	v.entry.told = news
+	v.entry.mu.Unlock()
+	if news.problem == "" || news == told {
+		return
+	}
+	message := view.Explain(o, verdict)
+	v.logFor(v.entry.key).Info("An object needs attention", "reason", verdict.Problem, "message", message)
+	v.warn(v.identify(object), string(verdict.Problem), message)
+	if verdict.Problem == sharding.MalformedClaim || verdict.Problem == sharding.ForeignClaim {
+		v.Recorder.Problem(string(verdict.Problem))
+	}
+}
+
+// failed reports an error of the steward's own. Losing a race is none.
+func (s *Steward) failed(key types.NamespacedName, err error) {
+	if outrun(err) || errors.Is(err, errNoProgress) || errors.Is(err, observability.ErrFenced) {
+		s.logFor(key).V(1).Info("Trying again", "reason", err.Error())
+		return
+	}
+	s.logFor(key).Error(err, "Cannot settle who owns an object")
+	if e := s.lookup(key); e != nil && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if e.cached != nil {
+			s.warn(s.identify(e.cached), reasonWriteRefused, fmt.Sprintf(
+				`The API server refuses the patch of its claim, with status %s. See the operator's log, check admission webhooks, and run "envshard rbac".`,
+				apierrors.ReasonForError(err)))
+		}
+	}
+}
+
+func (s *Steward) tellStranger(object client.Object, claim sharding.Reference) string {
+	message := fmt.Sprintf("%s %s has the claim %q from an instance whose Lease namespace is not %s, so this instance takes nothing. "+
+		`Give every instance the same --lease-namespace; if the others are gone for good, run "envshard release --all" with theirs`,
+		s.GVK.Kind, client.ObjectKeyFromObject(object), claim, s.Config.LeaseNamespace)
+	s.warn(s.identify(object), string(sharding.ForeignClaim), message)
+	s.Recorder.Problem(string(sharding.ForeignClaim))
+	return message
+}
+
+func (in *Instance) tellLabelConflict(ctx context.Context, kind Kind, object client.Object, set map[string]string, remove []string) {
+	keys := strings.Join(append(slices.Sorted(maps.Keys(set)), remove...), ", ")
+	in.Recorder.Conflict(ctx, kind.identify(object), "a label that the operator filters on was changed")
+	in.warn(kind.identify(object), reasonLabelRestored,
+		fmt.Sprintf("Something changed the label %s, by which %s finds this object. It is being restored.", keys, in.Config.Operator))
+}
+
+func (s *Steward) tellDisowned(object client.Object) {
+	s.warn(s.identify(object), reasonLeftFilter,
+		fmt.Sprintf("It no longer matches the filter of %s, which has taken its claim and finalizer off. No cleanup was run.", s.Config.Operator))
+}
+
+// tellGaveUp also reports beside the Leases, since the object's namespace may
+// be terminating and then takes no Event.
+func (s *Steward) tellGaveUp(object client.Object, cause error) {
+	if cause == nil {
+		cause = errors.New("it kept asking for more time")
+	}
+	key := client.ObjectKeyFromObject(object)
+	s.logFor(key).Error(cause, "Gave up on a cleanup")
+	message := fmt.Sprintf("Gave up on the cleanup of %s %s. What it would have removed is left behind: %.500s", s.GVK.Kind, key, cause.Error())
+	s.warn(s.identify(object), reasonGaveUp, message)
+	if key.Namespace != s.Config.LeaseNamespace {
+		s.warn(observability.Object{
+			APIVersion: "coordination.k8s.io/v1", Kind: "Lease",
+			Namespace: s.Config.LeaseNamespace, Name: s.Config.Operator + "." + s.Config.Environment,
+		}, reasonGaveUp, message)
+	}
+}
+
+// TellWar raises the Event for a write war.
+func (in *Instance) TellWar(war observability.War) {
+	in.warn(war.Object, reasonWriteWar, fmt.Sprintf("Our writes to %s keep being undone by %q.", war.Field, war.Rival))
+}

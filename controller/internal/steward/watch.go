@@ -1,0 +1,171 @@
+package steward
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// watch follows the kind and its children, and returns when it has seen all of
+// the kind's objects.
+func (s *Steward) watch(ctx context.Context) error {
+	err := s.handle(ctx, s.Kind, toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    s.cachedChanged,
+		UpdateFunc: func(_, item any) { s.cachedChanged(item) },
+		DeleteFunc: s.cachedLeft,
+	})
+	for _, child := range s.Children {
+		if err == nil && child.Filter.Selective() {
+			err = s.handle(ctx, child, toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(item any) { s.childLeft(child, item) }})
+		}
+	}
+	return err
+}
+
+func (s *Steward) handle(ctx context.Context, kind Kind, handler toolscache.ResourceEventHandler) error {
+	informer, err := s.Cache.GetInformer(ctx, kind.empty())
+	if err != nil {
+		return fmt.Errorf("cannot watch %s: %w", kind.GVK.GroupKind(), err)
+	}
+	registration, err := informer.AddEventHandler(handler)
+	if err != nil {
+		return fmt.Errorf("cannot watch %s: %w", kind.GVK.GroupKind(), err)
+	}
+	select {
+	case <-registration.HasSyncedChecker().Done():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// lastState returns the object of a delete event.
+func lastState(item any) (client.Object, bool) {
+	if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
+		item = tombstone.Obj
+	}
+	object, ok := item.(client.Object)
+	return object, ok
+}
+
+func (s *Steward) cachedChanged(item any) {
+	object, ok := item.(client.Object)
+	if !ok {
+		return
+	}
+	var had, same bool
+	e := s.change(client.ObjectKeyFromObject(object), func(e *entry) {
+		last := e.cached
+		e.cached, e.stray, had = object, false, e.tenancy != nil
+		same = last != nil && s.sameOwnership(last, object) && (e.rest.action == sharding.Reconcile || e.rest.action == sharding.Ignore)
+		if object.GetDeletionTimestamp() != nil && (last == nil || last.GetDeletionTimestamp() == nil || last.GetUID() != object.GetUID()) {
+			e.terminatingSince = s.Clock()
+			if had {
+				// A predicate may swallow this event, and cleanup must not wait.
+				e.tenancy.skipped = true
+			}
+		}
+		if had && e.tenancy.uid == object.GetUID() {
+			e.tenancy.last = object
+		}
+		if !same {
+			e.rest = outcome{}
+		}
+	})
+	switch {
+	case same:
+	case had:
+		s.enqueue(e.key, held)
+	default:
+		s.enqueue(e.key, changed)
+	}
+}
+
+// sameOwnership reports whether two versions are sure to get the same verdict.
+func (s *Steward) sameOwnership(a, b client.Object) bool {
+	keys := &s.Config.Profile.Keys
+	agree := func(a, b map[string]string, keys ...string) bool {
+		return !slices.ContainsFunc(keys, func(key string) bool { return a[key] != b[key] })
+	}
+	return a.GetUID() == b.GetUID() && a.GetDeletionTimestamp().Equal(b.GetDeletionTimestamp()) &&
+		agree(a.GetAnnotations(), b.GetAnnotations(), keys.Route, keys.Loan, keys.Claim) &&
+		agree(a.GetLabels(), b.GetLabels(), keys.Holder, keys.Partition) &&
+		slices.Equal(a.GetFinalizers(), b.GetFinalizers())
+}
+
+// cachedLeft takes a DELETED event, which may only mean that the object has
+// left a filter.
+func (s *Steward) cachedLeft(item any) {
+	object, ok := lastState(item)
+	if !ok {
+		return
+	}
+	view := s.Member.View()
+	e := s.change(client.ObjectKeyFromObject(object), func(e *entry) {
+		e.cached, e.rest = nil, outcome{}
+		e.stray = s.Filter.Selective() && s.marked(object) && view.Partitions().Has(e.partition)
+		if t := e.tenancy; t != nil && t.uid == object.GetUID() && !object.GetCreationTimestamp().Time.IsZero() {
+			t.last = object
+		}
+	})
+	s.enqueue(e.key, held)
+}
+
+// review enqueues the objects whose verdict may have changed with the view, or
+// with time: grace periods end, and repairs become due.
+func (s *Steward) review(ctx context.Context) {
+	ticker := time.NewTicker(min(time.Second, s.Config.LeaseDuration/10))
+	defer ticker.Stop()
+	var last *sharding.View
+	for everything := true; ; {
+		view := s.Member.View()
+		if view != last {
+			s.Narrow()
+			s.noteAcquired(last, view)
+			last = view
+		}
+		for _, e := range s.all() {
+			if s.restless(e, view, everything) {
+				s.enqueue(e.key, bulk)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.reviews:
+			everything = true
+		case <-ticker.C:
+			everything = false
+		}
+	}
+}
+
+func (s *Steward) restless(e *entry, view *sharding.View, everything bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.rest.action == sharding.Wait:
+		return true
+	case e.rest.action == "" || e.cached == nil:
+		return everything
+	case !everything && (e.rest.problem == "" || e.cached.GetDeletionTimestamp() == nil):
+		return false
+	}
+	route, _ := s.Routes.Cached(e.key.Namespace)
+	verdict := sharding.Decide(s.describe(e, e.cached, route), view, s.Clock())
+	return outcome{verdict.Action, verdict.Problem} != e.rest
+}
+
+// describe needs the entry's lock.
+func (s *Steward) describe(e *entry, object client.Object, namespaceRoute string) sharding.Object {
+	return sharding.Object{
+		Meta: object, Partition: e.partition, NamespaceRoute: namespaceRoute,
+		Keys: &s.Config.Profile.Keys, Finalized: s.finalized, TerminatingSince: e.terminatingSince,
+	}
+}
