@@ -97,6 +97,7 @@ type Steward struct {
 	finalized bool
 	log       logr.Logger
 	queue     priorityqueue.PriorityQueue[types.NamespacedName]
+	closed    sync.Once
 	// reviews and surveys ask the goroutines of those names for another round.
 	reviews, surveys chan struct{}
 	catchUp          catchUp
@@ -131,8 +132,8 @@ func (s *Steward) Prepare() {
 	})
 }
 
-// Close stops the steward's queue.
-func (s *Steward) Close() { s.queue.ShutDown() }
+// Close stops the steward's queue. It may be called again.
+func (s *Steward) Close() { s.closed.Do(s.queue.ShutDown) }
 
 // Start returns once the kind's cache and controllers are ready. The work goes
 // on in tasks, until ctx ends and the steward is closed.
