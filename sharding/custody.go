@@ -87,7 +87,7 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 	case c.stage == closing:
 		return c.drain(v, now), view
 	case v.Action == Ignore || v.Action == Wait:
-	case g.check(now) != nil:
+	case c.stalls(now):
 		v = v.with(Wait, errLapsed.Error())
 	case behind && comparable:
 		v = v.with(Wait, "the cache is behind")
@@ -148,7 +148,7 @@ func (c *Custody) Departed(now lease.Instant) Verdict {
 		v.Action = Ignore
 	case c.pass == nil && c.stage == closing:
 		return c.drain(v, now)
-	case c.gate.check(now) != nil:
+	case c.stalls(now):
 		return v.with(Wait, errLapsed.Error())
 	case c.pass == nil:
 		c.admit()
@@ -187,6 +187,16 @@ func (c *Custody) Vacant(now lease.Instant) bool {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	return c.stage == vacant && c.settled(now)
+}
+
+// stalls reports whether the instance may not work now, and if so has the
+// custody woken when it may. A lapse can be over before any view shows it.
+func (c *Custody) stalls(now lease.Instant) bool {
+	if c.gate.check(now) == nil {
+		return false
+	}
+	c.gate.stalled[c] = struct{}{}
+	return true
 }
 
 func (c *Custody) admit() {

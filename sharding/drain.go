@@ -53,13 +53,8 @@ func (c *Custody) tick(now lease.Instant) {
 		c.revoke(errDrained, now)
 	}
 	switch {
-	case c.stage == holding && !c.missed:
-		delete(g.watched, c)
 	case c.stage == holding:
-		if g.check(now) == nil {
-			delete(g.watched, c)
-			c.wake()
-		}
+		delete(g.watched, c)
 	case !c.settled(now):
 		g.watched[c] = struct{}{}
 	case c.stage == vacant:

@@ -112,7 +112,9 @@ func unknownOutcome(response *http.Response, err error) bool {
 		var failure *net.OpError
 		return !errors.As(err, &failure) || failure.Op != "dial"
 	}
-	return response.StatusCode == http.StatusGatewayTimeout || response.StatusCode == http.StatusBadGateway
+	// The API server reports a timeout of etcd as 500, and a proxy whose
+	// upstream hung up answers 502 or 503.
+	return response.StatusCode >= http.StatusInternalServerError
 }
 
 type cancelOnClose struct {

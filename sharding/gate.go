@@ -42,8 +42,9 @@ type gate struct {
 	busy [partitionCount]map[*Custody]struct{}
 	// occupied has the partitions for which busy is not empty.
 	occupied Set
-	// watched has the custodies that wait for time to pass.
-	watched map[*Custody]struct{}
+	// watched has the custodies that wait for time to pass, and stalled those
+	// that wait for the Lease to be renewed.
+	watched, stalled map[*Custody]struct{}
 	// shut says that the passes have been revoked for the current lapse.
 	shut bool
 
@@ -54,7 +55,8 @@ type gate struct {
 func newGate(config Config, view *View) *gate {
 	return &gate{
 		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, view: view,
-		pokes: make(chan struct{}, 1), watched: map[*Custody]struct{}{}, asked: map[inquiry]bool{},
+		pokes: make(chan struct{}, 1), asked: map[inquiry]bool{},
+		watched: map[*Custody]struct{}{}, stalled: map[*Custody]struct{}{},
 	}
 }
 
@@ -125,6 +127,12 @@ func (g *gate) update(view *View, deadline lease.Deadline, keeper bool, settled 
 	}
 	for c := range g.watched {
 		c.tick(now)
+	}
+	if len(g.stalled) > 0 && deadline.Left(now) > 0 {
+		for c := range g.stalled {
+			c.wake()
+		}
+		clear(g.stalled)
 	}
 	for _, q := range settled {
 		delete(g.asked, q)

@@ -33,8 +33,8 @@ func (c *Custody) Begin(now lease.Instant) *Pass {
 	if c.pass == nil || (c.stage != holding && !c.departed) {
 		return nil
 	}
-	if c.gate.check(now) != nil {
-		c.missed, c.gate.watched[c] = true, struct{}{}
+	if c.stalls(now) {
+		c.missed = true
 		return nil
 	}
 	c.running++

@@ -21,7 +21,7 @@ type Shell struct {
 	Log    logr.Logger
 	// Recorder may be nil.
 	Recorder *observability.Recorder
-	// Changed is called with each new view. It must not block.
+	// Changed is called with each new view, unless it is nil. It must not block.
 	Changed func(*View)
 }
 
@@ -94,7 +94,9 @@ func (r *runner) step(ctx context.Context) (done bool) {
 	if view := r.member.view; view != last {
 		r.joined = r.joined || view.valid
 		r.announce(last, view)
-		r.Changed(view)
+		if r.Changed != nil {
+			r.Changed(view)
+		}
 	}
 	return out.Done
 }

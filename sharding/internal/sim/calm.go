@@ -20,7 +20,7 @@ const (
 // calm lets the faults run out, and then judges by G4 and by G2's quiet. It
 // works out where objects belong from the truth, and not from any view.
 func (w *world) calm() {
-	w.busy, w.work = false, 50*time.Millisecond
+	w.busy, w.jitter, w.work = false, false, 50*time.Millisecond
 	for w.now < w.faultsEnd && w.Violation == nil {
 		w.wait(w.faultsEnd - w.now)
 	}

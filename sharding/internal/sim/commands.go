@@ -15,6 +15,7 @@ import (
 //	wait DURATION
 //	cache full|partitioned          for the processes that start next
 //	busy                            every reconcile writes, and asks for another
+//	jitter                          one message in four takes up to 1.2 s
 //	work DURATION                   every reconcile takes this long
 //	start P ENV [LEASE-DURATION]
 //	keep P ENV                      start a keeper
@@ -30,6 +31,8 @@ func (w *world) perform(c Command) {
 		w.partitioned = c.arg(1) == "partitioned"
 	case "busy":
 		w.busy = true
+	case "jitter":
+		w.jitter = true
 	case "work":
 		w.work = w.duration(c.arg(1))
 	case "start", "keep":
@@ -48,7 +51,7 @@ func (w *world) perform(c Command) {
 		for _, p := range w.processes {
 			p.followNamespace()
 		}
-	case "kill", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "cut", "refused", "held", "mute", "late", "slow", "stale":
+	case "kill", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":
 		if p := w.process(c.arg(1)); p != nil && !p.dead {
 			w.Counts.Faults++
 			w.disturb(p, c)
@@ -95,7 +98,7 @@ func (w *world) process(name string) *process {
 //	drift P RATE
 //	jump P DURATION        set the wall clock forward, or back
 //	relist P               its watches end, as after a compaction
-//	cut|refused|held|mute|late|slow|stale P leases|objects|both DURATION
+//	cut|refused|held|mute|late|slow|queued|stale P leases|objects|both DURATION
 func (w *world) disturb(p *process, c Command) {
 	switch c[0] {
 	case "kill":
@@ -144,7 +147,7 @@ func (p *process) relist() {
 }
 
 func (p *process) impair(name, traffic string, d time.Duration) {
-	f := slices.Index([]string{cut: "cut", refused: "refused", held: "held", mute: "mute", late: "late", slow: "slow", stale: "stale"}, name)
+	f := slices.Index([]string{cut: "cut", refused: "refused", held: "held", mute: "mute", late: "late", slow: "slow", queued: "queued", stale: "stale"}, name)
 	if f < 0 {
 		p.violate("script", "%q is no fault", name)
 		return

@@ -17,7 +17,7 @@ func Generate(seed uint64) Script {
 	// Each history has a few kinds of trouble, and much of them: races need
 	// the same kinds to meet again and again.
 	var kinds []func()
-	for _, kind := range []func(){g.lifecycle, g.freeze, g.network, g.network, g.clocks, g.outage, g.routes, g.routes, g.loans, g.deletions, g.meddle} {
+	for _, kind := range []func(){g.lifecycle, g.freeze, g.network, g.network, g.clocks, g.outage, g.routes, g.routes, g.loans, g.deletions, g.meddle, g.closeCall, g.dither} {
 		if g.random.IntN(5) < 2 {
 			kinds = append(kinds, kind)
 		}
@@ -32,6 +32,9 @@ func Generate(seed uint64) Script {
 	kinds = append(kinds, pick(g, g.lifecycle, g.freeze, g.routes))
 
 	g.say("busy")
+	if g.random.IntN(3) == 0 {
+		g.say("jitter")
+	}
 	for _, environment := range append([]string{"prod"}, g.environments[g.random.IntN(2):]...) {
 		g.start(environment)
 	}
@@ -123,6 +126,10 @@ func (g *generator) lifecycle() {
 		g.say("wait", g.upTo(time.Second))
 	}
 	g.running = slices.DeleteFunc(g.running, func(name string) bool { return name == old })
+	if g.random.IntN(4) == 0 {
+		g.say(pick(g, "held", "late", "mute"), old, "objects", g.span())
+		g.say("wait", g.upTo(2*time.Second))
+	}
 	g.say(pick(g, "stop", "kill"), old)
 }
 
@@ -153,7 +160,7 @@ func (g *generator) network() {
 		g.say("relist", g.process())
 		return
 	}
-	g.say(pick(g, "cut", "refused", "held", "mute", "late", "late", "slow", "stale", "stale"), g.process(), pick(g, "leases", "objects", "both"), g.span())
+	g.say(pick(g, "cut", "refused", "held", "mute", "late", "late", "slow", "queued", "stale", "stale"), g.process(), pick(g, "leases", "objects", "both"), g.span())
 }
 
 func (g *generator) outage() { g.say("outage", pick(g, "held", "refused"), g.span()) }
@@ -164,6 +171,36 @@ func (g *generator) routes() {
 	} else {
 		g.say("route", g.object(), g.route())
 	}
+}
+
+// closeCall brings a process back just as the others give it up.
+func (g *generator) closeCall() {
+	p := g.process()
+	absence := 7500*time.Millisecond + time.Duration(g.random.Int64N(4500))*time.Millisecond
+	if g.random.IntN(2) == 0 {
+		g.say("pause", p, absence.String())
+	} else {
+		g.say("refused", p, "leases", absence.String())
+	}
+	g.say("stale", p, "objects", "16s")
+	g.say("route", g.object(), pick(g, g.environments...))
+	g.say("wait", "7s")
+	for _, other := range g.running {
+		g.say(pick(g, "slow", "queued"), other, "leases", "8s")
+	}
+	g.say("wait", (absence - 7*time.Second + time.Duration(g.random.Int64N(1500))*time.Millisecond).String())
+	g.say("stale", p, "leases", g.upTo(8*time.Second))
+}
+
+// dither routes an object to and fro while writes to it are on their way.
+func (g *generator) dither() {
+	p, x := g.process(), g.object()
+	g.say(pick(g, "late", "queued"), p, "objects", g.upTo(4*time.Second))
+	for range 3 {
+		g.say("route", x, pick(g, g.environments...))
+		g.say("wait", g.upTo(3*time.Second))
+	}
+	g.say("stale", p, "objects", g.upTo(8*time.Second))
 }
 
 func (g *generator) loans() {

@@ -3,6 +3,8 @@ package sim
 import (
 	"slices"
 	"strings"
+
+	"envshard.dev/envshard/lease"
 )
 
 // A life is the history of one uid. This file judges it by G1, G2, G3 and G5.
@@ -161,6 +163,17 @@ func (p *process) superseded(o *object) bool {
 	return slices.ContainsFunc(p.processes, func(other *process) bool {
 		return other != p && !other.dead && other.view.Partitions().Has(partitionOf(o.Name))
 	})
+}
+
+// judgeLease checks what every takeover rests on: no renewal undoes a revocation.
+func (w *world) judgeLease(request lease.Request) {
+	switch s := &w.server; {
+	case request.Delete || request.Version == "" || strings.Count(request.Name, ".") < 2:
+	case request.Holder == "":
+		s.freed = append(s.freed, request.Name)
+	case s.findLease(request.Name) < 0 && slices.Contains(s.freed, request.Name):
+		w.violate("G1", "Lease %s was revoked and removed, and a renewal brought it back", request.Name)
+	}
 }
 
 func (w *world) judgeFinalizers(x *write, before, after *object) {

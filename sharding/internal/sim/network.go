@@ -28,6 +28,8 @@ const (
 	late
 	// slow delays everything by about a second.
 	slow
+	// queued delays each request by up to three seconds, and lets watches through.
+	queued
 	// stale freezes watches, and lets requests through.
 	stale
 	faultKinds
@@ -48,6 +50,9 @@ func (l *link) latency() time.Duration {
 	if l.has(slow) {
 		return l.p.between(400*time.Millisecond, 700*time.Millisecond)
 	}
+	if l.p.jitter && l.p.oneIn(4) {
+		return l.p.between(0, 1200*time.Millisecond)
+	}
 	return l.p.between(time.Millisecond, 20*time.Millisecond)
 }
 
@@ -62,6 +67,9 @@ func (l *link) call(serve func() error, done func(error)) {
 	}
 	if l.has(held) {
 		there += l.until[held] - p.now
+	}
+	if l.has(queued) {
+		there += p.between(0, 3*time.Second)
 	}
 	// A connection may be reset long before the client would give up.
 	gaveUp := min(l.timeout, p.between(time.Second, 20*time.Second))

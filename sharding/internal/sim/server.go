@@ -24,6 +24,8 @@ var (
 type server struct {
 	revision int
 	leases   []lease.Record
+	// freed has the instances' Leases that were revoked or released.
+	freed []string
 	// leaseLog and objectLog are what watches read.
 	leaseLog  []lease.Event
 	objectLog []change
@@ -78,6 +80,7 @@ func (w *world) writeLease(request lease.Request) error {
 		at >= 0 && (record.Version != s.leases[at].Version || (record.UID != "" && record.UID != s.leases[at].UID)):
 		return apierrors.NewConflict(coordinationv1.Resource("leases"), record.Name, errors.New("it has changed"))
 	}
+	w.judgeLease(request)
 	event := lease.Event{Type: lease.Changed}
 	switch {
 	case request.Delete:

@@ -84,6 +84,7 @@ func (w *world) amend(o *object, c Command) {
 	case "finalizer":
 		if at := slices.Index(o.Finalizers, c.arg(2)); at >= 0 {
 			o.Finalizers = slices.Delete(o.Finalizers, at, at+1)
+			o.life.unprotected = o.life.unprotected || c.arg(2) == w.keys.Finalizer
 		} else if o.DeletionTimestamp == nil {
 			o.Finalizers = slices.Insert(o.Finalizers, 0, c.arg(2))
 		}

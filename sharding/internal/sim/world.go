@@ -104,6 +104,8 @@ type world struct {
 	partitioned bool
 	// busy makes every reconcile write, and ask for another.
 	busy bool
+	// jitter holds up one message in four.
+	jitter bool
 	// work is how long a reconcile takes. Zero lets the seed choose.
 	work time.Duration
 	// faultsEnd is when the last fault, or what it has delayed, is over.
