@@ -1,0 +1,180 @@
+package courier
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/controller/tokencache"
+)
+
+// undoTimeout bounds what is done about a token after its reconcile was cancelled.
+const undoTimeout = 3 * time.Second
+
+// A delivery is one reconcile of a Token: what is in its Secret, and what should be.
+type delivery struct {
+	*tokenReconciler
+	token *v1alpha1.Token
+	held  *holding
+	// secret is nil if it is absent, or if taken says that it is someone else's.
+	secret *corev1.Secret
+	taken  error
+}
+
+// open believes this instance's memory over the Secret, which anyone may have
+// edited. With no memory, as after a restart or a handover, it adopts the Secret.
+func (r *tokenReconciler) open(ctx context.Context, token *v1alpha1.Token) (*delivery, error) {
+	last, remembered := r.cache.Last(ctx, "")
+	d := &delivery{tokenReconciler: r, token: token, held: last.Value}
+
+	var err error
+	d.secret, err = r.secrets.get(ctx, token, secretName(token), func(secret *corev1.Secret) bool {
+		return remembered && token.DeletionTimestamp == nil && d.held.storedIn(secret)
+	})
+	if reasonOf(err) == reasonNameTaken {
+		d.taken = err
+	} else if err != nil {
+		return nil, err
+	}
+
+	switch stored := readHolding(d.secret); {
+	case !remembered:
+		d.held = stored
+		if err := d.reportIfLost(ctx); err != nil {
+			return nil, err
+		}
+		d.remember(ctx)
+	case token.Spec.OAuth2 != nil:
+		d.held.absorb(stored, time.Now().Add(r.grace))
+	case d.held.current != nil && d.held.boundTo != stored.boundTo:
+		d.retireAll(ctx, time.Now())
+	}
+	return d, nil
+}
+
+// reportIfLost notices a token that the status knows of, and nobody has the text of.
+func (d *delivery) reportIfLost(ctx context.Context) error {
+	outstanding := func(t *v1alpha1.Token) bool {
+		return t.Status.ExpirationTimestamp != nil && time.Now().Before(t.Status.ExpirationTimestamp.Time)
+	}
+	if d.token.Spec.OAuth2 == nil || d.held.current != nil || !outstanding(d.token) {
+		return nil
+	}
+	current := &v1alpha1.Token{}
+	if err := d.live.Get(ctx, client.ObjectKeyFromObject(d.token), current); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if current.UID == d.token.UID && outstanding(current) {
+		d.unrevoked.report(ctx, d.token, current.Status.ExpirationTimestamp.Time, hopeless(causeLost, "its Secret was deleted or edited, and no instance remembers it"))
+	}
+	return nil
+}
+
+// remember tells the cache which token is current. With none, the key matches
+// no inputs, so that the next Get fetches.
+func (d *delivery) remember(ctx context.Context) {
+	var key tokencache.Key
+	if d.held.current != nil {
+		key = cacheKey(d.held.current.Inputs)
+	}
+	d.cache.Put(ctx, key, d.held.cached())
+}
+
+func cacheKey(inputs string) tokencache.Key { return tokencache.Key{Inputs: []string{inputs}} }
+
+func (h *holding) cached() tokencache.Token[*holding] {
+	if h.current == nil {
+		return tokencache.Token[*holding]{Value: h}
+	}
+	return tokencache.Token[*holding]{Value: h, Issued: h.current.Issued, Expiry: h.current.Expiry}
+}
+
+func (d *delivery) retireAll(ctx context.Context, at time.Time) {
+	for _, g := range d.held.all() {
+		d.held.retire(g, at)
+	}
+	if d.held.current != nil {
+		d.held.current = nil
+		d.remember(ctx)
+	}
+}
+
+// store makes g the current token, in the same write that lists its predecessor
+// for revocation. If that fails, the predecessor stays and g is revoked.
+func (d *delivery) store(ctx context.Context, g *grant, revocable bool) error {
+	g.Issued, g.Expiry = g.Issued.UTC(), g.Expiry.UTC()
+	g.Checksum = g.checksum()
+
+	// Some issuers hand out the same token until it expires.
+	known := slices.ContainsFunc(d.held.all(), g.same)
+	next := &holding{current: g, retired: slices.DeleteFunc(slices.Clone(d.held.retired), g.same)}
+	if old := d.held.current; old != nil && !old.same(g) && (revocable || old.Issuer != g.Issuer) {
+		next.retire(new(*old), time.Now().Add(d.grace))
+	}
+	if d.secret != nil {
+		next.boundTo = d.secret.UID
+	}
+
+	err := d.write(ctx, next)
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		defer cancel()
+		// A write can commit although its reply is lost.
+		secret, _ := d.secrets.getLive(ctx, d.token, secretName(d.token))
+		if !next.storedIn(secret) {
+			if !known {
+				d.discard(ctx, g)
+			}
+			return retrying(reasonStoreFailed, "%v", err)
+		}
+		d.secret = secret
+	}
+	*d.held = *next
+	log.FromContext(ctx).Info("Stored a new token", "secret", secretName(d.token), "expiry", g.Expiry.Format(time.RFC3339))
+	return nil
+}
+
+// repair brings the Secret in line with what is held.
+func (d *delivery) repair(ctx context.Context) error {
+	if d.held.current == nil || d.held.storedIn(d.secret) {
+		return nil
+	}
+	if err := d.write(ctx, d.held); err != nil {
+		return err
+	}
+	d.held.settled = nil
+	return nil
+}
+
+func (d *delivery) write(ctx context.Context, h *holding) error {
+	secret, err := d.secrets.put(ctx, d.token, secretName(d.token), d.secret, h.fill)
+	if err == nil {
+		d.secret = secret
+		return nil
+	}
+	// An admission webhook may quote the Secret in its refusal.
+	var secrets []string
+	data, _ := h.content()
+	for _, value := range data {
+		secrets = append(secrets, base64.StdEncoding.EncodeToString(value), "[redacted]")
+	}
+	for _, g := range h.all() {
+		secrets = append(secrets, g.Text, "[redacted]")
+	}
+	return errors.New(strings.NewReplacer(secrets...).Replace(err.Error()))
+}
+
+func logFailure(ctx context.Context, err error) {
+	if ctx.Err() == nil {
+		// Not as an error: that is for faults of courier's own, and has a stack trace.
+		log.FromContext(ctx).Info("Cannot get a new token", "reason", reasonOf(err), "cause", err.Error())
+	}
+}
