@@ -68,6 +68,11 @@ type Verdict struct {
 	inquiry inquiry
 }
 
+// Provisional reports whether the verdict rests on a question that only
+// [Custody.Next] puts to the Leases. Whoever uses [Decide] to skip objects whose
+// verdict is unchanged must not skip this one.
+func (v Verdict) Provisional() bool { return v.inquiry != inquiry{} }
+
 // Explain words a verdict's problem, with the way out.
 func (v *View) Explain(o Object, verdict Verdict) string {
 	route, claim := verdict.Route, quote(o.annotation(o.Keys.Claim))

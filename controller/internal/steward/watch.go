@@ -159,7 +159,7 @@ func (s *Steward) restless(e *entry, view *sharding.View, everything bool) bool 
 	}
 	route, _ := s.Routes.Cached(e.key.Namespace)
 	verdict := sharding.Decide(s.describe(e, e.cached, route), view, s.Clock())
-	return outcome{verdict.Action, verdict.Problem} != e.rest
+	return outcome{verdict.Action, verdict.Problem} != e.rest || verdict.Provisional()
 }
 
 // describe needs the entry's lock.
