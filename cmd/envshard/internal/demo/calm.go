@@ -78,7 +78,7 @@ func (s *stage) share(ctx context.Context) error {
 	if err := cmp.Or(err, expect("valid tokens", valid, tokenCount), writtenByOwners(slices.Concat(claims, deliveries), owners)); err != nil {
 		return err
 	}
-	s.say("%d writes claimed them. Each has one owner, and %d Secrets have a valid token.", len(claims), valid)
+	s.say("%d writes claimed them. Each has one owner, and %d have a valid token.", len(claims), valid)
 	return nil
 }
 

@@ -6,6 +6,9 @@ import (
 	"io"
 	"strings"
 
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"envshard.dev/envshard/deploy"
 	"envshard.dev/envshard/internal/sandbox"
 )
@@ -50,6 +53,8 @@ Ctrl-C stops it and removes its data.
 
 // startCluster returns a sandbox on which courier can run.
 func startCluster(ctx context.Context, progress io.Writer) (*sandbox.Cluster, error) {
+	// Without a logger, controller-runtime's clients print a stack trace after 30 s.
+	log.SetLogger(logr.Discard())
 	cluster, err := sandbox.Start(ctx, sandbox.Options{Progress: progress})
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package demo
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"strings"
 	"time"
@@ -31,7 +32,7 @@ func (s *stage) war(ctx context.Context) error {
 
 	const forged = "forged"
 	secret := &corev1.Secret{ObjectMeta: named(0)}
-	overwrite := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"stringData":{"token":%q}}`, forged))
+	overwrite := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{"token":%q}}`, base64.StdEncoding.EncodeToString([]byte(forged))))
 	start := time.Now()
 	err = s.await(ctx, func(ctx context.Context) (err error) {
 		if wars, err = s.wars(ctx); err != nil || len(wars) > 0 {
