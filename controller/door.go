@@ -19,7 +19,10 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-var errStarting = errors.New("the caches have not synced")
+var (
+	errStarting = errors.New("the caches have not synced")
+	errElection = errors.New("the leader election Lease cannot be read or renewed")
+)
 
 // A door keeps a member standing by for as long as there is a reason to.
 type door struct {
@@ -58,19 +61,36 @@ func (d *door) ready() error {
 	case d.election == election.Taken:
 		// A rolling update stops the old process only once we are ready.
 		return nil
+	case d.election == election.Unknown:
+		return errElection
 	default:
 		return d.member.View().Ready()
 	}
 }
 
+// Ready is the readiness check, for package shardtest, whose managers serve none.
+func (m *shardedManager) Ready() error { return m.ready(nil) }
+
+// heed takes news of the old election Lease.
+func (m *shardedManager) heed(state election.State) {
+	m.door.elect(state)
+	m.singletons.giveWay(state == election.Taken)
+}
+
 // newGuard returns the guard of the operator's old election Lease, if it has one.
 func newGuard(config *rest.Config, options manager.Options, in *steward.Instance) (*election.Guard, error) {
 	if options.LeaderElectionID == "" {
+		if options.LeaderElection {
+			return nil, errors.New("leader election is on, but its Lease has no name: set LeaderElectionID, also beside a lock of your own")
+		}
 		return nil, nil
 	}
 	if options.LeaderElectionConfig != nil {
 		config = options.LeaderElectionConfig
 	}
+	// A limiter that is shared with reconciles could hold up a renewal.
+	config = rest.CopyConfig(config)
+	config.RateLimiter = nil
 	leases, err := coordinationclient.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot build a client for the leader election Lease: %w", err)
@@ -80,7 +100,7 @@ func newGuard(config *rest.Config, options manager.Options, in *steward.Instance
 	namespace := cmp.Or(options.LeaderElectionNamespace, strings.TrimSpace(string(podNamespace)), in.Config.LeaseNamespace)
 	return &election.Guard{
 		Leases: leases.Leases(namespace), Name: options.LeaderElectionID,
-		Duration: max(ptr.Deref(options.LeaseDuration, 15*time.Second), time.Second),
+		Duration: election.Outlasting(ptr.Deref(options.LeaseDuration, 15*time.Second), in.Config.LeaseDuration, in.Config.DrainTimeout),
 		Identity: "envshard/" + in.Config.Operator,
 		Hold:     options.LeaderElection && in.Config.Environment == in.Config.Profile.DefaultEnvironment,
 		Clock:    in.Clock, Log: in.Log,

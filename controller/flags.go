@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -13,7 +14,7 @@ import (
 // BindFlags adds flags for the options that differ from one deployment to the
 // next. Each can also be set by an environment variable, such as
 // ENVSHARD_LEASE_NAMESPACE for --lease-namespace. A flag wins over its variable,
-// and a variable over the value that the field has now.
+// and a variable over the value that the field has now. Former finalizers add up.
 func (o *Options) BindFlags(flags *flag.FlagSet) {
 	o.DefaultEnvironment = cmp.Or(o.DefaultEnvironment, defaultEnvironment)
 	o.LeaseDuration = cmp.Or(o.LeaseDuration, defaultLeaseDuration)
@@ -39,7 +40,7 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 		"the cache `mode`: full, or partitioned to hold only this instance's share")
 	bind(o, flags, "former-finalizer", &o.FormerFinalizers,
 		func(text string) ([]string, error) {
-			return append(o.FormerFinalizers, strings.Split(text, ",")...), nil
+			return slices.Concat(o.FormerFinalizers, strings.Split(text, ",")), nil
 		},
 		"a finalizer `name` that the current one replaces; may be repeated")
 }

@@ -14,6 +14,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/sharding"
 )
@@ -75,6 +77,11 @@ type Options struct {
 
 	// unreadable has the errors of environment variables, by flag.
 	unreadable map[string]error
+}
+
+// NewManager is [NewManager] with the signature of ctrl.NewManager.
+func (o Options) NewManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
+	return NewManager(config, options, o)
 }
 
 // resolve checks the options and fills in their defaults.

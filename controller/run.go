@@ -48,7 +48,7 @@ func (m *shardedManager) run(stop context.Context) error {
 	})
 	launch(func() error { return m.prepare(ctx, &tasks, viewed) })
 	if m.guard != nil {
-		launch(func() error { return m.guard.Run(ctx, m.door.elect) })
+		launch(func() error { return m.guard.Run(ctx, m.heed) })
 	}
 	if err := m.singletons.run(stop, in.Member.LeaderPass()); err != nil {
 		fail(err)

@@ -13,7 +13,7 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-var errDeposed = errors.New("another instance leads now, and Runnables that need leader election cannot be started twice: restart the process")
+var errDeposed = errors.New("another process leads now, and Runnables that need leader election cannot be started twice: restart the process")
 
 // singletons are the Runnables that only one process may run.
 type singletons struct {
@@ -24,6 +24,8 @@ type singletons struct {
 	mu             sync.Mutex
 	waiting        []manager.Runnable
 	leads, follows bool
+	// usurped says that a process without envshard leads.
+	usurped bool
 }
 
 func newSingletons() *singletons {
@@ -73,6 +75,8 @@ func (s *singletons) follow(view *sharding.View, inDefaultEnvironment bool) {
 	})
 }
 
+func (s *singletons) giveWay(usurped bool) { s.change(func() { s.usurped = usurped }) }
+
 // run starts the singletons when the instance leads, and returns when ctx ends
 // or they cannot go on. They outlast a lapse, fenced, so an outage ends no process.
 func (s *singletons) run(ctx context.Context, pass *sharding.Pass) error {
@@ -86,11 +90,11 @@ func (s *singletons) run(ctx context.Context, pass *sharding.Pass) error {
 	for running := 0; ; {
 		s.mu.Lock()
 		var due []manager.Runnable
-		if s.leads {
+		if s.leads && !s.usurped {
 			due, s.waiting = s.waiting, nil
 			elect()
 		}
-		deposed := s.follows && running > 0
+		deposed := (s.follows || s.usurped) && running > 0
 		s.mu.Unlock()
 		if deposed {
 			return errDeposed

@@ -36,7 +36,7 @@ type Guard struct {
 	// Identity is one for all instances, so any of them can renew.
 	Identity string
 	// Hold says to hold the Lease. Without it the guard only waits for others,
-	// and a Lease that it cannot read is no obstacle.
+	// and a Lease that it is not allowed to read is no obstacle.
 	Hold  bool
 	Clock lease.Clock
 	Log   logr.Logger
@@ -50,17 +50,28 @@ type Guard struct {
 	state     State
 }
 
+// Outlasting returns the Duration for a guard: the one configured, or longer if
+// the instance could otherwise still be working when the Lease runs out.
+func Outlasting(configured, instanceLease, drainTimeout time.Duration) time.Duration {
+	// A frozen instance last renewed up to 3/10 of the duration ago, and is
+	// fenced after its own Lease. One that cannot renew stops at 6/10, and drains.
+	return max(configured, instanceLease*3/2, drainTimeout*5/2)
+}
+
 // Run calls changed with each new state until ctx ends. It never releases the
 // Lease, since other instances may still work under it.
 func (g *Guard) Run(ctx context.Context, changed func(State)) error {
 	ticker := time.NewTicker(g.Duration / 10)
 	defer ticker.Stop()
-	for first := true; ; first = false {
+	for first, known := true, false; ; first = false {
 		state, err := g.poll(ctx)
-		if first && g.Hold && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) {
+		if ctx.Err() != nil {
+			return nil
+		}
+		if known = known || state != Unknown; !known && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) {
 			return fmt.Errorf("cannot hold the leader election Lease %s: %w. Keep the operator's leader election Role, or turn leader election off", g.Name, err)
 		}
-		if state != g.state {
+		if state != g.state || (first && err != nil) {
 			g.announce(state, err)
 			g.state = state
 			changed(state)
@@ -79,7 +90,7 @@ func (g *Guard) announce(state State, err error) {
 	case Taken:
 		g.Log.Info("A process without envshard holds the leader election Lease; waiting for it to stop", "lease", g.Name, "holder", record.Holder)
 	case Unknown:
-		g.Log.Error(err, "Cannot renew the leader election Lease; work stops", "lease", g.Name)
+		g.Log.Error(err, "Cannot read or renew the leader election Lease; no work is done meanwhile", "lease", g.Name)
 	case Clear:
 	}
 }
@@ -95,6 +106,8 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 	case err == nil && record.Holder != g.Identity && g.sighting.State(g.Clock()) != lease.Free && g.sighting.State(g.Clock()) != lease.Dead:
 		g.renewed = false
 		return Taken, nil
+	case !g.Hold && err != nil && !apierrors.IsForbidden(err):
+		return g.state, err
 	case !g.Hold:
 		return Clear, nil
 	case err == nil && (record.Holder != g.Identity || !g.renewedWithin(g.Duration/5)):
