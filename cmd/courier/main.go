@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -56,7 +57,9 @@ func run(ctx context.Context, args []string) error {
 	klog.SetLogger(logger)
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Info("Cannot export telemetry", "cause", err.Error()) }))
 
-	telemetry, err := otelenv.Setup(ctx, otelenv.Service{Name: "courier", Version: options.Envshard.Version, Environment: options.Envshard.Environment})
+	// A pod that names no environment joins the default one.
+	environment := strings.ToLower(cmp.Or(options.Envshard.Environment, options.Envshard.DefaultEnvironment))
+	telemetry, err := otelenv.Setup(ctx, otelenv.Service{Name: "courier", Version: options.Envshard.Version, Environment: environment})
 	if err != nil {
 		return err
 	}

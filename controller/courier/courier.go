@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -76,6 +77,8 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	made := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{managedByLabel: managedBy})}
 	options.Manager.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: made, &corev1.ConfigMap{}: made}
 
+	// The library forgives these, so courier's own uses of the name must too.
+	options.Envshard.LeaseNamespace = strings.ToLower(strings.TrimSpace(options.Envshard.LeaseNamespace))
 	if err := preflight(ctx, config, options.Envshard.LeaseNamespace); err != nil {
 		return nil, err
 	}
@@ -107,7 +110,7 @@ func addTokens(mgr manager.Manager, options Options, sources sources, issuers *i
 	if err != nil {
 		return err
 	}
-	unrevoked, err := newUnrevoked(mgr.GetClient(), meters, options.Envshard)
+	unrevoked, err := newUnrevoked(mgr.GetClient(), meters, options.Envshard.LeaseNamespace)
 	if err != nil {
 		return err
 	}

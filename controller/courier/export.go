@@ -85,8 +85,8 @@ func (r *exportReconciler) sync(ctx context.Context, export *v1alpha1.Export) er
 }
 
 // mayStay is whether a ConfigMap that cannot be brought up to date keeps its
-// last data. It does, so that a typo breaks no consumer, for as long as its
-// source's owner can still withdraw it.
+// last data. It does, so that a typo or a laptop's flags break no consumer,
+// unless the source is withdrawn or the Export has turned to another.
 func mayStay(configMap *corev1.ConfigMap, export *v1alpha1.Export, failure error) bool {
 	switch reasonOf(failure) {
 	case reasonSourceNotAllowed, reasonSourceNotFound, reasonKindNotInstalled:

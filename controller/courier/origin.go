@@ -64,11 +64,9 @@ type serviceAccount struct{ *corev1.ServiceAccount }
 
 // prepare creates the Secret empty, since a token is bound to its uid.
 func (a serviceAccount) prepare(ctx context.Context, d *delivery) (err error) {
-	if d.secret != nil && d.secret.DeletionTimestamp != nil {
-		return stalled(reasonNameTaken, "Secret %q is being deleted, which voids its token. Remove its finalizers", d.secret.Name)
-	}
 	// Only a new Secret ends the tokens of an account that the Token named before.
-	if g := d.held.current; d.secret != nil && (g != nil && g.Issuer != string(a.UID) || immutable(d.secret)) {
+	otherAccount := d.held.current != nil && d.held.current.Issuer != string(a.UID)
+	if d.secret != nil && (otherAccount || immutable(d.secret) && len(d.secret.Data) > 0) {
 		if err := d.secrets.delete(ctx, d.secret); err != nil {
 			return err
 		}
@@ -76,9 +74,17 @@ func (a serviceAccount) prepare(ctx context.Context, d *delivery) (err error) {
 		d.retireAll(ctx, time.Now())
 	}
 	if d.secret == nil {
-		d.secret, err = d.secrets.create(ctx, d.token, secretName(d.token), func(*corev1.Secret) {})
+		if d.secret, err = d.secrets.create(ctx, d.token, secretName(d.token), func(*corev1.Secret) {}); err != nil {
+			return err
+		}
 	}
-	return err
+	switch {
+	case d.secret.DeletionTimestamp != nil:
+		return stalled(reasonNameTaken, "Secret %q is being deleted, which voids its token. Remove its finalizers", d.secret.Name)
+	case immutable(d.secret):
+		return stalled(reasonNameTaken, "Secret %q was made immutable before it had a token. Exempt it from whatever did that, and delete it", d.secret.Name)
+	}
+	return nil
 }
 
 func (a serviceAccount) inputs(d *delivery) string {

@@ -1,9 +1,11 @@
 package courier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -14,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 )
 
@@ -38,12 +39,12 @@ func hopeless(cause, format string, args ...any) error {
 
 // unrevoked tells people of the tokens that courier leaves alive.
 type unrevoked struct {
-	client                 client.Client
-	counter                metric.Int64Counter
-	namespace, environment string
+	client          client.Client
+	counter         metric.Int64Counter
+	namespace, host string
 }
 
-func newUnrevoked(c client.Client, meters metric.MeterProvider, options controller.Options) (*unrevoked, error) {
+func newUnrevoked(c client.Client, meters metric.MeterProvider, namespace string) (*unrevoked, error) {
 	counter, err := meters.Meter("envshard.dev/envshard/controller/courier").Int64Counter("courier_unrevoked_tokens",
 		metric.WithDescription("OAuth2 tokens that should have been revoked and were not, by reason."))
 	if err != nil {
@@ -53,7 +54,8 @@ func newUnrevoked(c client.Client, meters metric.MeterProvider, options controll
 	for _, cause := range []string{causeCredentialsGone, causeNoURL, causeNotAllowed, causeGaveUp, causeLost} {
 		counter.Add(context.Background(), 0, metric.WithAttributes(attribute.String("reason", cause)))
 	}
-	return &unrevoked{client: c, counter: counter, namespace: options.LeaseNamespace, environment: options.Environment}, nil
+	host, _ := os.Hostname() // it is only for people
+	return &unrevoked{client: c, counter: counter, namespace: namespace, host: cmp.Or(host, managedBy)}, nil
 }
 
 // report logs, counts and raises an Event. A zero expiry is an unknown one.
@@ -85,7 +87,7 @@ func (u *unrevoked) report(ctx context.Context, token *v1alpha1.Token, expiry ti
 		EventTime:           metav1.NowMicro(),
 		Action:              "Revoke",
 		ReportingController: managedBy,
-		ReportingInstance:   managedBy + "." + u.environment,
+		ReportingInstance:   u.host,
 	}
 	// The fact stands even if the reconcile has lost its right to write.
 	detached, cancel := context.WithTimeout(trace.ContextWithSpan(context.Background(), trace.SpanFromContext(ctx)), undoTimeout)

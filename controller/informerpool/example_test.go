@@ -34,7 +34,7 @@ func (r settingsReconciler) Reconcile(ctx context.Context, deployment *appsv1.De
 	}
 	var settings corev1.ConfigMap
 	if err := watched.Get(ctx, key, &settings); err != nil {
-		return reconcile.Result{}, client.IgnoreNotFound(err) // its creation will enqueue the Deployment
+		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	log.FromContext(ctx).Info("Read the settings", "keys", len(settings.Data))
 	return reconcile.Result{}, nil

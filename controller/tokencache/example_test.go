@@ -6,34 +6,55 @@ import (
 	"fmt"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
 	"envshard.dev/envshard/controller/tokencache"
 )
+
+// pusher pushes to a registry on behalf of each object that it reconciles.
+type pusher struct{ tokens *tokencache.Cache[string] }
+
+func (r pusher) reconcile(ctx context.Context, user, password string) (reconcile.Result, error) {
+	key := tokencache.Key{Inputs: []string{user, password}}
+	token, err := r.tokens.Get(ctx, key, func(ctx context.Context) (tokencache.Token[string], error) {
+		text, expiry, err := login(ctx, user, password)
+		return tokencache.Token[string]{Value: text, Expiry: expiry}, err
+	})
+	if err != nil {
+		log.FromContext(ctx).Info("No token yet", "cause", err.Error())
+		return reconcile.Result{RequeueAfter: token.RequeueAfter()}, nil
+	}
+	return reconcile.Result{RequeueAfter: token.RequeueAfter()}, push(ctx, token.Value)
+}
+
+func login(_ context.Context, user, _ string) (string, time.Time, error) {
+	fmt.Println("logging in as", user)
+	return "opaque", time.Now().Add(time.Hour), nil
+}
+
+func push(_ context.Context, token string) error {
+	fmt.Println("pushing with", token)
+	return nil
+}
 
 func Example() {
 	tokens, err := tokencache.New[string](tokencache.Options{Name: "registry"})
 	if err != nil {
 		panic(err)
 	}
-
-	// In a reconciler, pass on its context: the token then goes with the object.
-	reconcile := func(ctx context.Context, password string) {
-		key := tokencache.Key{Inputs: []string{"robot", password}}
-		token, err := tokens.Get(ctx, key, func(context.Context) (tokencache.Token[string], error) {
-			fmt.Println("logging in")
-			return tokencache.Token[string]{Value: "opaque", Expiry: time.Now().Add(time.Hour)}, nil
-		})
-		// Return reconcile.Result{RequeueAfter: token.RequeueAfter()}.
-		fmt.Println(token.Value, err, token.Next.Before(token.Expiry))
+	// With a real reconcile's context, the token would go with its object.
+	for _, password := range []string{"first", "first", "rotated"} {
+		if _, err := (pusher{tokens}).reconcile(context.Background(), "robot", password); err != nil {
+			panic(err)
+		}
 	}
-	reconcile(context.Background(), "first")
-	reconcile(context.Background(), "first")
-	reconcile(context.Background(), "rotated")
 	// Output:
-	// logging in
-	// opaque <nil> true
-	// opaque <nil> true
-	// logging in
-	// opaque <nil> true
+	// logging in as robot
+	// pushing with opaque
+	// pushing with opaque
+	// logging in as robot
+	// pushing with opaque
 }
 
 func ExampleRetryAfter() {

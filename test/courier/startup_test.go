@@ -1,0 +1,74 @@
+package courier
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+func expectOneLine(t *testing.T, on *harness.Cluster, config *rest.Config, args string, want ...string) {
+	t.Helper()
+	cmd := on.Command(t, config, cluster.Build(t, harness.Courier), strings.Fields("--health-probe-bind-address=0 "+args)...)
+	result := harness.Run(t, cmd)
+	if result.Code == 0 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {
+		t.Errorf("%s: exit code %d, want a failure with one line on stderr:\n%s%s", args, result.Code, result.Stdout, result.Stderr)
+	}
+	for _, text := range want {
+		if !strings.Contains(result.Stderr, text) {
+			t.Errorf("%s: %q does not say %q", args, result.Stderr, text)
+		}
+	}
+}
+
+func TestABadStartGivesOneLineWithTheCauseAndTheFix(t *testing.T) {
+	t.Parallel()
+	user := cluster.As(t, "starter", "couriers")
+	for args, want := range map[string][]string{
+		"--wokers=2":                               {"wokers", "--help"},
+		"--workers=0":                              {"--workers", "at least 1"},
+		"--lease-duration=10":                      {"lease-duration"},
+		"--metrics-secure false":                   {`"false"`, "--flag=false"},
+		"--environment=x --export-kinds=secret":    {"never", "Remove it"},
+		"--environment=x --export-kinds=apps/v1":   {"apps/v1", "Kind.group"},
+		"--environment=x --allow-issuer=login":     {"--allow-issuer", "https://"},
+		"--environment=x --kubeconfig=absent":      {"absent", "--kubeconfig"},
+		"--environment=x --lease-namespace=absent": {`"absent" does not exist`, "kubectl create namespace absent"},
+		"--environment=a,b":                        {"a,b"},
+		"":                                         {"--environment"},
+	} {
+		expectOneLine(t, &cluster, user, args, want...)
+	}
+	expectOneLine(t, &cluster, cluster.As(t, "nobody"), "--environment=x", "forbidden", "leases in courier-system", "create serviceaccounts/token", "Grant")
+
+	unreachable := rest.CopyConfig(user)
+	address, err := sandbox.FreeAddress()
+	harness.Must(t, err)
+	unreachable.Host = "https://" + address
+	expectOneLine(t, &cluster, unreachable, "--environment=x", address, "KUBECONFIG")
+}
+
+func TestAMissingCRDGivesOneLine(t *testing.T) {
+	t.Parallel()
+	bare := harness.Start(t, harness.Options{})
+	expectOneLine(t, bare, bare.Config(), "--environment=x", "tokens.courier.envshard.dev is not installed", "kubectl apply")
+}
+
+func TestTheManualHasEveryFlag(t *testing.T) {
+	t.Parallel()
+	help := harness.Output(t, cluster.Command(t, cluster.Config(), cluster.Build(t, harness.Courier), "--help"))
+	page, err := os.ReadFile(harness.Root(t, "docs", "courier.md"))
+	harness.Must(t, err)
+	flags := regexp.MustCompile(`(?m)^  -+([a-z-]+)`).FindAllStringSubmatch(help, -1)
+	for _, flag := range flags {
+		if !strings.HasPrefix(flag[1], "zap-") && !strings.Contains(string(page), "`--"+flag[1]) {
+			t.Errorf("docs/courier.md lacks --%s", flag[1])
+		}
+	}
+	harness.Must(t, is(len(flags) > 20, true))
+}
