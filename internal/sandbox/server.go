@@ -101,6 +101,16 @@ func (s *Server) signal(signal syscall.Signal) error {
 	return s.process.Signal(signal)
 }
 
+// Pid returns the server's process id, or zero while it is stopped.
+func (s *Server) Pid() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.process == nil {
+		return 0
+	}
+	return s.process.Pid()
+}
+
 // Wait blocks until the server ends or ctx is done, and says which.
 func (s *Server) Wait(ctx context.Context) error {
 	s.mu.Lock()

@@ -1,0 +1,194 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/test/bench/internal/replica"
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+// A fleet is the replicas of one deployment. The oldest is first, and leads.
+type fleet struct {
+	*bench
+	t        *testing.T
+	config   replica.Config
+	count    int
+	replicas []*process
+	feed     *feed
+	loaded   bool
+	// settled has the partitions' owners when the fleet last settled.
+	settled map[sharding.Partition]string
+}
+
+type process struct {
+	*harness.Process
+	t      *testing.T
+	config replica.Config
+}
+
+// fleet returns a fleet for count objects, with no replicas yet.
+func (b *bench) fleet(t *testing.T, count int, config replica.Config) *fleet {
+	config.Namespace = b.namespace(t, stock{count, config.Engine == replica.Envshard})
+	config.Objects, config.Group = count, fmt.Sprint("election-", b.processes)
+	config.Partitioned = config.Partitioned || *cache == "partitioned"
+	return &fleet{bench: b, t: t, config: config, count: count, feed: &feed{}}
+}
+
+// launch starts a process, and returns once it is ready.
+func (f *fleet) launch(environment string) *process {
+	f.processes++
+	config := f.config
+	config.Environment, config.Name = environment, fmt.Sprintf("%s-%d", filepath.Base(f.t.Name()), f.processes)
+	config.Control, config.Probes = f.address(), f.address()
+	if *profile {
+		config.Profile = filepath.Join(*out, fmt.Sprintf("%s-%s", config.Name, strings.ReplaceAll(string(config.Engine), " ", "-")))
+	}
+	argument, err := json.Marshal(config)
+	harness.Must(f.t, err)
+	program, err := os.Executable()
+	harness.Must(f.t, err)
+	cmd := f.cluster.Command(f.t, f.cluster.Config(), program, replica.Operator, string(argument))
+	cmd.Stdout = &announcements{feed: f.feed, process: config.Name}
+	p := &process{Process: harness.Spawn(f.t, config.Name, cmd), t: f.t, config: config}
+	await(f.t, config.Name+" to be ready", func() bool {
+		harness.Must(f.t, p.Died())
+		response, err := http.Get("http://" + config.Probes + "/readyz")
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	})
+	return p
+}
+
+func (f *fleet) address() string {
+	address, err := sandbox.FreeAddress()
+	harness.Must(f.t, err)
+	return address
+}
+
+// grow adds replicas until there are count, and lets the fleet settle.
+func (f *fleet) grow(count int) *fleet {
+	for len(f.replicas) < count {
+		f.replicas = append(f.replicas, f.launch("prod"))
+		if first := f.replicas[0]; f.config.Engine != replica.Envshard {
+			await(f.t, "a leader", func() bool { return first.stats().LeaseWrites > 0 })
+		}
+	}
+	f.settle()
+	return f
+}
+
+// settle waits until the shares are even, and every object has been reconciled
+// by the process that has it now.
+func (f *fleet) settle() {
+	if f.config.Engine == replica.Envshard {
+		f.awaitMoves()
+	} else {
+		await(f.t, "the leader to reconcile every object", func() bool { return f.total().Objects == int64(f.count) })
+	}
+	if !f.loaded {
+		f.quiesce()
+	}
+}
+
+func (f *fleet) awaitMoves() {
+	var owners map[sharding.Partition]string
+	await(f.t, "even shares", func() bool { owners = f.owners(); return len(owners) == 256 })
+	gained := map[string]int64{}
+	for number := range f.count {
+		if partition := f.partition(number); owners[partition] != f.settled[partition] {
+			gained[owners[partition]]++
+		}
+	}
+	for _, p := range f.replicas {
+		await(f.t, p.config.Name+" to reconcile what it gained", func() bool { return p.stats().Objects >= gained[p.config.Name] })
+		p.ask("/forget")
+	}
+	f.settled = owners
+}
+
+// load gives every replica work without end.
+func (f *fleet) load() {
+	for _, p := range f.replicas {
+		p.ask("/load")
+	}
+	f.loaded = true
+}
+
+// quiesce waits for a time with no reconcile and no request, Leases aside.
+func (f *fleet) quiesce() {
+	await(f.t, "quiet", func() bool {
+		before := f.total()
+		time.Sleep(500 * time.Millisecond)
+		after := f.total()
+		return before.Reconciles == after.Reconciles && before.Reads == after.Reads && before.Writes == after.Writes
+	})
+}
+
+func (f *fleet) partition(number int) sharding.Partition {
+	return sharding.PartitionOf(f.config.Namespace, strconv.Itoa(number), false)
+}
+
+// owners returns the process that has each partition, or nil while shares are uneven.
+func (f *fleet) owners() map[sharding.Partition]string {
+	var leases coordinationv1.LeaseList
+	harness.Must(f.t, f.cluster.Client.List(f.t.Context(), &leases, client.InNamespace(f.config.Namespace)))
+	listed := lease.Event{Type: lease.Listed}
+	for _, l := range leases.Items {
+		listed.Records = append(listed.Records, lease.RecordOf(&l))
+	}
+	roster := sharding.NewRoster(replica.Operator, f.config.Namespace, time.Second)
+	roster.Observe(listed, lease.Instant{})
+	instances := map[string]sharding.Instance{}
+	for _, e := range roster.Environments(lease.Instant{}) {
+		for _, i := range e.Instances {
+			instances[i.Version] = i
+		}
+	}
+	owners := map[sharding.Partition]string{}
+	for _, p := range f.replicas {
+		share := instances[p.config.Name].Partitions
+		if share.Len() < 256/len(f.replicas) {
+			return nil
+		}
+		for partition := range share.All() {
+			owners[partition] = p.config.Name
+		}
+	}
+	return owners
+}
+
+// dropOldest takes the leader out of the fleet, for the caller to end.
+func (f *fleet) dropOldest() *process {
+	oldest := f.replicas[0]
+	f.replicas = f.replicas[1:]
+	return oldest
+}
+
+func (f *fleet) stop() {
+	for _, p := range f.replicas {
+		p.terminate()
+	}
+	for _, p := range f.replicas {
+		p.ExitCode()
+	}
+	f.replicas = nil
+}
+
+func (f *fleet) route(number int, environment string) {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, sharding.DefaultKeys(replica.Operator).Route, environment)
+	harness.Must(f.t, f.cluster.Client.Patch(f.t.Context(), object(f.config.Namespace, number), client.RawPatch(types.MergePatchType, patch)))
+}

@@ -1,0 +1,136 @@
+// Package replica is the operator that the benchmarks run. Its engines differ
+// only in how the manager is made and the controller is completed.
+package replica
+
+import (
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2/textlogger"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	runtimecontroller "sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"envshard.dev/envshard/controller"
+)
+
+const (
+	// Operator is the operator's name.
+	Operator = "bench"
+	// Workers is how many reconciles a process runs at once.
+	Workers = 10
+)
+
+// An Engine is what decides which process reconciles.
+type Engine string
+
+const (
+	// Election is controller-runtime's leader election, with its defaults.
+	Election Engine = "leader election"
+	// Releasing is Election with LeaderElectionReleaseOnCancel.
+	Releasing Engine = "ReleaseOnCancel"
+	// Envshard has its defaults too.
+	Envshard Engine = "envshard"
+)
+
+// Config is a process's only argument, as JSON.
+type Config struct {
+	Engine Engine
+	// Name shows in its Lease. Group names the election that it takes part in.
+	Name, Group, Namespace string
+	// Environment and Partitioned are for Envshard.
+	Environment string
+	Partitioned bool
+	// Control and Probes are the addresses that it serves on.
+	Control, Probes string
+
+	// Objects is how many there are. Their names are the numbers from zero.
+	Objects int
+
+	// A reconcile does one cached Get, and then what these ask for. Wait and
+	// Write begin with /load. Each leads to another reconcile, so the queue is
+	// never empty.
+	Wait  time.Duration
+	Write bool
+	// Announce prints a line for each reconcile: its time, the object's number and its stamp.
+	Announce bool
+
+	// Collector, if set, is the URL to which every span is exported.
+	Collector string
+	// WatchHeap collects garbage often, so that a peak of the live heap is seen.
+	WatchHeap bool
+	// Profile, if set, is the path of the profiles to write, less their endings.
+	Profile string
+}
+
+// Run is the operator's main function. It returns after SIGTERM.
+func Run(argument string) error {
+	var config Config
+	if err := json.Unmarshal([]byte(argument), &config); err != nil {
+		return fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	ctx := ctrl.SetupSignalHandler()
+	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig()))
+	r := &reconciler{config: config, seen: make([]atomic.Bool, config.Objects), fed: make(chan struct{}, 1)}
+	stop, err := r.instrument(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	restConfig, err := ctrl.GetConfig()
+	if err != nil {
+		return err
+	}
+	restConfig.Wrap(r.count)
+	mgr, err := newManager(restConfig, config)
+	if err != nil {
+		return err
+	}
+	r.client = mgr.GetClient()
+	b := builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).
+		WatchesRawSource(source.Func(r.keepQueue)).
+		WithOptions(runtimecontroller.Options{MaxConcurrentReconciles: Workers})
+	if config.Engine == Envshard {
+		err = controller.Complete(mgr, b, &corev1.ConfigMap{}, r)
+	} else {
+		err = b.Complete(r)
+	}
+	if err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(restConfig *rest.Config, config Config) (manager.Manager, error) {
+	options := manager.Options{
+		Cache:   cache.Options{DefaultNamespaces: map[string]cache.Config{config.Namespace: {}}},
+		Metrics: server.Options{BindAddress: "0"}, HealthProbeBindAddress: config.Probes,
+	}
+	if config.Engine == Envshard {
+		sharded := controller.Options{
+			Operator: Operator, Environment: config.Environment, DefaultEnvironment: "prod",
+			LeaseNamespace: config.Namespace, Version: config.Name,
+		}
+		if config.Partitioned {
+			sharded.Cache = controller.PartitionedCache
+		}
+		return controller.NewManager(restConfig, options, sharded)
+	}
+	options.LeaderElection, options.LeaderElectionReleaseOnCancel = true, config.Engine == Releasing
+	options.LeaderElectionID, options.LeaderElectionNamespace = config.Group, config.Namespace
+	mgr, err := manager.New(restConfig, options)
+	if err != nil {
+		return nil, err
+	}
+	return mgr, mgr.AddReadyzCheck("ping", healthz.Ping)
+}

@@ -1,0 +1,119 @@
+package bench
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"envshard.dev/envshard/test/bench/internal/replica"
+	"envshard.dev/envshard/test/bench/internal/report"
+)
+
+// largestHeap returns the live heap of the replica that has most, in MiB.
+func (f *fleet) largestHeap() (largest float64) {
+	for _, p := range f.replicas {
+		largest = max(largest, p.heap())
+	}
+	return largest
+}
+
+// emptyHeap is the live heap of the same operator with no objects.
+func (b *bench) emptyHeap(t *testing.T, config replica.Config) float64 {
+	f := b.fleet(t, 0, config).grow(1)
+	defer f.stop()
+	return f.largestHeap()
+}
+
+func (b *bench) heap(t *testing.T) {
+	const lent = 10
+	var baseline, full, partitioned, laptop report.Sample
+	b.eachRound(t, func() {
+		measure := func(config replica.Config, replicas int, into *report.Sample) (f *fleet, empty float64) {
+			f = b.fleet(t, b.many, config)
+			f.config.Partitioned = config.Partitioned // Whatever -cache says.
+			empty = b.emptyHeap(t, config)
+			into.Add(f.grow(replicas).largestHeap() - empty)
+			return f, empty
+		}
+		f, _ := measure(replica.Config{Engine: replica.Election}, 1, &baseline)
+		f.stop()
+		f, _ = measure(replica.Config{Engine: replica.Envshard}, 4, &full)
+		f.stop()
+		f, empty := measure(replica.Config{Engine: replica.Envshard, Partitioned: true}, 4, &partitioned)
+
+		borrower := f.launch("laptop")
+		f.replicas = append(f.replicas, borrower)
+		for number := range lent {
+			f.route(number, "laptop")
+		}
+		await(t, "the laptop to have its objects", func() bool { return borrower.stats().Objects == lent })
+		f.quiesce()
+		laptop.Add(borrower.heap() - empty)
+		for number := range lent {
+			f.route(number, "prod")
+		}
+		f.quiesce()
+		f.stop()
+	})
+	measure := fmt.Sprintf("live heap above an empty operator's, %d objects: ", b.many)
+	b.report.Add(measure+"largest of four replicas, Partitioned", "MiB", baseline, partitioned, report.AtMostTimes(0.35))
+	b.report.Add("the same for a laptop with ten objects, Partitioned", "MiB", baseline, laptop, report.AtMostTimes(0.02))
+	b.report.Add("the same for the largest of four replicas, Full", "MiB", baseline, full, nil)
+}
+
+// rebalance has a fourth replica join and the first leave. Each figure is that
+// of the replica that fared worst.
+func (b *bench) rebalance(t *testing.T) {
+	var joins, leaves report.Sample
+	b.eachRound(t, func() {
+		f := b.fleet(t, b.many, replica.Config{Engine: replica.Envshard, Partitioned: true, WatchHeap: true}).grow(3)
+		joins.Add(f.peakOverSteady(func() { f.grow(4) }))
+		leaves.Add(f.peakOverSteady(func() { f.dropOldest().Terminate(); f.settle() }))
+		f.stop()
+	})
+	b.report.Add(fmt.Sprintf("peak live heap as a fourth replica joins, %d objects, Partitioned", b.many), "× steady", nil, joins, report.AtMost(2))
+	b.report.Add("the same as one of four leaves", "× steady", nil, leaves, report.AtMost(2))
+}
+
+func (f *fleet) peakOverSteady(move func()) float64 {
+	before := map[*process]uint64{}
+	for _, p := range f.replicas {
+		before[p] = p.ask("/heap").Heap
+	}
+	move()
+	var ratios []float64
+	for _, p := range f.replicas {
+		after := p.ask("/heap")
+		ratios = append(ratios, float64(after.PeakHeap)/float64(max(before[p], after.Heap)))
+	}
+	return slices.Max(ratios)
+}
+
+// startup restarts one replica, and counts until it has reconciled every object.
+func (b *bench) startup(t *testing.T) {
+	measures := []struct{ name, unit string }{{"time", "s"}, {"CPU time", "s"}, {"live heap", "MiB"}}
+	large, growth := []samples{{}, {}, {}}, []samples{{}, {}, {}}
+	start := func(engine replica.Engine, count int) []float64 {
+		f := b.fleet(t, count, replica.Config{Engine: engine})
+		defer f.stop()
+		begun := time.Now()
+		f.replicas = append(f.replicas, f.launch("prod"))
+		var stats replica.Stats
+		await(t, "every object's reconcile", func() bool { stats = f.total(); return stats.Objects == int64(count) })
+		return []float64{stats.At.Sub(begun).Seconds(), stats.CPU.Seconds(), f.largestHeap()}
+	}
+	b.eachRound(t, func() {
+		for _, engine := range bothEngines() {
+			few, many := start(engine, b.objects), start(engine, b.many)
+			for i := range measures {
+				large[i].add(engine, many[i])
+				growth[i].add(engine, many[i]/few[i])
+			}
+		}
+	})
+	for i, m := range measures {
+		b.compare(fmt.Sprintf("start-up %s at %d objects", m.name, b.many), m.unit, large[i], nil)
+		b.compare(fmt.Sprintf("the same, against %d objects", b.objects), "×", growth[i], report.AtMost(12))
+	}
+}

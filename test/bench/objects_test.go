@@ -1,0 +1,51 @@
+package bench
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"envshard.dev/envshard/test/bench/internal/replica"
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+// A stock is a namespace of objects. The baseline has its own, so that it does
+// not pay for envshard's claims.
+type stock struct {
+	count   int
+	claimed bool
+}
+
+func (b *bench) namespace(t *testing.T, s stock) string {
+	if namespace, made := b.namespaces[s]; made {
+		return namespace
+	}
+	fmt.Fprintf(t.Output(), "creating %d objects\n", s.count)
+	namespace := b.cluster.Namespace(t)
+	var creators errgroup.Group
+	creators.SetLimit(16)
+	for number := range s.count {
+		creators.Go(func() error {
+			object := object(namespace, number)
+			object.Data = map[string]string{"payload": strings.Repeat(rand.Text(), 160)[:4096]}
+			return b.cluster.Client.Create(t.Context(), object)
+		})
+	}
+	harness.Must(t, creators.Wait())
+	b.namespaces[s] = namespace
+	if s.claimed {
+		// The rows measure an operator that has run before.
+		b.fleet(t, s.count, replica.Config{Engine: replica.Envshard}).grow(1).stop()
+	}
+	return namespace
+}
+
+func object(namespace string, number int) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: strconv.Itoa(number)}}
+}
