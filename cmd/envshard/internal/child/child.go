@@ -1,0 +1,85 @@
+// Package child runs the COMMAND of "envshard borrow".
+//
+// The command shares our process group, so that it can read the terminal and
+// gets Ctrl-C and Ctrl-Z as it would on its own. The price is that no one
+// signal reaches all of it, and "go run" passes none on: so [Child.Stop] finds
+// its descendants.
+package child
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+// stopTimeout is how long a command gets between SIGTERM and SIGKILL.
+const stopTimeout = 15 * time.Second
+
+// A Child is a running command.
+type Child struct {
+	cmd  *exec.Cmd
+	done chan struct{}
+}
+
+// Start starts a command.
+func Start(cmd *exec.Cmd) (*Child, error) {
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Args[0], err)
+	}
+	c := &Child{cmd: cmd, done: make(chan struct{})}
+	go func() {
+		defer close(c.done)
+		_ = cmd.Wait() // ExitCode tells.
+	}()
+	return c, nil
+}
+
+// Done is closed when the command has ended.
+func (c *Child) Done() <-chan struct{} { return c.done }
+
+// ExitCode waits for the command, and returns its status as a shell would.
+func (c *Child) ExitCode() int {
+	<-c.done
+	if status, ok := c.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return c.cmd.ProcessState.ExitCode()
+}
+
+// Stop gives the command some time to end by itself, and then ends it and its
+// descendants: politely, unless that takes too long or ctx ends.
+func (c *Child) Stop(ctx context.Context, after time.Duration) {
+	select {
+	case <-c.done:
+	case <-ctx.Done():
+	case <-time.After(after):
+	}
+	if errors.Is(c.cmd.Process.Signal(syscall.Signal(0)), os.ErrProcessDone) {
+		return // Its pid may be somebody else's by now.
+	}
+	family := descendants(processes(), c.cmd.Process.Pid)
+	// SIGCONT lets one that was stopped see the SIGTERM.
+	signal(family, syscall.SIGTERM, syscall.SIGCONT)
+
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for len(family) > 0 && ctx.Err() == nil {
+		time.Sleep(50 * time.Millisecond)
+		family = descendants(processes(), family...)
+	}
+	signal(family, syscall.SIGKILL)
+	_ = c.cmd.Process.Kill() // In case the processes could not be listed.
+	<-c.done
+}
+
+func signal(pids []int, signals ...syscall.Signal) {
+	for _, signal := range signals {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, signal) // It may have ended meanwhile.
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package child
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// descendants returns those of the roots that still run, and all below them.
+func descendants(parents map[int]int, roots ...int) []int {
+	family := slices.DeleteFunc(slices.Clone(roots), func(pid int) bool { _, runs := parents[pid]; return !runs })
+	for i := 0; i < len(family); i++ {
+		for pid, parent := range parents {
+			if parent == family[i] && !slices.Contains(family, pid) {
+				family = append(family, pid)
+			}
+		}
+	}
+	return family
+}
+
+// processes returns the parent of every process that has not ended.
+func processes() map[int]int {
+	if parents := fromProc(); len(parents) > 0 {
+		return parents
+	}
+	return fromPS()
+}
+
+// fromProc is for Linux, where a container may have no ps.
+func fromProc() map[int]int {
+	parents := map[int]int{}
+	files, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, file := range files {
+		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+		content, _ := os.ReadFile(file)
+		// The program's name comes first, in parentheses, and can hold anything.
+		stat := string(content)
+		var state string
+		var parent int
+		if _, err := fmt.Sscan(stat[strings.LastIndexByte(stat, ')')+1:], &state, &parent); err == nil && state != "Z" {
+			parents[pid] = parent
+		}
+	}
+	return parents
+}
+
+func fromPS() map[int]int {
+	parents := map[int]int{}
+	table, _ := exec.Command("ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat=").Output()
+	for line := range strings.Lines(string(table)) {
+		var state string
+		var pid, parent int
+		if _, err := fmt.Sscan(line, &pid, &parent, &state); err == nil && !strings.HasPrefix(state, "Z") {
+			parents[pid] = parent
+		}
+	}
+	return parents
+}

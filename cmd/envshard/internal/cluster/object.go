@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/metadata"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// ErrGone says that an object was deleted, even if another now has its name.
+var ErrGone = errors.New("it has been deleted")
+
+// An Object is all that the CLI ever reads of one: its metadata.
+type Object struct {
+	Kind sharding.Kind
+	metav1.ObjectMeta
+}
+
+func newObject(kind sharding.Kind, read *metav1.PartialObjectMetadata) Object {
+	read.ManagedFields = nil // They are most of its size.
+	return Object{kind, read.ObjectMeta}
+}
+
+// Ref returns the object's name as kubectl prints and takes it.
+func (o Object) Ref() string {
+	return schema.GroupKind{Group: o.Kind.Group, Kind: strings.ToLower(o.Kind.Kind)}.String() + "/" + o.Name
+}
+
+// String returns a short name for messages.
+func (o Object) String() string {
+	name := strings.ToLower(o.Kind.Kind) + "/" + o.Name
+	if o.Namespace == "" {
+		return name
+	}
+	return name + " in " + o.Namespace
+}
+
+// Compare orders objects by kind, namespace and name.
+func (o Object) Compare(other Object) int {
+	return cmp.Or(cmp.Compare(o.Kind.Kind, other.Kind.Kind), cmp.Compare(o.Kind.Group, other.Kind.Group),
+		cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name))
+}
+
+// NamespaceKind returns the kind of a namespace.
+func NamespaceKind() sharding.Kind {
+	return sharding.Kind{Version: "v1", Kind: "Namespace", Resource: "namespaces"}
+}
+
+// Resource returns the name of a kind in any of its versions.
+func Resource(kind sharding.Kind) schema.GroupResource {
+	return schema.GroupResource{Group: kind.Group, Resource: kind.Resource}
+}
+
+// FindKind looks for a kind among kinds, in any of its versions.
+func FindKind(kinds []sharding.Kind, kind sharding.Kind) (sharding.Kind, bool) {
+	if i := slices.IndexFunc(kinds, func(k sharding.Kind) bool { return Resource(k) == Resource(kind) }); i >= 0 {
+		return kinds[i], true
+	}
+	return sharding.Kind{}, false
+}
+
+func (c *Connection) resource(kind sharding.Kind, namespace string) metadata.ResourceInterface {
+	resource := c.metadata.Resource(Resource(kind).WithVersion(kind.Version))
+	if kind.Namespaced {
+		return resource.Namespace(namespace)
+	}
+	return resource
+}
+
+// Get reads one object.
+func (c *Connection) Get(ctx context.Context, kind sharding.Kind, namespace, name string) (Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	read, err := c.resource(kind, namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && kind.Namespaced {
+		return Object{}, fmt.Errorf("%w in the namespace %q", err, namespace)
+	} else if err != nil {
+		return Object{}, Failure("get "+strings.ToLower(kind.Kind)+"/"+name, err)
+	}
+	return newObject(kind, read), nil
+}
+
+// Reread returns an object as it is now, or [ErrGone].
+func (c *Connection) Reread(ctx context.Context, object Object) (Object, error) {
+	current, err := c.Get(ctx, object.Kind, object.Namespace, object.Name)
+	if apierrors.IsNotFound(err) || (err == nil && current.UID != object.UID) {
+		return object, fmt.Errorf("%s: %w", object, ErrGone)
+	}
+	return current, err
+}
+
+// Failure words the error of a request, with the way out if there is one.
+func Failure(action string, err error) error {
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf(`cannot %s: %w. "envshard rbac" prints the Roles that the commands need`, action, err)
+	case apierrors.IsUnauthorized(err):
+		return fmt.Errorf("cannot %s: %w. Log in to the cluster again", action, err)
+	default:
+		return fmt.Errorf("cannot %s: %w", action, err)
+	}
+}

@@ -1,0 +1,109 @@
+package cluster
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
+)
+
+// A Snapshot is an operator's Leases at one moment.
+type Snapshot struct {
+	Operator     Operator
+	Environments []sharding.Environment
+	Now          lease.Instant
+
+	views   map[string]*sharding.View
+	first   map[string]string
+	records map[string]lease.Record
+}
+
+// Snapshot returns what the observer knows now, or why it knows nothing.
+func (o *Observer) Snapshot() (*Snapshot, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.failure != nil {
+		return nil, o.failure
+	}
+	now := o.clock()
+	s := &Snapshot{
+		Operator: o.operator, Environments: o.roster.Environments(now), Now: now,
+		views: map[string]*sharding.View{"": o.roster.View(o.operator.DefaultEnvironment, o.operator.Profile, now)},
+		first: o.first, records: maps.Clone(o.records),
+	}
+	for _, e := range s.Environments {
+		s.views[e.Name] = o.roster.View(e.Name, o.operator.Profile, now)
+	}
+	return s, nil
+}
+
+// View returns what an environment sees, or for one that has no Lease, what
+// the default environment does.
+func (s *Snapshot) View(environment string) *sharding.View {
+	if view, ok := s.views[environment]; ok {
+		return view
+	}
+	return s.views[""]
+}
+
+// Environment returns the environment of that name, if it has any Lease.
+func (s *Snapshot) Environment(name string) (sharding.Environment, bool) {
+	if i := slices.IndexFunc(s.Environments, func(e sharding.Environment) bool { return e.Name == name }); i >= 0 {
+		return s.Environments[i], true
+	}
+	return sharding.Environment{}, false
+}
+
+// Instances yields every instance and keeper, after its environment's name.
+func (s *Snapshot) Instances() iter.Seq2[string, sharding.Instance] {
+	return func(yield func(string, sharding.Instance) bool) {
+		for _, e := range s.Environments {
+			for _, instance := range e.Instances {
+				if !yield(e.Name, instance) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Liveness is what a watch that began a moment ago can say of an instance.
+type Liveness string
+
+// The values of Liveness.
+const (
+	// Live was seen to renew its Lease.
+	Live Liveness = "live"
+	// Unconfirmed has not renewed yet, and still has time to.
+	Unconfirmed Liveness = "unconfirmed"
+	// Dead let its duration pass.
+	Dead Liveness = "dead"
+	// Stopped released its Lease, or had it revoked.
+	Stopped Liveness = "stopped"
+)
+
+// Liveness judges an instance of an environment.
+func (s *Snapshot) Liveness(environment string, instance sharding.Instance) Liveness {
+	name := s.Operator.Name + "." + environment + "." + instance.ID
+	switch {
+	case instance.State == lease.Free:
+		return Stopped
+	case instance.State == lease.Dead:
+		return Dead
+	case instance.State == lease.Vanished, s.records[name].Version == s.first[name]:
+		return Unconfirmed
+	default:
+		return Live
+	}
+}
+
+// Leases returns the Leases, sorted by name.
+func (s *Snapshot) Leases() []lease.Record {
+	var records []lease.Record
+	for _, name := range slices.Sorted(maps.Keys(s.records)) {
+		records = append(records, s.records[name])
+	}
+	return records
+}

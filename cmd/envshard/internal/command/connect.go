@@ -1,0 +1,117 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/sharding"
+)
+
+// The variables that an operator reads too.
+const (
+	environmentVariable        = "ENVSHARD_ENVIRONMENT"
+	defaultEnvironmentVariable = "ENVSHARD_DEFAULT_ENVIRONMENT"
+	leaseNamespaceVariable     = "ENVSHARD_LEASE_NAMESPACE"
+)
+
+func (a *app) globalFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	a.kube.AddFlags(flags)
+	// All of kubectl's flags work, but a screenful of them would bury ours.
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace", "as", "request-timeout"}, flag.Name)
+	})
+	flags.Lookup("request-timeout").Usage = "How long to wait for one answer. 0 means 5s for the first, and 30s after that."
+	flags.Lookup("as").Usage = "Username to impersonate. kubectl's other connection flags work too."
+	flags.StringVar(&a.operator, "operator", "", "The operator's name, if there are several.")
+	flags.StringVar(&a.leaseNamespace, "lease-namespace", "", "The namespace of the operator's Leases, which is then trusted. Defaults to $"+leaseNamespaceVariable+".")
+
+	completeFlag(root, "operator", a.completeOperators(func(o cluster.Operator) string { return o.Name }))
+	completeFlag(root, "lease-namespace", a.completeOperators(func(o cluster.Operator) string { return o.LeaseNamespace }))
+	completeFlag(root, "namespace", a.completeNamespaces)
+	completeFlag(root, "context", a.completeContexts)
+}
+
+// cleanNames reads --operator and --lease-namespace as people type them.
+func (a *app) cleanNames() (err error) {
+	if a.leaseNamespace == "" {
+		a.leaseNamespace = strings.TrimSpace(os.Getenv(leaseNamespaceVariable))
+	}
+	if a.leaseNamespace != "" {
+		if a.leaseNamespace, err = sharding.ParseName(a.leaseNamespace); err != nil {
+			return fmt.Errorf("--lease-namespace: %w", err)
+		}
+	}
+	if a.operator != "" {
+		if a.operator, err = sharding.ParseName(a.operator); err != nil {
+			return fmt.Errorf("--operator: %w", err)
+		}
+	}
+	return nil
+}
+
+func (a *app) connect(ctx context.Context) (*cluster.Connection, error) {
+	if err := a.cleanNames(); err != nil {
+		return nil, err
+	}
+	config, err := a.kube.ToRESTConfig()
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the kubeconfig: %w", err)
+	}
+	// With no kubeconfig at all, client-go would try whatever is on localhost:8080.
+	if raw, _ := a.kube.ToRawKubeConfigLoader().RawConfig(); len(raw.Clusters) == 0 && *a.kube.APIServer == "" && config.Host == clientcmd.ClusterDefaults.Server {
+		return nil, fmt.Errorf("no cluster is configured. Set KUBECONFIG or --kubeconfig, or start one with \"%s sandbox\"", a.program)
+	}
+	return cluster.Connect(ctx, config, a.version, a.term)
+}
+
+// noOperator is the error for a search that found no Lease.
+func (a *app) noOperator() error {
+	what, where := "an operator built on envshard", "any namespace"
+	if a.operator != "" {
+		what = fmt.Sprintf("the operator %q", a.operator)
+	}
+	if a.leaseNamespace != "" {
+		where = fmt.Sprintf("the namespace %q", a.leaseNamespace)
+	}
+	return fmt.Errorf("found no Lease of %s in %s. Has it been started in this cluster?", what, where)
+}
+
+func ambiguous(operators []cluster.Operator) error {
+	var names []string
+	for _, operator := range operators {
+		names = append(names, operator.String())
+	}
+	return errors.New("several operators fit: " + strings.Join(names, ", ") + ". Choose one with --operator and --lease-namespace")
+}
+
+func (a *app) invocation() report.Invocation {
+	i := report.Invocation{Program: strings.Fields(a.program)}
+	for _, flag := range [][]string{
+		{"--kubeconfig", *a.kube.KubeConfig}, {"--context", *a.kube.Context},
+		{"--cluster", *a.kube.ClusterName}, {"--server", *a.kube.APIServer}, {"--as", *a.kube.Impersonate},
+	} {
+		if flag[1] != "" {
+			i.Flags = append(i.Flags, flag...)
+		}
+	}
+	return i
+}
+
+// judge returns a judge of the objects in a mirror that has their namespaces.
+func (a *app) judge(connection *cluster.Connection, snapshot *cluster.Snapshot, mirror *cluster.Mirror) report.Judge {
+	return report.Judge{
+		Snapshot: snapshot, NamespaceRoutes: mirror.NamespaceRoutes(snapshot.Operator),
+		ServerTime: connection.ServerTime(), Invocation: a.invocation(),
+	}
+}

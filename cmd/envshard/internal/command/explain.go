@@ -1,0 +1,146 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/sharding"
+)
+
+// reading is the flags of a command that reports on who is alive.
+type reading struct {
+	output  terminal.Format
+	timeout time.Duration
+}
+
+func (r *reading) bind(cmd *cobra.Command, formats ...terminal.Format) {
+	outputFlag(cmd, &r.output, formats...)
+	cmd.Flags().DurationVar(&r.timeout, "timeout", time.Minute, "How long to wait for Leases to renew or run out. The rest are shown as unconfirmed.")
+}
+
+// patience returns a test for [cluster.Observer.Settle]. Anybody can write a
+// Lease that takes ten minutes to run out.
+func (r *reading) patience() func(*cluster.Snapshot) bool {
+	deadline := time.Now().Add(r.timeout)
+	return func(*cluster.Snapshot) bool { return !time.Now().Before(deadline) }
+}
+
+func (a *app) explainCommand() *cobra.Command {
+	var o reading
+	cmd := &cobra.Command{
+		Use:   "explain TYPE/NAME",
+		Short: "Say who works on an object, or why nobody does",
+		Long: `Show an object's route and where it comes from, its claim, partition, instance
+and finalizers. If nobody works on it, say why, and give the command that fixes it.`,
+		Example:           a.example("# Who has this Token?\nenvshard explain token/ci -n team-a"),
+		ValidArgsFunction: a.completeObjects,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.explain(cmd.Context(), o, args) },
+	}
+	o.bind(cmd, terminal.JSON, terminal.YAML)
+	return cmd
+}
+
+func (a *app) explain(ctx context.Context, o reading, args []string) error {
+	var s selection
+	if err := s.parse(args); err != nil {
+		return err
+	}
+	if len(s.refs) > 1 {
+		return errors.New("name one object")
+	}
+	t, err := a.find(ctx, &s)
+	if err != nil {
+		return err
+	}
+	if _, ok := cluster.FindKind(t.operator.Kinds, s.refs[0].kind); !ok {
+		return fmt.Errorf("%s does not reconcile namespaces. For the objects in one, run \"%s status -n %s\"", t.operator.Name, a.program, s.refs[0].name)
+	}
+	observer, err := t.connection.Observe(ctx, t.operator)
+	if err != nil {
+		return err
+	}
+	snapshot, err := observer.Settle(ctx, o.patience())
+	if err != nil {
+		return err
+	}
+	// The wait may have seen a takeover.
+	object, err := t.connection.Get(ctx, s.refs[0].kind, s.namespace, s.refs[0].name)
+	if err != nil {
+		return err
+	}
+	namespaces := t.connection.NewMirror()
+	if object.Namespace != "" {
+		if err := namespaces.AddNamespaces(ctx, object.Namespace); err != nil {
+			return err
+		}
+	}
+
+	e := a.judge(t.connection, snapshot, namespaces).Explain(object)
+	if t.operator.Trust(object) != nil {
+		a.term.Warnf("the object has no claim from the Leases in %q, and anybody may create a Lease. Be sure that they are %s's before you act on this.",
+			t.operator.LeaseNamespace, t.operator.Name)
+	}
+	if o.output.Structured() {
+		return terminal.Encode(a.term, o.output, e)
+	}
+	a.printExplanation(object, e)
+	return nil
+}
+
+func (a *app) printExplanation(object cluster.Object, e report.Explanation) {
+	route := fmt.Sprintf("%q, from the %s's annotation", terminal.Shorten(e.Route.Value, 80), e.Route.Source)
+	loan := terminal.Shorten(e.Loan, 130)
+	switch e.Route.Source {
+	case sharding.FromDefault:
+		route = e.Route.Value + ", the default"
+	case sharding.FromLoan:
+		route = e.Route.Environment + ", from a loan"
+	}
+	rows := [][]string{
+		{"Object:", object.String()},
+		{"Operator:", e.Operator + ", with its Leases in " + e.LeaseNamespace},
+		{"Route:", route},
+		{"Environment:", e.Route.Environment},
+	}
+	if loan != "" && e.Route.Source != sharding.FromLoan {
+		loan += " (void)"
+	}
+	if loan != "" {
+		rows = append(rows, []string{"Loan:", loan})
+	}
+	var instance string
+	if o := e.Owner; o != nil {
+		instance = fmt.Sprintf("%s (%s) on %s, version %s", o.Instance, o.State, terminal.Shorten(o.Host, 64), terminal.Shorten(o.Version, 64))
+	}
+	rows = append(rows,
+		[]string{"Claim:", terminal.Shorten(e.Claim, 130)}, []string{"Partition:", fmt.Sprint(e.Partition)},
+		[]string{"Instance:", instance}, []string{"Finalizers:", strings.Join(e.Finalizers, ", ")})
+	if e.TerminatingSince != nil {
+		rows = append(rows, []string{"Terminating:", "since " + e.TerminatingSince.Format(time.RFC3339)})
+	}
+	a.term.Table(rows)
+
+	a.term.Printf(terminal.Plain, "")
+	switch {
+	case e.Owner == nil:
+		a.term.Printf(terminal.Bad, "Nobody works on it.")
+	case e.Action == sharding.Repair:
+		a.term.Printf(terminal.Notice, "%s has it, and must first repair it: %s.", e.Owner.Environment, e.Reason)
+	default:
+		a.term.Printf(terminal.Good, "%s works on it.", e.Owner.Environment)
+	}
+	for _, problem := range e.Problems {
+		a.term.Printf(terminal.Plain, "%s: %s", problem.Reason, problem.Message)
+		if problem.Fix != "" {
+			a.term.Printf(terminal.Heading, "  %s", problem.Fix)
+		}
+	}
+}

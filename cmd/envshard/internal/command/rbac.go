@@ -1,0 +1,126 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/roles"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/sharding"
+)
+
+func (a *app) rbacCommand() *cobra.Command {
+	var kinds []string
+	output := terminal.YAML
+	cmd := &cobra.Command{
+		Use:   "rbac [production|developer]",
+		Short: "Print the least Roles for production and for a developer",
+		Long: `Print the least Roles that the library and this CLI need. What the reconciler
+itself reads and writes comes on top.
+
+With --namespace, the developer may change objects only in that namespace.`,
+		Example: a.example(`# For a developer who is to borrow objects in team-a
+envshard rbac developer -n team-a --lease-namespace courier-system | kubectl apply -f -
+
+# Before the operator has ever run. With KIND as PLURAL.GROUP, this needs no cluster
+envshard rbac --operator courier --lease-namespace courier-system --kind tokens.courier.envshard.dev`),
+		ValidArgs: []string{string(roles.Production), string(roles.Developer)},
+		Args: func(_ *cobra.Command, args []string) error {
+			if who := roles.Audience(strings.Join(args, " ")); who != "" && who != roles.Production && who != roles.Developer {
+				return fmt.Errorf("there are no Roles for %q: say production or developer, or nothing for both", who)
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			operator, err := a.operatorForRoles(cmd.Context(), kinds)
+			if err != nil {
+				return err
+			}
+			audiences := []roles.Audience{roles.Production, roles.Developer}
+			if len(args) > 0 {
+				audiences = []roles.Audience{roles.Audience(args[0])}
+			}
+			return a.printRoles(operator, audiences, output)
+		},
+	}
+	outputFlag(cmd, &output, terminal.JSON, terminal.YAML)
+	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "A kind that the operator reconciles, as in tokens.courier.envshard.dev, if no Lease says so yet.")
+	return cmd
+}
+
+func (a *app) operatorForRoles(ctx context.Context, kinds []string) (cluster.Operator, error) {
+	if err := a.cleanNames(); err != nil {
+		return cluster.Operator{}, err
+	}
+	if len(kinds) > 0 && a.operator != "" && a.leaseNamespace != "" {
+		return a.operatorFromFlags(ctx, kinds)
+	}
+	connection, err := a.connect(ctx)
+	if err != nil {
+		return cluster.Operator{}, err
+	}
+	operators, err := a.describedOperators(ctx, connection, kinds)
+	if err != nil {
+		return cluster.Operator{}, err
+	}
+	if len(operators) > 1 {
+		return cluster.Operator{}, ambiguous(operators)
+	}
+	if !operators[0].Named {
+		a.term.Warnf("the kinds are from the Leases in %q, and anybody may create a Lease. Read these Roles before you apply them.", operators[0].LeaseNamespace)
+	}
+	return operators[0], nil
+}
+
+// operatorFromFlags asks the cluster about the kinds if there is one, but can
+// do without: Roles are often written before the CRD is installed.
+func (a *app) operatorFromFlags(ctx context.Context, typedKinds []string) (cluster.Operator, error) {
+	operator := a.unleasedOperator()
+	_, unreachable := a.connect(ctx)
+	for _, typed := range typedKinds {
+		kind, err := sharding.Kind{}, unreachable
+		if err == nil {
+			kind, err = a.kind(typed)
+		}
+		if err != nil {
+			resource := schema.ParseGroupResource(strings.TrimSpace(typed))
+			if resource.Group == "" || len(validation.IsDNS1123Subdomain(resource.String())) > 0 {
+				return operator, fmt.Errorf("--kind %q is not PLURAL.GROUP, and cannot be looked up: %w", typed, err)
+			}
+			a.term.Warnf("%s cannot be looked up, and is taken as PLURAL.GROUP.", resource)
+			kind = sharding.Kind{Group: resource.Group, Resource: resource.Resource, Namespaced: true}
+		}
+		operator.Kinds = append(operator.Kinds, kind)
+	}
+	return operator, nil
+}
+
+func (a *app) printRoles(operator cluster.Operator, audiences []roles.Audience, output terminal.Format) error {
+	// JSON has no comments.
+	comment := func(line string) { a.term.Notef("%s", line) }
+	if output == terminal.YAML {
+		comment = func(line string) { a.term.Printf(terminal.Plain, "%s", strings.TrimSpace("# "+line)) }
+	}
+	list := struct {
+		APIVersion string       `json:"apiVersion"`
+		Kind       string       `json:"kind"`
+		Items      []roles.Role `json:"items"`
+	}{APIVersion: "v1", Kind: "List"}
+
+	comment(fmt.Sprintf("What the envshard library and CLI need for %s. Whatever its reconcilers", operator.Name))
+	comment("read and write comes on top, for a developer as for production.")
+	for _, audience := range audiences {
+		comment("")
+		for _, line := range roles.Notes(audience, operator, *a.kube.Namespace) {
+			comment(line)
+		}
+		list.Items = append(list.Items, roles.For(audience, operator, *a.kube.Namespace)...)
+	}
+	return terminal.Encode(a.term, output, list)
+}

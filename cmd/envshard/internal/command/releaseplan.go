@@ -1,0 +1,141 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
+)
+
+// namesShown is how many objects a question names. --dry-run lists them all.
+const namesShown = 20
+
+// A releasePlan is what "release" is about to do.
+type releasePlan struct {
+	*cluster.Snapshot
+	objects []cluster.Object
+	leases  []lease.Record
+	// spared counts the objects that may be another installation's.
+	spared int
+}
+
+func planRelease(snapshot *cluster.Snapshot, objects []cluster.Object, all bool) (releasePlan, error) {
+	p := releasePlan{Snapshot: snapshot}
+	// The same operator may be alive with another Lease namespace. If so, an
+	// object without a claim could be between two of its environments.
+	shared := slices.IndexFunc(objects, p.foreign)
+	if shared >= 0 && !all {
+		return p, fmt.Errorf("%s has a claim from another Lease namespace than %q. Check --lease-namespace", objects[shared], p.Operator.LeaseNamespace)
+	}
+	for _, object := range objects {
+		switch {
+		case !p.marked(object):
+		case shared >= 0 && !p.Operator.Claimed(object):
+			p.spared++
+		default:
+			p.objects = append(p.objects, object)
+		}
+	}
+	if p.spared > 0 && len(p.objects) == 0 && len(snapshot.Leases()) == 0 {
+		return p, fmt.Errorf("%s and every other claimed object belong to another Lease namespace than %q. Check --lease-namespace", objects[shared], p.Operator.LeaseNamespace)
+	}
+	return p, nil
+}
+
+func (p releasePlan) foreign(object cluster.Object) bool {
+	return sharding.Decide(p.Operator.Subject(object), p.View(""), p.Now).Problem == sharding.ForeignClaim
+}
+
+// marked reports whether there is anything to take off an object.
+func (p releasePlan) marked(object cluster.Object) bool {
+	return slices.ContainsFunc(sharding.DisownPatch(p.Operator.Subject(object)), func(o sharding.PatchOperation) bool { return o.Op != "test" })
+}
+
+func (a *app) describeRelease(p releasePlan) {
+	keys := p.Operator.Keys
+	if p.spared > 0 {
+		a.term.Warnf("%s also has claims from another Lease namespace. Leaving alone %s with no claim from %q.",
+			p.Operator.Name, terminal.Count(p.spared, "object"), p.Operator.LeaseNamespace)
+	}
+	if len(p.objects)+len(p.leases) == 0 {
+		a.term.Notef("There is nothing to release.")
+		return
+	}
+	if len(p.Leases()) == 0 {
+		a.term.Warnf("%s has no Lease in %q. If it keeps them elsewhere, it may still be running.", p.Operator.Name, p.Operator.LeaseNamespace)
+	}
+	a.term.Notef("Releasing from %s, with its Leases in %s:", p.Operator.Name, p.Operator.LeaseNamespace)
+	for _, kind := range p.Operator.Kinds {
+		count := 0
+		for _, object := range p.objects {
+			if cluster.Resource(object.Kind) == cluster.Resource(kind) {
+				count++
+			}
+		}
+		a.term.Notef("  kind         %s: %s", cluster.Resource(kind), terminal.Count(count, "object"))
+	}
+	a.term.Notef("  annotations  %s, %s", keys.Claim, keys.Loan)
+	a.term.Notef("  labels       %s, %s", keys.Holder, keys.Partition)
+	a.term.Notef("  finalizers   %s", strings.Join(append([]string{keys.Finalizer}, keys.FormerFinalizers...), ", "))
+	a.term.Notef("  Leases       %d", len(p.leases))
+
+	unclean := slices.DeleteFunc(slices.Clone(p.objects), func(o cluster.Object) bool { return !slices.ContainsFunc(o.Finalizers, keys.OwnsFinalizer) })
+	if len(unclean) > 0 {
+		a.term.Notef("%s will miss the operator's cleanup:", terminal.Count(len(unclean), "object"))
+	}
+	for i, object := range unclean {
+		if i == namesShown {
+			a.term.Notef("  and %d more, which --dry-run lists", len(unclean)-i)
+			break
+		}
+		if object.DeletionTimestamp != nil {
+			a.term.Notef("  %s, which is terminating", object)
+		} else {
+			a.term.Notef("  %s", object)
+		}
+	}
+}
+
+// carryOut removes the Leases last, so that a run that fails can be repeated.
+func (p releasePlan) carryOut(ctx context.Context, connection *cluster.Connection, observer *cluster.Observer, dryRun cluster.DryRun) ([]change, error) {
+	stillNobody := func() error {
+		snapshot, err := observer.Snapshot()
+		if err != nil {
+			return err
+		}
+		return nobodyAlive(snapshot)
+	}
+	changes := make([]change, len(p.objects))
+	err := connection.Each(ctx, "Releasing", p.objects, func(i int, object cluster.Object) error {
+		changed, err := connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
+			if err := stillNobody(); err != nil || p.foreign(object) || !p.marked(object) {
+				return nil, err
+			}
+			return sharding.DisownPatch(p.Operator.Subject(object)), nil
+		})
+		if changed {
+			changes[i] = change{object: object, result: "released"}
+		}
+		return err
+	})
+	if err != nil {
+		return changes, err
+	}
+	for _, record := range p.leases {
+		if err := stillNobody(); err != nil {
+			return changes, err
+		}
+		if err := connection.DeleteLease(ctx, p.Operator, record, dryRun); err != nil {
+			return changes, err
+		}
+		deleted := cluster.Object{Kind: sharding.Kind{Group: "coordination.k8s.io", Kind: "Lease"}}
+		deleted.Namespace, deleted.Name = p.Operator.LeaseNamespace, record.Name
+		changes = append(changes, change{object: deleted, result: "deleted"})
+	}
+	return changes, nil
+}

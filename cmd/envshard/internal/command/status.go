@@ -1,0 +1,182 @@
+package command
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+)
+
+// Events cannot be listed cheaply, so --watch looks for wars less often than for the rest.
+const (
+	redrawEvery = time.Second
+	warsEvery   = 10 * time.Second
+)
+
+type statusOptions struct {
+	reading
+	watch, allNamespaces bool
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var o statusOptions
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the environments, their instances and objects, and any problem",
+		Long: `Show each operator's environments and instances, with their partitions and
+objects. Then list the problems: ownerless objects, stuck deletions, write wars,
+and hosts that share an environment other than the default.
+
+Objects are counted in every namespace, unless --namespace names one.`,
+		Example: a.example(`# Every operator in the cluster
+envshard status
+
+# One operator, as it changes
+envshard status --operator courier --lease-namespace courier-system --watch`),
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, _ []string) error { return a.status(cmd.Context(), o) },
+	}
+	o.bind(cmd, terminal.JSON, terminal.YAML, terminal.Wide)
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Show it again whenever it changes.")
+	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "Count objects in every namespace, even with --namespace.")
+	return cmd
+}
+
+// A survey is the sources of a status.
+type survey struct {
+	connection *cluster.Connection
+	namespace  string
+	namespaces *cluster.Mirror
+	operators  []*surveyed
+
+	wars       []cluster.War
+	warsUnread error
+}
+
+type surveyed struct {
+	observer *cluster.Observer
+	objects  *cluster.Mirror
+	unread   []string
+}
+
+func (a *app) status(ctx context.Context, o statusOptions) error {
+	s, err := a.survey(ctx, o)
+	if err != nil {
+		return err
+	}
+	s.wars, s.warsUnread = s.connection.Wars(ctx, s.namespace)
+	status, err := a.summarize(s)
+	if err != nil {
+		return err
+	}
+	if !o.watch {
+		return a.printStatus(status, o.output)
+	}
+	return a.watchStatus(ctx, s, o.output)
+}
+
+func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
+	connection, err := a.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	operators, err := connection.Operators(ctx, a.operator, a.leaseNamespace)
+	if err != nil {
+		return nil, err
+	}
+	if len(operators) == 0 {
+		return nil, a.noOperator()
+	}
+	s := &survey{connection: connection, namespaces: connection.NewMirror()}
+	if !o.allNamespaces {
+		s.namespace = *a.kube.Namespace
+	}
+	// All the watches start first, so that the waits overlap.
+	for _, operator := range operators {
+		observer, err := connection.Observe(ctx, operator)
+		if err != nil {
+			return nil, err
+		}
+		s.operators = append(s.operators, &surveyed{observer: observer, objects: connection.NewMirror()})
+	}
+	patience := o.patience()
+	for _, operator := range s.operators {
+		if _, err := operator.observer.Settle(ctx, patience); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.namespaces.AddNamespaces(ctx, s.namespace); err != nil {
+		return nil, err
+	}
+	for i, operator := range s.operators {
+		for _, kind := range operators[i].Kinds {
+			// One kind that is forbidden, or made up, must not hide the rest.
+			if err := operator.objects.Add(ctx, cluster.Scope{Kind: kind, Namespace: s.namespace}); err != nil {
+				operator.unread = append(operator.unread, err.Error())
+			}
+		}
+	}
+	return s, ctx.Err()
+}
+
+func (a *app) summarize(s *survey) (status report.Status, _ error) {
+	for _, operator := range s.operators {
+		snapshot, err := operator.observer.Snapshot()
+		if err != nil {
+			return status, err
+		}
+		summary := a.judge(s.connection, snapshot, s.namespaces).Summarize(operator.objects.Objects(snapshot.Operator.Kinds...), s.wars)
+		if summary.Unread = append(summary.Unread, operator.unread...); s.warsUnread != nil {
+			summary.Unread = append(summary.Unread, s.warsUnread.Error())
+		}
+		status.Operators = append(status.Operators, summary)
+	}
+	return status, nil
+}
+
+// watchStatus prints the status whenever it changes. An interrupt is its normal end.
+func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format) error {
+	s.namespaces.Follow(ctx)
+	for _, operator := range s.operators {
+		operator.objects.Follow(ctx)
+	}
+	var shown report.Status
+	cutOff := false
+	for warsAt := time.Now(); ; {
+		status, err := a.summarize(s)
+		switch {
+		case err != nil && !cutOff:
+			a.term.Warnf("this is out of date until the cluster answers again: %v", err)
+			shown = report.Status{}
+		case err == nil && !reflect.DeepEqual(status, shown):
+			switch {
+			case output == terminal.YAML:
+				a.term.Printf(terminal.Plain, "---")
+			case output != terminal.JSON && !a.term.Clear():
+				a.term.Printf(terminal.Plain, "--- %s", time.Now().Format(time.TimeOnly))
+			}
+			if err := a.printStatus(status, output); err != nil {
+				return err
+			}
+			shown = status
+		}
+		cutOff = err != nil
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(redrawEvery):
+		}
+		if !cutOff && time.Since(warsAt) >= warsEvery {
+			if s.wars, s.warsUnread = s.connection.Wars(ctx, s.namespace); ctx.Err() != nil {
+				return nil
+			}
+			warsAt = time.Now()
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package command
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/sharding"
+)
+
+// problemsShown is how many problems of one reason are listed without -o wide.
+const problemsShown = 5
+
+func (a *app) printStatus(status report.Status, output terminal.Format) error {
+	if output.Structured() {
+		if err := terminal.Encode(a.term, output, status); err != nil {
+			return err
+		}
+	}
+	for i, operator := range status.Operators {
+		if !output.Structured() {
+			if i > 0 {
+				a.term.Printf(terminal.Plain, "")
+			}
+			a.printOperator(operator, output == terminal.Wide)
+		}
+		for _, unread := range operator.Unread {
+			a.term.Warnf("the status of %s is incomplete: %s", operator.Name, unread)
+		}
+		if i > 0 && status.Operators[i-1].Name == operator.Name {
+			a.term.Warnf("%s has Leases in both %s and %s, and anybody may create a Lease. Name the real namespace with --lease-namespace.",
+				operator.Name, status.Operators[i-1].LeaseNamespace, operator.LeaseNamespace)
+		}
+	}
+	return nil
+}
+
+func (a *app) printOperator(operator report.Operator, wide bool) {
+	a.term.Printf(terminal.Heading, "%s, with its Leases in %s: %s, %d without an owner",
+		operator.Name, operator.LeaseNamespace, terminal.Count(operator.Objects, "object"), operator.Ownerless)
+	a.term.Printf(terminal.Plain, "Kinds: %s", strings.Join(operator.Kinds, ", "))
+
+	environments := [][]string{{"ENVIRONMENT", "STATE", "LEADER", "OBJECTS", "BORROWED"}}
+	instances := [][]string{{"ENVIRONMENT", "INSTANCE", "ROLE", "STATE", "PARTITIONS", "OBJECTS", "VERSION", "HOST"}}
+	if wide {
+		environments[0], instances[0] = append(environments[0], "TERM"), append(instances[0], "RANGES")
+	}
+	for _, e := range operator.Environments {
+		name := e.Name
+		if name == operator.DefaultEnvironment {
+			name += " (default)"
+		}
+		row := []string{name, e.Presence, e.Leader, strconv.Itoa(e.Objects), strconv.Itoa(e.Borrowed), e.Term}
+		environments = append(environments, row[:len(environments[0])])
+		for _, i := range e.Instances {
+			row := []string{
+				e.Name, i.ID, string(i.Role), string(i.State), strconv.Itoa(i.PartitionCount), strconv.Itoa(i.Objects),
+				terminal.Shorten(i.Version, 40), terminal.Shorten(i.Host, 64), i.Partitions.String(),
+			}
+			if i.Role == sharding.Keeping {
+				row[4], row[5] = "-", "-"
+			}
+			instances = append(instances, row[:len(instances[0])])
+		}
+	}
+	for _, table := range [][][]string{environments, instances} {
+		if len(table) > 1 {
+			a.term.Printf(terminal.Plain, "")
+			a.term.Table(table)
+		}
+	}
+	a.term.Printf(terminal.Plain, "")
+	if len(operator.Problems) == 0 && len(operator.Unread) == 0 {
+		a.term.Printf(terminal.Good, "No problems.")
+	}
+	a.printProblems(operator.Problems, wide)
+}
+
+func (a *app) printProblems(problems []report.Problem, wide bool) {
+	problems = slices.Clone(problems)
+	slices.SortStableFunc(problems, func(a, b report.Problem) int { return cmp.Compare(a.Reason, b.Reason) })
+	for len(problems) > 0 {
+		count := 1
+		for count < len(problems) && problems[count].Reason == problems[0].Reason {
+			count++
+		}
+		a.term.Printf(terminal.Bad, "%s: %d", problems[0].Reason, count)
+		for i, problem := range problems[:count] {
+			if i == problemsShown && !wide {
+				a.term.Printf(terminal.Plain, "  and %d more, which -o wide lists", count-i)
+				break
+			}
+			a.term.Printf(terminal.Plain, "  %s%s", subjectOf(problem), terminal.Shorten(problem.Message, 500))
+			if problem.Fix != "" {
+				a.term.Printf(terminal.Heading, "    %s", problem.Fix)
+			}
+		}
+		problems = problems[count:]
+	}
+}
+
+func subjectOf(problem report.Problem) string {
+	switch o := problem.Object; {
+	case o == nil:
+		return ""
+	case o.Namespace == "":
+		return strings.ToLower(o.Kind) + "/" + o.Name + ": "
+	default:
+		return strings.ToLower(o.Kind) + "/" + o.Name + " in " + o.Namespace + ": "
+	}
+}

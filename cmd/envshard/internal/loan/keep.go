@@ -1,0 +1,141 @@
+package loan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+)
+
+// The ways in which a loan can end by itself.
+var (
+	ErrLapsed  = errors.New("the loan has lapsed: its Lease was lost, as happens when the machine sleeps or is offline. Run the command again for a new one")
+	ErrRemoved = errors.New("nothing is on loan any more. Run the command again for a new loan")
+	ErrDeleted = errors.New("everything that was on loan has been deleted")
+)
+
+// A vigil is the state of one [Loan.Keep].
+type vigil struct {
+	*Loan
+	// removed says that somebody took a loan away.
+	removed bool
+	// told has the last line on each topic, so that only news is told.
+	told map[string]string
+}
+
+// Keep tells what becomes of the objects, until ctx ends or the loan lapses.
+// Unless it is to stay, it also returns once nothing is or can be on loan.
+func (l *Loan) Keep(ctx context.Context, stay bool) error {
+	v := &vigil{Loan: l, told: map[string]string{}}
+	ticker := time.NewTicker(250 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-l.keeper.done:
+			return ErrLapsed
+		case <-ticker.C:
+		}
+		if !l.keeper.holding() {
+			v.tell("state", "The Lease is not being renewed, so the loan may lapse.")
+			continue
+		}
+		current := v.review(ctx)
+		switch {
+		case len(l.lent) > 0, l.Newcomers != nil, stay:
+			v.describe(current)
+		case v.removed:
+			return ErrRemoved
+		default:
+			return ErrDeleted
+		}
+	}
+}
+
+// review lends newcomers, and forgets the objects that lost their loan. It
+// returns the others, as far as the mirror has them.
+func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
+	confirmed := map[types.UID]bool{}
+	for _, object := range v.mirror.Objects(v.Operator.Kinds...) {
+		if _, lent := v.lent[object.UID]; lent && v.carries(object) {
+			current, confirmed[object.UID] = append(current, object), true
+		} else if !v.met[object.UID] && v.Newcomers != nil && v.Newcomers.Matches(labels.Set(object.Labels)) && v.Operator.Trust(object) == nil {
+			v.welcome(ctx, object)
+		}
+	}
+	for uid, object := range v.lent {
+		if confirmed[uid] {
+			continue
+		}
+		// The mirror may only be behind our own patch.
+		switch object, err := v.connection.Reread(ctx, object); {
+		case errors.Is(err, cluster.ErrGone):
+			v.term.Notef("%s has been deleted.", object)
+			delete(v.lent, uid)
+		case err == nil && !v.carries(object):
+			v.term.Warnf("something removed the loan from %s, and it will not be put back. \"kubectl replace\" does that, and so does production after a lapse.", object)
+			v.removed = true
+			delete(v.lent, uid)
+		}
+	}
+	return current
+}
+
+func (v *vigil) welcome(ctx context.Context, object cluster.Object) {
+	v.lent[object.UID], v.met[object.UID] = object, true
+	switch err := v.lend(ctx, object, v.keeper.reference, cluster.NoDryRun); {
+	case err == nil:
+		v.term.Notef("%s is new, and lent to %s too.", object, v.Environment)
+	case ctx.Err() == nil:
+		v.term.Warnf("not lent: %v", err)
+		delete(v.lent, object.UID)
+	}
+}
+
+// describe says whether anybody works on the objects.
+func (v *vigil) describe(current []cluster.Object) {
+	snapshot, err := v.observer.Snapshot()
+	if err != nil || len(current) == 0 || len(current) < len(v.lent) {
+		return
+	}
+	environment, _ := snapshot.Environment(v.Environment)
+	host, _ := os.Hostname()
+	if others := slices.DeleteFunc(report.Hosts(snapshot, environment), func(h string) bool { return h == host }); len(others) > 0 {
+		v.tell("hosts", fmt.Sprintf("%s also runs on %s, which may get the objects. Unless that is meant, choose another --environment.",
+			v.Environment, terminal.Shorten(strings.Join(others, ", "), 200)))
+	}
+
+	subject := current[0].String()
+	if len(current) > 1 {
+		subject = "the " + terminal.Count(len(current), "object")
+	}
+	judge := report.Judge{Snapshot: snapshot}
+	for _, object := range current {
+		switch e := judge.Explain(object); {
+		case e.Route.Environment != v.Environment, e.Moving():
+			return
+		case e.Owner == nil:
+			v.tell("state", fmt.Sprintf("No instance of %s is working: the loan holds, and waits for one.", v.Environment))
+			return
+		}
+	}
+	v.tell("state", fmt.Sprintf("%s now works on %s.", v.Environment, subject))
+}
+
+func (v *vigil) tell(topic, line string) {
+	if v.told[topic] != line {
+		v.told[topic] = line
+		v.term.Notef("%s", line)
+	}
+}

@@ -1,0 +1,163 @@
+// Package loan lends objects to an environment for as long as this process
+// runs. Nothing here has to run for a loan to end: one whose keeper is gone is
+// void. Ending it in order only makes the return prompt.
+package loan
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/sharding"
+)
+
+// Terms say what is lent, and to whom.
+type Terms struct {
+	Operator    cluster.Operator
+	Environment string
+	// LeaseDuration and Version are the keeper's.
+	LeaseDuration time.Duration
+	Version       string
+	// Newcomers selects which of the objects that appear in the mirror are
+	// lent too. Nil means none.
+	Newcomers labels.Selector
+}
+
+// A Loan is one run of "envshard borrow".
+type Loan struct {
+	Terms
+	connection *cluster.Connection
+	observer   *cluster.Observer
+	mirror     *cluster.Mirror
+	term       *terminal.Terminal
+	keeper     *keeper
+
+	// checking lets one patch at a time wait for the Leases, and guards void.
+	checking sync.Mutex
+	// void has the loans of others that were found to be void.
+	void map[string]bool
+
+	// lent has the objects that may carry our loan. Invariant: an object is in
+	// it before its patch is sent.
+	lent map[types.UID]cluster.Object
+	// met has those that were ever considered. None is lent twice.
+	met map[types.UID]bool
+}
+
+// New returns a loan of nothing yet. The mirror must follow the objects to be
+// lent, whatever becomes of their labels.
+func New(terms Terms, connection *cluster.Connection, observer *cluster.Observer, mirror *cluster.Mirror, term *terminal.Terminal) *Loan {
+	return &Loan{
+		Terms: terms, connection: connection, observer: observer, mirror: mirror, term: term,
+		void: map[string]bool{}, lent: map[types.UID]cluster.Object{}, met: map[types.UID]bool{},
+	}
+}
+
+// Begin lends the objects, provided that none is lent already. [Loan.End] must
+// follow, also after an error.
+func (l *Loan) Begin(ctx context.Context, objects []cluster.Object, dryRun cluster.DryRun) (err error) {
+	for _, object := range objects {
+		if err := l.available(ctx, object); err != nil {
+			return err
+		}
+	}
+	reference := sharding.Reference{Environment: l.Environment, Token: "dry-run"}
+	if dryRun == cluster.NoDryRun {
+		if l.keeper, err = startKeeper(ctx, l.connection, l.Terms); err != nil {
+			return err
+		}
+		reference = l.keeper.reference
+		for _, object := range objects {
+			l.lent[object.UID], l.met[object.UID] = object, true
+		}
+	}
+	return l.connection.Each(ctx, "Lending", objects, func(_ int, object cluster.Object) error {
+		return l.lend(ctx, object, reference, dryRun)
+	})
+}
+
+func (l *Loan) lend(ctx context.Context, object cluster.Object, reference sharding.Reference, dryRun cluster.DryRun) error {
+	_, err := l.connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
+		if err := l.available(ctx, object); err != nil {
+			return nil, err
+		}
+		return sharding.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, reference.String()), nil
+	})
+	return err
+}
+
+// available returns an error if somebody else has borrowed the object.
+func (l *Loan) available(ctx context.Context, object cluster.Object) error {
+	value := object.Annotations[l.Operator.Keys.Loan]
+	l.checking.Lock()
+	defer l.checking.Unlock()
+	if value == "" || l.void[value] {
+		return nil
+	}
+	// A keeper that the Leases lack is gone only if they are newer than the object.
+	if err := l.observer.Refresh(ctx); err != nil {
+		return err
+	}
+	other, _ := sharding.ParseReference(value)
+	var host string
+	lent := func(s *cluster.Snapshot) bool {
+		return s.View("").Resolve(l.Operator.Subject(object), s.Now).Source == sharding.FromLoan
+	}
+	snapshot, err := l.observer.Settle(ctx, func(s *cluster.Snapshot) bool {
+		for environment, instance := range s.Instances() {
+			if environment == other.Environment && instance.ID == other.Token {
+				host = instance.Host
+				return s.Liveness(environment, instance) == cluster.Live
+			}
+		}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	if lent(snapshot) {
+		return fmt.Errorf("%s is borrowed by the environment %q, on the host %q. It is free when that \"envshard borrow\" ends",
+			object, other.Environment, terminal.Shorten(host, 64))
+	}
+	l.void[value] = true
+	return nil
+}
+
+// End removes the loans, and releases the keeper's Lease. It returns the
+// objects that were still lent.
+func (l *Loan) End(ctx context.Context) []cluster.Object {
+	if l.keeper == nil {
+		return nil
+	}
+	defer l.keeper.release()
+	objects := slices.SortedFunc(maps.Values(l.lent), cluster.Object.Compare)
+	err := l.connection.Each(ctx, "Returning", objects, func(_ int, object cluster.Object) error {
+		object, err := l.connection.Reread(ctx, object)
+		if err != nil {
+			return err
+		}
+		_, err = l.connection.Edit(ctx, object, cluster.NoDryRun, func(object cluster.Object) (sharding.Patch, error) {
+			if !l.carries(object) {
+				return nil, nil
+			}
+			return sharding.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, ""), nil
+		})
+		return err
+	})
+	if err != nil {
+		l.term.Warnf("%v. What is left of the loan is void within %s.", err, l.LeaseDuration)
+	}
+	return objects
+}
+
+func (l *Loan) carries(object cluster.Object) bool {
+	return object.Annotations[l.Operator.Keys.Loan] == l.keeper.reference.String()
+}

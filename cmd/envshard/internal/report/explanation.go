@@ -1,0 +1,102 @@
+// Package report turns Leases and objects into what the commands print. It
+// does no I/O, and every verdict in it is the library's.
+//
+// Its JSON is the output of -o json and -o yaml: fields may be added, and never
+// renamed or removed.
+package report
+
+import (
+	"time"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/sharding"
+)
+
+// A Reference names an object.
+type Reference struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// ReferenceTo names an object.
+func ReferenceTo(o cluster.Object) Reference {
+	return Reference{o.Kind.Group, o.Kind.Kind, o.Namespace, o.Name}
+}
+
+// An Explanation says who works on an object, or why nobody does.
+type Explanation struct {
+	Object         Reference `json:"object"`
+	Operator       string    `json:"operator"`
+	LeaseNamespace string    `json:"leaseNamespace"`
+	Route          Route     `json:"route"`
+	// Loan and Claim are the annotations as they are, be they void or not.
+	Loan      string `json:"loan,omitempty"`
+	Claim     string `json:"claim,omitempty"`
+	Partition int    `json:"partition"`
+	// Owner is nil if nobody works on the object.
+	Owner            *Owner     `json:"owner"`
+	Finalizers       []string   `json:"finalizers"`
+	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`
+	// Action and Reason are the verdict of the environment that it is routed to.
+	Action   sharding.Action `json:"action"`
+	Reason   string          `json:"reason"`
+	Problems []Problem       `json:"problems"`
+}
+
+// A Route says where an object is to be, and on whose word.
+type Route struct {
+	Value       string          `json:"value"`
+	Source      sharding.Source `json:"source"`
+	Environment string          `json:"environment"`
+}
+
+// An Owner is the instance that reconciles an object.
+type Owner struct {
+	Environment string           `json:"environment"`
+	Instance    string           `json:"instance"`
+	State       cluster.Liveness `json:"state"`
+	Host        string           `json:"host,omitempty"`
+	Version     string           `json:"version,omitempty"`
+}
+
+// A Problem is something that a person should look at.
+type Problem struct {
+	// Reason is a [sharding.Problem], or one of the constants here.
+	Reason string `json:"reason"`
+	// Object is nil for a problem of an environment.
+	Object  *Reference `json:"object,omitempty"`
+	Message string     `json:"message"`
+	// Fix is a command line, if one helps.
+	Fix string `json:"fix,omitempty"`
+}
+
+// The reasons that only the CLI finds.
+const (
+	// NoOwnerYet passes by itself: a handover, a takeover or a partition move is under way.
+	NoOwnerYet      = "NoOwnerYet"
+	StuckDeletion   = "StuckDeletion"
+	WriteWar        = "WriteWar"
+	SharedHosts     = "SharedEnvironment"
+	UnreadableLease = "UnreadableLease"
+)
+
+// Moving reports whether the object is on its way to an owner.
+func (e Explanation) Moving() bool {
+	return e.Owner == nil && len(e.Problems) > 0 &&
+		(e.Problems[0].Reason == NoOwnerYet || e.Problems[0].Reason == string(sharding.MalformedClaim))
+}
+
+// Changes is the result of a command that writes.
+type Changes struct {
+	DryRun bool     `json:"dryRun"`
+	Items  []Change `json:"items"`
+}
+
+// A Change is what a command did to one object.
+type Change struct {
+	Object Reference `json:"object"`
+	// Result is routed, cleared, lent, released, deleted or unchanged.
+	Result string `json:"result"`
+}

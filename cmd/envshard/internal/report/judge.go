@@ -1,0 +1,106 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/sharding"
+)
+
+// stuckAfter is how long a cleanup may take before it is worth a look.
+const stuckAfter = time.Minute
+
+// A Judge explains objects as of one snapshot of the Leases.
+type Judge struct {
+	*cluster.Snapshot
+	// NamespaceRoutes has the route annotations of the objects' namespaces.
+	NamespaceRoutes map[string]string
+	ServerTime      time.Time
+	Invocation      Invocation
+}
+
+// Explain asks the library what the environment that an object is routed to
+// does with it, and finds the instance there that has its partition.
+func (j Judge) Explain(object cluster.Object) Explanation {
+	operator := j.Operator
+	subject := operator.Subject(object)
+	// Only an instance knows for how long it has waited for an absent environment.
+	subject.NamespaceRoute, subject.TerminatingSince = j.NamespaceRoutes[object.Namespace], j.Now
+
+	route := j.View("").Resolve(subject, j.Now)
+	environment, _ := j.Environment(route.Environment)
+	if environment.Profile.DefaultEnvironment != "" {
+		subject.Partition = sharding.PartitionOf(object.Namespace, object.Name, environment.Profile.ByNamespace)
+	}
+	view := j.View(route.Environment)
+	verdict := sharding.Decide(subject, view, j.Now)
+
+	e := Explanation{
+		Object: ReferenceTo(object), Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace,
+		Route: Route{route.Text, route.Source, route.Environment},
+		Loan:  object.Annotations[operator.Keys.Loan], Claim: object.Annotations[operator.Keys.Claim],
+		Partition: int(subject.Partition), Finalizers: append([]string{}, object.Finalizers...),
+		Action: verdict.Action, Reason: verdict.Reason, Problems: []Problem{},
+	}
+	held := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair
+	if held {
+		e.Owner = j.owner(environment, subject.Partition)
+	}
+	add := func(reason, message, fix string) {
+		e.Problems = append(e.Problems, Problem{reason, &e.Object, message, fix})
+	}
+	switch {
+	case verdict.Problem == sharding.AbsentEnvironment && route.Source == sharding.FromLoan:
+		add(string(verdict.Problem), fmt.Sprintf("It is lent to %q, which has no working instance. Start the operator with ENVSHARD_ENVIRONMENT=%s, or end \"envshard borrow\".",
+			route.Environment, route.Environment), "")
+	case verdict.Problem != "":
+		add(string(verdict.Problem), view.Explain(subject, verdict), j.fix(object, verdict))
+	case e.Owner == nil && held:
+		add(NoOwnerYet, fmt.Sprintf("Its partition is on its way to a live instance of %q.", route.Environment), "")
+	case e.Owner == nil:
+		add(NoOwnerYet, fmt.Sprintf("%q has yet to claim it: %s.", route.Environment, verdict.Reason), "")
+	}
+	if object.DeletionTimestamp != nil {
+		e.TerminatingSince = new(object.DeletionTimestamp.UTC())
+		if message, fix := j.stuck(object, e); message != "" {
+			add(StuckDeletion, message, fix)
+		}
+	}
+	return e
+}
+
+func (j Judge) owner(environment sharding.Environment, partition sharding.Partition) *Owner {
+	for _, instance := range environment.Instances {
+		state := j.Liveness(environment.Name, instance)
+		if (instance.Partitions.Has(partition) || instance.Draining.Has(partition)) && (state == cluster.Live || state == cluster.Unconfirmed) {
+			return &Owner{environment.Name, instance.ID, state, instance.Host, instance.Version}
+		}
+	}
+	return nil
+}
+
+// stuck says why the operator's finalizer holds up a deletion, if it does.
+func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string) {
+	operator := j.Operator
+	if !slices.ContainsFunc(object.Finalizers, operator.Keys.OwnsFinalizer) {
+		return "", ""
+	}
+	switch {
+	case e.Owner != nil || e.Moving():
+		if j.ServerTime.Sub(object.DeletionTimestamp.Time) < stuckAfter {
+			return "", ""
+		}
+		return fmt.Sprintf("It has been terminating for over a minute, and its cleanup in %q has not succeeded. The operator's log and the object's Events say why.",
+			e.Route.Environment), j.Invocation.kubectl(object, "describe")
+	case len(j.View("").Environments(sharding.Kept)) == 0:
+		return fmt.Sprintf("It is terminating, and no instance of %s is left to clean up. Start one, or let the object go without its cleanup.", operator.Name),
+			j.Invocation.envshard(operator, object, "release")
+	case e.Route.Source == sharding.FromLoan, e.Route.Environment == operator.DefaultEnvironment, e.Problems[0].Reason == string(sharding.ForeignClaim):
+		return "It is terminating, and its cleanup waits for an owner.", ""
+	default:
+		return fmt.Sprintf("It is terminating, and its cleanup waits for an owner. It falls to %q after a grace period of %s.",
+			operator.DefaultEnvironment, time.Duration(operator.OrphanGraceSeconds)*time.Second), ""
+	}
+}

@@ -1,0 +1,132 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/sharding"
+)
+
+// Status is the state of some operators.
+type Status struct {
+	Operators []Operator `json:"operators"`
+}
+
+// An Operator is the state of one.
+type Operator struct {
+	Name               string        `json:"name"`
+	LeaseNamespace     string        `json:"leaseNamespace"`
+	DefaultEnvironment string        `json:"defaultEnvironment"`
+	Kinds              []string      `json:"kinds"`
+	Objects            int           `json:"objects"`
+	Ownerless          int           `json:"ownerless"`
+	Environments       []Environment `json:"environments"`
+	Problems           []Problem     `json:"problems"`
+	// Unread says what could not be read, and so is missing from the rest.
+	Unread []string `json:"unread,omitempty"`
+}
+
+// An Environment is the state of one.
+type Environment struct {
+	Name string `json:"name"`
+	// Presence is staffed, kept (by a loan alone) or absent.
+	Presence string `json:"presence"`
+	Term     string `json:"term,omitempty"`
+	Leader   string `json:"leader,omitempty"`
+	// Objects counts those that its instances work on, and Borrowed those lent to it.
+	Objects   int        `json:"objects"`
+	Borrowed  int        `json:"borrowed"`
+	Instances []Instance `json:"instances"`
+}
+
+// An Instance is the state of one, or of a keeper.
+type Instance struct {
+	ID             string           `json:"id"`
+	Role           sharding.Role    `json:"role"`
+	State          cluster.Liveness `json:"state"`
+	Version        string           `json:"version"`
+	Host           string           `json:"host"`
+	Partitions     sharding.Set     `json:"partitions"`
+	PartitionCount int              `json:"partitionCount"`
+	Objects        int              `json:"objects"`
+}
+
+// Summarize counts an operator's objects, and gathers its problems.
+func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator {
+	operator := j.Operator
+	summary := Operator{
+		Name: operator.Name, LeaseNamespace: operator.LeaseNamespace, DefaultEnvironment: operator.DefaultEnvironment,
+		Kinds: []string{}, Objects: len(objects), Environments: []Environment{}, Problems: []Problem{},
+	}
+	for _, kind := range operator.Kinds {
+		summary.Kinds = append(summary.Kinds, cluster.Resource(kind).String())
+	}
+	owned, borrowed := map[sharding.Reference]int{}, map[string]int{}
+	for _, object := range objects {
+		e := j.Explain(object)
+		if e.Owner == nil {
+			summary.Ownerless++
+		} else {
+			owned[sharding.Reference{Environment: e.Owner.Environment, Token: e.Owner.Instance}]++
+		}
+		if e.Route.Source == sharding.FromLoan {
+			borrowed[e.Route.Environment]++
+		}
+		summary.Problems = append(summary.Problems, e.Problems...)
+	}
+	for _, war := range wars {
+		if o := war.Object; war.Operator == operator.Name {
+			group := schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group
+			summary.Problems = append(summary.Problems, Problem{Reason: WriteWar, Object: &Reference{group, o.Kind, o.Namespace, o.Name}, Message: war.Message})
+		}
+	}
+	for _, e := range j.Environments {
+		environment := Environment{Name: e.Name, Presence: e.Presence.String(), Term: e.Term, Borrowed: borrowed[e.Name], Instances: []Instance{}}
+		for _, i := range e.Instances {
+			state, count := j.Liveness(e.Name, i), owned[sharding.Reference{Environment: e.Name, Token: i.ID}]
+			if state == cluster.Stopped {
+				continue
+			}
+			if i.ID == e.Leader && state != cluster.Dead {
+				environment.Leader = i.ID
+			}
+			environment.Objects += count
+			environment.Instances = append(environment.Instances, Instance{i.ID, i.Role, state, i.Version, i.Host, i.Partitions, i.Partitions.Len(), count})
+		}
+		summary.Environments = append(summary.Environments, environment)
+		summary.Problems = append(summary.Problems, j.environmentProblems(e)...)
+	}
+	return summary
+}
+
+func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) {
+	if e.Unreadable != nil {
+		problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of %q cannot be read: %v.", e.Name, e.Unreadable)})
+	}
+	for _, i := range e.Instances {
+		if i.Unreadable != nil {
+			problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of instance %s of %q cannot be read: %v.", i.ID, e.Name, i.Unreadable)})
+		}
+	}
+	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment {
+		problems = append(problems, Problem{Reason: SharedHosts, Message: fmt.Sprintf(
+			"%q runs on %d hosts, which split its objects between them: %s. Unless that is meant, give each its own --environment.",
+			e.Name, len(hosts), strings.Join(hosts, ", "))})
+	}
+	return problems
+}
+
+// Hosts returns those on which an environment has a live instance or keeper.
+func Hosts(snapshot *cluster.Snapshot, e sharding.Environment) (hosts []string) {
+	for _, i := range e.Instances {
+		if i.Host != "" && snapshot.Liveness(e.Name, i) == cluster.Live {
+			hosts = append(hosts, i.Host)
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}

@@ -1,0 +1,69 @@
+package terminal
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Escape spells out, as Go would, whatever in text a terminal might act on:
+// control characters, line breaks, direction overrides and invalid UTF-8.
+func Escape(text string) string {
+	var safe strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			safe.WriteRune(r)
+		} else {
+			quoted := strconv.Quote(text[:size])
+			safe.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return safe.String()
+}
+
+// escapeDocument finishes the job of a JSON or YAML encoder, which lets
+// through DEL, the 8-bit controls or the direction overrides.
+func escapeDocument(document []byte) (safe []byte) {
+	for _, r := range string(document) {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	return safe
+}
+
+// Shorten cuts a text of somebody else's choosing to at most limit characters.
+func Shorten(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:limit-3]) + "..."
+	}
+	return text
+}
+
+// Count words a number of things whose plural ends in s.
+func Count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return strconv.Itoa(n) + " " + thing + "s"
+}
+
+// ShellLine joins words into a command that is safe to paste into a shell.
+func ShellLine(words ...string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./,:=@"
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; word == "" || strings.Trim(word, plain) != "" {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

@@ -1,0 +1,63 @@
+package terminal
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/yaml"
+)
+
+// A Format is a value of --output.
+type Format string
+
+// The formats. Only JSON and YAML are stable.
+const (
+	Text Format = ""
+	Wide Format = "wide"
+	JSON Format = "json"
+	YAML Format = "yaml"
+)
+
+// Structured reports whether the format is for programs.
+func (f Format) Structured() bool { return f == JSON || f == YAML }
+
+// Encode writes a result as JSON or YAML.
+func Encode[T any](t *Terminal, format Format, result T) error {
+	var document bytes.Buffer
+	encoder := json.NewEncoder(&document)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "    ")
+	if err := encoder.Encode(result); err != nil {
+		return fmt.Errorf("cannot encode the result: %w", err)
+	}
+	data := escapeDocument(document.Bytes())
+	if format == YAML {
+		converted, err := yaml.JSONToYAML(data)
+		if err != nil {
+			return fmt.Errorf("cannot encode the result: %w", err)
+		}
+		data = escapeDocument(converted)
+	}
+	t.write(t.out, string(data))
+	return nil
+}
+
+// Table writes rows in aligned columns, as kubectl does.
+func (t *Terminal) Table(rows [][]string) {
+	var text strings.Builder
+	table := printers.GetNewTabWriter(&text)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = Escape(cell); cell == "" {
+				cells[i] = "<none>"
+			}
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // A strings.Builder does not fail.
+	t.write(t.out, text.String())
+}
