@@ -21,6 +21,7 @@ import (
 var (
 	sizeName = flag.String("size", "", "full, quick, or tiny to try the benchmarks themselves")
 	rowNames = flag.String("rows", "", "the rows to run, separated by commas (default: all)")
+	rounds   = flag.Int("rounds", 0, "how often to measure each row (default: as the size has it)")
 	out      = flag.String("out", ".", "the directory for the table, the JSON and the figures")
 	etcd     = flag.String("etcd", "", "the path of an etcd to use in place of the installed one")
 	cache    = flag.String("cache", "full", "envshard's cache, in the rows that do not name one")
@@ -85,6 +86,9 @@ func TestBench(t *testing.T) {
 	if b.rounds == 0 {
 		t.Fatalf("there is no size %q: use full, quick or tiny", *sizeName)
 	}
+	if *rounds > 0 {
+		b.rounds = *rounds
+	}
 	if *cache != "full" && *cache != "partitioned" {
 		t.Fatalf("there is no cache %q: use full or partitioned", *cache)
 	}
@@ -92,7 +96,7 @@ func TestBench(t *testing.T) {
 	harness.Must(t, os.MkdirAll(*out, 0o755))
 
 	// An audit log would slow every request, and so flatter any overhead of ours.
-	const noAudit = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}"
+	const noAudit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 	b.cluster = harness.Start(t, harness.Options{Sandbox: sandbox.Options{EtcdBinary: *etcd, AuditPolicy: noAudit}})
 	b.report.Setting = fmt.Sprintf("%d objects of 4 KiB unless stated; %s cache unless stated; median (range) of %d rounds; %d cores, %s/%s, %s.",
 		b.objects, *cache, b.rounds, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
