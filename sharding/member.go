@@ -131,7 +131,9 @@ func (m *Member) StandBy(standBy bool) {
 
 // Observe takes the next event of the Lease watch.
 func (m *Member) Observe(event lease.Event, now lease.Instant) {
-	if m.hold.CutOff(now) && m.phase >= working {
+	// One that has yet to join has no renewals to go by, but a list tells it
+	// that its watch was broken.
+	if m.hold.CutOff(now) && (m.phase >= working || event.Type == lease.Listed) {
 		m.roster.restart(now)
 	}
 	m.roster.Observe(event, now)

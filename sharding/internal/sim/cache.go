@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -12,9 +13,9 @@ import (
 type cache struct {
 	partitioned bool
 	filter      filter
-	// switching says that a change of filter is on its way.
-	switching      bool
-	namespaceRoute string
+	// switching and reviewing say that a change of filter, or a review, is on its way.
+	switching, reviewing bool
+	namespaceRoute       string
 }
 
 // A filter is the pair of notin selectors of a Partitioned cache. The zero
@@ -93,15 +94,53 @@ func (p *process) followNamespace() {
 	l := &p.objectLink
 	p.later(max(0, max(l.until[cut], l.until[held], l.until[stale])-p.now)+p.between(0, 200*time.Millisecond), func() {
 		p.informer.namespaceRoute = p.server.namespaceRoute
+		p.review()
+	})
+}
+
+// cache takes an event of the informer.
+func (s *steward) cache(o *object) {
+	last := s.cached
+	if s.cached = o; o == last {
+		return
+	}
+	same := o != nil && last != nil && o.UID == last.UID
+	if o != nil && o.DeletionTimestamp != nil && (!same || last.DeletionTimestamp == nil) {
+		s.terminatingSince = s.clock()
+	}
+	if o != nil && (!same || o.observed != o.Generation || o.DeletionTimestamp != last.DeletionTimestamp) {
+		s.request()
+	}
+	if same && (s.rest.action == sharding.Reconcile || s.rest.action == sharding.Ignore) && o.DeletionTimestamp == last.DeletionTimestamp &&
+		maps.Equal(o.Annotations, last.Annotations) && maps.Equal(o.Labels, last.Labels) && slices.Equal(o.Finalizers, last.Finalizers) {
+		return
+	}
+	s.rest = outcome{}
+	s.enqueue()
+}
+
+// review enqueues the objects whose verdict is no longer the one they rest on.
+// It runs a little late, and so can miss a view altogether.
+func (p *process) review() {
+	if p.informer.reviewing {
+		return
+	}
+	p.informer.reviewing = true
+	p.later(p.between(0, 100*time.Millisecond), func() {
+		p.informer.reviewing = false
+		p.followView()
 		for _, s := range p.stewards {
-			s.enqueue()
+			if s.restless() {
+				s.enqueue()
+			}
 		}
 	})
 }
 
-func (p *process) viewChanged(*sharding.View) {
-	p.followView()
-	for _, s := range p.stewards {
-		s.enqueue()
+func (s *steward) restless() bool {
+	if s.cached == nil || s.rest.action == "" || s.rest.action == sharding.Wait {
+		return true
 	}
+	verdict := sharding.Decide(s.describe(s.cached), s.view, s.clock())
+	return outcome{verdict.Action, verdict.Problem} != s.rest || verdict.Provisional()
 }

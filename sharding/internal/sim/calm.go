@@ -148,6 +148,6 @@ func (w *world) owner(o *object) (owner *process) {
 
 func (w *world) reported(o *object) bool {
 	return slices.ContainsFunc(w.processes, func(p *process) bool {
-		return !p.dead && o.slot < len(p.stewards) && p.stewards[o.slot].problem != ""
+		return !p.dead && o.slot < len(p.stewards) && p.stewards[o.slot].rest.problem != ""
 	})
 }

@@ -11,9 +11,13 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
+func patching(patch sharding.Patch) func(*object) bool {
+	return func(o *object) bool { return applyPatch(&o.ObjectMeta, patch) }
+}
+
 // applyPatch applies a JSON patch to metadata as the API server does, and
 // reports whether it was valid. It is here because a library that goes through
-// JSON would be most of a history's cost; a test holds it to that library.
+// JSON would be most of a history's cost; a test holds it to the real server.
 func applyPatch(meta *metav1.ObjectMeta, patch sharding.Patch) bool {
 	before := slices.Clone(meta.Finalizers)
 	for _, op := range patch {

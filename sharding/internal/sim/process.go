@@ -158,7 +158,7 @@ func (p *process) step() {
 		if p.tracing && describe(view) != describe(last) {
 			p.logf("%s is %s", p.name, describe(view))
 		}
-		p.viewChanged(last)
+		p.review()
 	}
 	for _, s := range p.stewards {
 		s.pollReconcile()
@@ -170,6 +170,7 @@ func (p *process) step() {
 }
 
 func (p *process) sendLease(write sharding.Write) {
+	sentAt := p.now
 	p.leaseLink.call(func() error {
 		err := p.writeLease(write.Request)
 		if err == nil && write.Reason != "" {
@@ -179,6 +180,9 @@ func (p *process) sendLease(write sharding.Write) {
 		return err
 	}, func(err error) {
 		p.member.Answered(write, err, p.clock())
+		if err != nil && p.now-sentAt >= p.leaseLink.timeout {
+			p.listLeases() // The client hangs up after a timeout, on its watch too.
+		}
 		if err != nil || write.Holder == "" {
 			p.step()
 		}

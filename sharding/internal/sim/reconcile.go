@@ -31,10 +31,13 @@ func (s *steward) begin() {
 	s.due = false
 	o := s.cached
 	if s.departed {
-		o = s.last
+		o = s.held
 	}
-	// A copy of another uid has yet to go through the custody.
-	if o == nil || s.last == nil || o.UID != s.last.UID {
+	if s.held == nil || s.dismissed {
+		return
+	}
+	if o == nil || o.UID != s.held.UID {
+		s.skipped = true
 		return
 	}
 	pass := s.custody.Begin(s.clock())
@@ -47,8 +50,9 @@ func (s *steward) begin() {
 		s.logf("%s makes the last calls for %s", s.name, o.Name)
 		s.later(50*time.Millisecond, func() {
 			o.life.cleaned = o.life.cleaned || pass.Err() == nil
-			if s.departed && s.last == o {
-				s.forget()
+			if s.departed && s.held == o && pass.Err() == nil {
+				s.dismissed = true
+				s.enqueue()
 			}
 			s.end(r, false)
 		})
@@ -90,8 +94,11 @@ func (s *steward) conclude(r *reconcile) {
 		}
 		o.life.cleaned = true
 		s.Counts.Cleanups++
-		patch := sharding.FinalizePatch(s.describe(o))
-		s.send(r.pass, o, r, func(next *object) bool { return applyPatch(&next.ObjectMeta, patch) }, done)
+		if o.Annotations[s.keys.Claim] != s.view.Claim() {
+			s.end(r, true)
+			return
+		}
+		s.send(r.pass, o, r, patching(sharding.FinalizePatch(s.describe(o))), done)
 	case o.DeletionTimestamp != nil, !s.busy && o.observed == o.Generation:
 		s.end(r, false)
 	case s.busy && s.work == 0 && s.oneIn(10):

@@ -16,6 +16,7 @@ var (
 	first     = flag.Uint64("sim.seed", 1, "the first seed")
 	histories = flag.Uint64("sim.histories", 300, "how many seeds to run")
 	duration  = flag.Duration("sim.duration", 0, "run seeds for this long, however many that makes")
+	shrink    = flag.Bool("sim.shrink", true, "shrink a history that fails")
 	lines     = flag.Int("sim.trace", 40, "how many lines of a failure's trace to print")
 )
 
@@ -23,24 +24,40 @@ func TestHistories(t *testing.T) {
 	// The heap is tiny, and at the default pace collecting it is half the cost.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var total Counts
+	caches := map[string]int{}
 	seed, began := *first, time.Now()
 	for ; (*duration == 0 && seed-*first < *histories) || time.Since(began) < *duration; seed++ {
 		script := Generate(seed)
 		result := Run(script)
 		if v := result.Violation; v != nil {
-			t.Fatalf("%s is violated, seed %d: %v\nReplay it with: make sim SEED=%d HISTORIES=1\n\nShrunk, for testdata/:\n%s",
-				v.Guarantee, seed, v, seed, report(Shrink(script)))
+			t.Errorf("seed %d violates %v\nReplay it with: make sim SEED=%d HISTORIES=1", seed, v, seed)
+			if *shrink {
+				t.Logf("Shrunk, for testdata/:\n%s", report(Shrink(script)))
+			}
+			return
 		}
 		total.Add(result.Counts)
+		caches[cachesOf(script)]++
 		if done := seed - *first + 1; done%10000 == 0 {
 			t.Logf("%d histories", done)
 		}
 	}
 	n := int(seed - *first)
-	t.Logf("%d histories from seed %d, no violation: %+v", n, *first, total)
-	if n >= 100 && min(total.Claims, total.Releases, total.Moves, total.Fenced, total.Cleanups) < n/10 {
+	t.Logf("%d histories from seed %d, no violation: %+v, caches: %v", n, *first, total, caches)
+	if n >= 100 && min(total.Claims, total.Releases, total.Moves, total.Fenced, total.Cleanups, caches["full"], caches["partitioned"], caches["mixed"]) < n/10 {
 		t.Error("too little happens in the histories for them to prove anything")
 	}
+}
+
+func cachesOf(script Script) (caches string) {
+	for _, c := range script.Commands {
+		if c[0] == "cache" && caches != "" && caches != c[1] {
+			return "mixed"
+		} else if c[0] == "cache" {
+			caches = c[1]
+		}
+	}
+	return caches
 }
 
 func report(script Script) string {

@@ -1,62 +1,60 @@
 package sim
 
 import (
-	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
 
-// A steward performs the verdicts on one name, as package controller does. It
-// acts only when something wakes it, so a missing wake-up shows as an orphan.
+// A steward performs the verdicts on one name, in the same order of calls as
+// controller/internal/steward. That one also polls whatever waits; this one does
+// not, so a wake-up that the custody owes and omits shows as an orphan.
 type steward struct {
 	*process
 	slot    int
 	custody *sharding.Custody
 
-	// cached is the cache's copy, and last the latest that the steward knows of
-	// the object that it deals with.
-	cached, last *object
-	// seen is the last revision that the custody was asked about.
+	// cached is the cache's copy.
+	cached           *object
+	terminatingSince lease.Instant
+	// held is the last known state of the object that the instance has, if any,
+	// and departed says that it is deleted.
+	held                *object
+	departed, dismissed bool
+	// rest is the verdict on which the steward came to rest; zero while it works.
+	rest outcome
+	// seen is the latest revision that the custody was asked about.
 	seen int
-	// departed says that last is deleted.
-	departed, disowning bool
-	terminatingSince    lease.Instant
-	problem             sharding.Problem
 
 	// queued and acting are the states of a key in a work queue; again says
 	// that it was added while it was being acted on.
 	queued, acting, again bool
-	timed                 bool
+	polling               bool
 
 	// reconciling is the reconcile in progress, and due says that one is wanted.
 	reconciling *reconcile
 	due         bool
+	// skipped says that one was dropped while the object was not cached.
+	skipped bool
+}
+
+type outcome struct {
+	action  sharding.Action
+	problem sharding.Problem
 }
 
 func (p *process) steward(slot int) *steward {
 	for len(p.stewards) <= slot {
 		s := &steward{process: p, slot: len(p.stewards)}
-		s.custody = p.member.NewCustody(partitionOf(p.server.names[s.slot]), s.enqueue)
+		s.newCustody()
 		p.stewards = append(p.stewards, s)
 	}
 	return p.stewards[slot]
 }
 
-// cache takes an event of the informer.
-func (s *steward) cache(o *object) {
-	if o == s.cached {
-		return
-	}
-	last := s.cached
-	s.cached = o
-	s.enqueue()
-	if o != nil && (last == nil || o.Generation != last.Generation || o.observed != o.Generation || o.DeletionTimestamp != last.DeletionTimestamp) {
-		s.request()
-	}
+func (s *steward) newCustody() {
+	s.custody = s.member.NewCustody(partitionOf(s.server.names[s.slot]), s.enqueue)
 }
 
 func (s *steward) enqueue() {
@@ -67,30 +65,51 @@ func (s *steward) enqueue() {
 		s.queued = true
 		// The gate wakes custodies in no fixed order, so the delay goes by the
 		// name, and takes nothing from the seed.
-		s.later(time.Duration(s.slot+1)*100*time.Microsecond, s.act)
+		s.later(time.Duration(s.slot+1)*101*time.Microsecond, s.act)
 	}
 }
 
-// finish ends a step that went to the server.
-func (s *steward) finish(err error) {
+func (s *steward) act() {
+	s.queued, s.acting, s.rest = false, true, outcome{}
+	switch {
+	case s.departed:
+		s.seeOff()
+	case s.held != nil && (s.cached == nil || s.cached.UID != s.held.UID):
+		s.search()
+	case s.cached == nil:
+		if s.custody.Vacant(s.clock()) {
+			s.newCustody()
+		}
+		s.settle(outcome{action: sharding.Ignore})
+	default:
+		s.follow(s.cached)
+	}
+}
+
+// settle ends a turn that leaves nothing to do.
+func (s *steward) settle(rest outcome) {
+	s.acting = false
+	if s.again {
+		s.again = false
+		s.enqueue()
+		return
+	}
+	s.rest = rest
+	// Nothing announces the end of the orphan grace.
+	if rest.problem != "" && s.cached != nil && s.cached.DeletionTimestamp != nil && !s.polling {
+		s.polling = true
+		s.later(time.Second, func() { s.polling = false; s.enqueue() })
+	}
+}
+
+// proceed ends a step after which there may be another.
+func (s *steward) proceed(err error) {
 	s.acting = false
 	if err == nil || s.again {
 		s.again = false
 		s.enqueue()
 	} else {
 		s.later(s.between(100*time.Millisecond, time.Second), s.enqueue)
-	}
-}
-
-func (s *steward) act() {
-	s.queued = false
-	switch {
-	case s.departed:
-		s.depart()
-	case s.last != nil && (s.cached == nil || s.cached.UID != s.last.UID):
-		s.investigate()
-	case s.cached != nil:
-		s.decide(s.cached)
 	}
 }
 
@@ -101,145 +120,116 @@ func (s *steward) describe(o *object) sharding.Object {
 	}
 }
 
-func (s *steward) decide(o *object) {
-	now := s.clock()
-	if o.DeletionTimestamp != nil && (s.last == nil || s.last.DeletionTimestamp == nil) {
-		s.terminatingSince = now
-	}
-	s.last, s.seen = o, o.revision
+func (s *steward) follow(o *object) {
+	s.seen = max(s.seen, o.revision)
 	described := s.describe(o)
-	verdict, view := s.custody.Next(described, now)
-	s.problem = verdict.Problem
+	verdict, view := s.custody.Next(described, s.clock())
 	if s.tracing && verdict.Action != sharding.Reconcile && verdict.Action != sharding.Ignore {
 		s.logf("%s on %s at version %d: %s (%s)", s.name, o.Name, o.revision, verdict.Action, verdict.Reason)
 	}
+	wrote := func(stored *object, err error) {
+		if err == nil {
+			switch verdict.Action {
+			case sharding.Claim:
+				s.Counts.Claims++
+				s.take(stored)
+			case sharding.Release:
+				s.Counts.Releases++
+			}
+			s.custody.Saw(verdict.Action, stored.ResourceVersion, s.clock())
+		}
+		s.proceed(err)
+	}
 	switch verdict.Action {
 	case sharding.Claim, sharding.Repair:
-		s.errand(verdict.Action, o, sharding.ClaimPatch(described, view), view)
+		s.send(s.custody.Errand(view), o, nil, patching(sharding.ClaimPatch(described, view)), wrote)
 	case sharding.Release:
-		s.errand(verdict.Action, o, sharding.ReleasePatch(described), view)
+		s.send(s.custody.Errand(view), o, nil, patching(sharding.ReleasePatch(described)), wrote)
 	case sharding.Unlabel:
-		s.unlabel(o, sharding.UnlabelPatch(described))
+		s.unlabel(o, sharding.UnlabelPatch(described), wrote)
 	case sharding.CatchUp:
 		s.read(func(live *object) {
-			if live != nil {
-				s.custody.Saw(sharding.CatchUp, live.ResourceVersion, s.clock())
+			if live == nil || live.UID != o.UID {
+				s.settle(outcome{action: sharding.Wait})
+				return
 			}
+			wrote(live, nil)
 		})
-	case sharding.Admit:
-		s.request()
 	case sharding.Relinquish:
-		s.custody.Relinquished(now)
-		s.enqueue()
-	case sharding.Ignore, sharding.Wait:
-		if o.DeletionTimestamp != nil && verdict.Problem != "" && !s.timed {
-			s.timed = true
-			s.later(orphanGrace/4, func() { s.timed = false; s.enqueue() })
+		s.relinquish()
+	case sharding.Admit, sharding.Reconcile:
+		if verdict.Action == sharding.Admit || s.skipped {
+			s.take(o)
+			s.skipped = false
+			s.request()
 		}
+		s.settle(outcome{sharding.Reconcile, verdict.Problem})
+	case sharding.Ignore, sharding.Wait:
+		s.settle(outcome{verdict.Action, verdict.Problem})
 	}
 }
 
 func (s *steward) read(then func(live *object)) {
-	s.acting = true
 	var live *object
 	s.objectLink.call(func() error {
 		live = s.server.objects[s.slot]
 		return nil
 	}, func(err error) {
-		if err == nil {
+		if err != nil {
+			s.proceed(err)
+		} else {
 			then(live)
 		}
-		if err == nil && live == nil {
-			err = errGone
-		}
-		s.finish(err)
 	})
 }
 
-func (s *steward) errand(action sharding.Action, o *object, patch sharding.Patch, view *sharding.View) {
-	s.acting = true
-	s.send(s.custody.Errand(view), o, nil, func(next *object) bool { return applyPatch(&next.ObjectMeta, patch) }, func(stored *object, err error) {
-		if err == nil {
-			s.custody.Saw(action, stored.ResourceVersion, s.clock())
-			if action == sharding.Release {
-				s.Counts.Releases++
-			} else {
-				s.Counts.Claims++
-			}
-		}
-		s.finish(err)
-	})
+func (s *steward) take(o *object) {
+	if s.held == nil {
+		s.held = o
+	}
 }
 
-// unlabel needs no pass, and may come from anybody at any time, so it must
-// leave the claim and the finalizers alone.
-func (s *steward) unlabel(o *object, patch sharding.Patch) {
-	s.acting = true
-	s.server.wroteAt = s.now
-	s.server.objectWrites++
-	s.objectLink.call(func() error {
-		before := s.server.objects[s.slot]
-		if before == nil {
-			return errGone
-		}
-		after := before.edit()
-		if !applyPatch(&after.ObjectMeta, patch) {
-			return errInvalid
-		}
-		if !maps.Equal(before.Annotations, after.Annotations) || !slices.Equal(before.Finalizers, after.Finalizers) {
-			s.violate("G2", "%s changed more than the labels of %s", s.name, o.Name)
-		}
-		s.store(after)
-		return nil
-	}, s.finish)
+func (s *steward) relinquish() {
+	s.held, s.departed, s.dismissed, s.skipped = nil, false, false, false
+	s.custody.Relinquished(s.clock())
+	s.proceed(nil)
 }
 
-// investigate tells a deletion from an object that has only left the filter.
-func (s *steward) investigate() {
-	if s.custody.Vacant(s.clock()) {
-		s.last, s.problem = nil, ""
-		s.enqueue()
-		return
-	}
-	if s.disowning {
-		s.disown()
-		return
-	}
+// search tells a deletion from an object that has only left the filter.
+func (s *steward) search() {
 	s.read(func(live *object) {
-		s.departed = live == nil || live.UID != s.last.UID
-		s.disowning = !s.departed
+		switch {
+		case live == nil || live.UID != s.held.UID:
+			s.departed = true
+			s.proceed(nil)
+		case sharding.Decide(s.describe(live), s.member.View(), s.clock()).Action == sharding.Reconcile:
+			s.settle(outcome{action: sharding.Wait})
+		default:
+			s.follow(live)
+		}
 	})
 }
 
-func (s *steward) disown() {
-	switch s.custody.Disown(s.clock()).Action {
-	case sharding.Relinquish:
-		s.custody.Relinquished(s.clock())
-		s.enqueue()
-	case sharding.Ignore:
-		s.last, s.problem, s.disowning = nil, "", false
-		s.enqueue()
+// seeOff gets the last calls made for a deleted object.
+func (s *steward) seeOff() {
+	if s.dismissed {
+		s.relinquish()
+		return
 	}
-}
-
-func (s *steward) depart() {
 	switch s.custody.Departed(s.clock()).Action {
 	case sharding.Admit:
 		s.request()
-	case sharding.Relinquish, sharding.Ignore:
-		s.forget()
+		s.settle(outcome{action: sharding.Wait})
+	case sharding.Wait, sharding.Reconcile:
+		s.settle(outcome{action: sharding.Wait})
+	default:
+		s.relinquish()
 	}
-}
-
-func (s *steward) forget() {
-	s.custody.Relinquished(s.clock())
-	s.last, s.problem, s.departed = nil, "", false
-	s.enqueue()
 }
 
 // admits reports whether a reconcile of the object could begin now.
 func (s *steward) admits(o *object) bool {
-	if s.cached == nil || s.last == nil || s.last.UID != o.UID {
+	if s.cached == nil || s.held == nil || s.held.UID != o.UID {
 		return false
 	}
 	pass := s.custody.Begin(s.clock())
@@ -247,48 +237,4 @@ func (s *steward) admits(o *object) bool {
 		pass.End(s.clock())
 	}
 	return pass != nil
-}
-
-// send takes a write through the fence and to the server, as Fence does.
-func (s *steward) send(pass *sharding.Pass, target *object, by *reconcile, change func(*object) bool, done func(*object, error)) {
-	undecided, err := pass.BeginWrite(s.clock())
-	if undecided != nil {
-		s.later(s.between(0, 200*time.Millisecond), func() { s.send(pass, target, by, change, done) })
-		return
-	}
-	if err != nil {
-		s.Counts.Fenced++
-		s.logf("%s is refused a write to %s: %v", s.name, target.Name, err)
-		done(nil, err)
-		return
-	}
-	x := s.sent(s.process, target, by)
-	var stored *object
-	s.objectLink.call(func() (err error) {
-		stored, err = s.commit(x, change)
-		return err
-	}, func(err error) {
-		pass.EndWrite(errors.Is(err, errUnknown), s.clock())
-		done(stored, err)
-	})
-}
-
-func (w *world) commit(x *write, change func(*object) bool) (*object, error) {
-	before := w.server.objects[x.target.slot]
-	if before == nil {
-		return nil, errGone
-	}
-	after := before.edit()
-	if !change(after) {
-		return nil, errInvalid
-	}
-	if w.tracing {
-		w.logf("%s wrote %s, version %d: claim %q, finalizers %q", x.p.name, after.Name, w.server.revision+1, after.Annotations[w.keys.Claim], after.Finalizers)
-	}
-	stored := w.store(after)
-	w.committed(x, before, after, stored.revision)
-	if before.life.racing && len(before.Finalizers) == 0 && slices.Contains(after.Finalizers, w.keys.Finalizer) {
-		w.erase(after.slot)
-	}
-	return stored, nil
 }
