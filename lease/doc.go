@@ -8,5 +8,6 @@
 // [Hold] and [Sighting] are the two sides of that bargain. They take the time
 // as an argument and do no I/O. [Client] does the I/O, and decides nothing.
 //
-// Operators do not need this package: see [envshard.dev/envshard/controller].
+// Operators do not need this package. It is exported for the packages that are
+// built on it: see [envshard.dev/envshard/controller].
 package lease

@@ -15,5 +15,7 @@
 //   - A [Custody] takes one object through those verdicts in a safe order, and
 //     issues the [Pass] that [Fence] checks on each write.
 //
-// Operators do not need this package: see [envshard.dev/envshard/controller].
+// Operators do not need this package. It is exported for package
+// [envshard.dev/envshard/controller], which is built on it, and for tools such
+// as the envshard command, which need little more than [Roster] and [Decide].
 package sharding

@@ -118,7 +118,7 @@ func (g *gate) update(view *View, deadline lease.Deadline, keeper bool, settled 
 		if !view.continues(last) {
 			kept, retained = Set{}, Set{}
 		}
-		g.each(g.occupied.Without(kept), func(c *Custody) {
+		g.each(g.occupied.without(kept), func(c *Custody) {
 			if !retained.Has(c.partition) {
 				c.revoke(errLost, now)
 			}
@@ -141,7 +141,7 @@ func (g *gate) update(view *View, deadline lease.Deadline, keeper bool, settled 
 		close(g.updated)
 		g.updated = nil
 	}
-	return g.occupied.Without(view.owned) == Set{}
+	return g.occupied.without(view.owned) == Set{}
 }
 
 func (g *gate) shutIfLapsed(now lease.Instant) {

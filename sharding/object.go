@@ -2,6 +2,7 @@ package sharding
 
 import (
 	"slices"
+	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -36,7 +37,9 @@ func (k *Keys) OwnsFinalizer(name string) bool {
 
 // labelled reports whether the labels agree with a claim by environment.
 func (o Object) labelled(environment string) bool {
-	return o.label(o.Keys.Holder) == environment && o.label(o.Keys.Partition) == o.Partition.String()
+	// Partition.String would allocate, in every decision.
+	partition := strconv.AppendUint(make([]byte, 0, 3), uint64(o.Partition), 10)
+	return o.label(o.Keys.Holder) == environment && o.label(o.Keys.Partition) == string(partition)
 }
 
 // finalizerChanges reports whether our finalizer must be added, and whether

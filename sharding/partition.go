@@ -67,8 +67,8 @@ func (s Set) Complement() Set {
 	return s
 }
 
-// Without returns the partitions of s that are not in other.
-func (s Set) Without(other Set) Set { return s.Complement().union(other).Complement() }
+// without returns the partitions of s that are not in other.
+func (s Set) without(other Set) Set { return s.Complement().union(other).Complement() }
 
 func (s Set) union(other Set) Set {
 	for i := range s.words {

@@ -34,7 +34,7 @@ func plan(current table, standings []standing) table {
 		if instance.eligible {
 			eligible = append(eligible, len(next.Seats))
 		}
-		unassigned = unassigned.Without(s.Partitions).Without(s.Draining)
+		unassigned = unassigned.without(s.Partitions).without(s.Draining)
 		next.Seats = append(next.Seats, s)
 	}
 
@@ -52,12 +52,12 @@ func plan(current table, standings []standing) table {
 
 	for i, share := range shares {
 		s := &next.Seats[i]
-		if excess := s.Partitions.Without(s.Partitions.first(share)); excess != (Set{}) {
-			s.Partitions, s.Draining, s.DrainAt = s.Partitions.Without(excess), s.Draining.union(excess), next.Sequence
+		if excess := s.Partitions.without(s.Partitions.first(share)); excess != (Set{}) {
+			s.Partitions, s.Draining, s.DrainAt = s.Partitions.without(excess), s.Draining.union(excess), next.Sequence
 			continue
 		}
 		granted := unassigned.first(share - s.Partitions.Len())
-		s.Partitions, unassigned = s.Partitions.union(granted), unassigned.Without(granted)
+		s.Partitions, unassigned = s.Partitions.union(granted), unassigned.without(granted)
 	}
 	if slices.Equal(next.Seats, current.Seats) {
 		return current
