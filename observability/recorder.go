@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
-	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/observability/internal/attr"
 	"envshard.dev/envshard/observability/internal/served"
@@ -37,16 +36,9 @@ type Config struct {
 	// OnWar is called when a war is found, and every five minutes while it lasts.
 	// A write waits for it, so it must not block.
 	OnWar func(War)
-	// OnWarEnd is called when nothing has been undone for 30 seconds, or the object is forgotten.
+	// OnWarEnd is called when nothing has been undone for 30 seconds. It is not
+	// called for an object that was forgotten before that.
 	OnWarEnd func(War)
-}
-
-// An Object names a Kubernetes object.
-type Object struct {
-	APIVersion, Kind, Namespace, Name string
-	UID                               types.UID
-	// ResourceVersion is optional. A write that leaves the object at it changed nothing.
-	ResourceVersion string
 }
 
 // A Recorder records what one instance does. It is safe for concurrent use.
@@ -102,16 +94,12 @@ func (r *Recorder) Renewed(took time.Duration, err error) {
 	r.metrics.renewals.Record(context.Background(), took.Seconds(), r.metrics.with(result(err)))
 }
 
-// Problem counts a Lease, table or claim that cannot be used. The reason becomes
+// Problem counts a Lease or claim that cannot be used. The reason becomes
 // a label, so it must be one of a few constants.
 func (r *Recorder) Problem(reason string) {
-	r.metrics.problems.Add(context.Background(), 1, r.metrics.with(attr.LabelReason.String(reason)))
+	r.metrics.unusable.Add(context.Background(), 1, r.metrics.with(attr.LabelReason.String(reason)))
 }
 
 // Forget drops what is remembered of the writes made for an object, its
 // children's included. Call it when the object is no longer this instance's.
 func (r *Recorder) Forget(object Object) { r.wars.Forget(object.owner()) }
-
-func (o Object) owner() war.Owner {
-	return war.Owner{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
-}

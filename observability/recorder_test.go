@@ -3,7 +3,6 @@ package observability_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
-	"go.opentelemetry.io/otel/trace/noop"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -124,45 +122,5 @@ func TestAnErrorsTextStaysOutOfItsSpan(t *testing.T) {
 	got := spans.Ended()[0]
 	if text := fmt.Sprint(got.Status(), got.Events(), attributeOf(got, "error.type")); attributeOf(got, "error.type") == "" || strings.Contains(text, "hunter2") {
 		t.Errorf("got %s", text)
-	}
-}
-
-// BenchmarkReconcileWithOneWrite measures what the Recorder adds, with a server that costs nothing.
-func BenchmarkReconcileWithOneWrite(b *testing.B) {
-	reply := `{"kind":"Token","metadata":{"name":"ci","uid":"u1","resourceVersion":"%d"},"spec":{"pad":"` + strings.Repeat("x", 1500) + `"}}`
-	for _, c := range []struct {
-		name     string
-		provider trace.TracerProvider
-	}{
-		{"bare", nil},
-		{"metrics", noop.NewTracerProvider()},
-		{"spans", sdktrace.NewTracerProvider(sdktrace.WithSyncer(tracetest.NewNoopExporter()))},
-	} {
-		b.Run(c.name, func(b *testing.B) {
-			version := 0
-			var transport http.RoundTripper = transportFunc(func(*http.Request) (*http.Response, error) {
-				version++
-				return &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Body: io.NopCloser(strings.NewReader(fmt.Sprintf(reply, version)))}, nil
-			})
-			recorder := newRecorder(b, observability.Config{TracerProvider: c.provider})
-			if c.provider != nil {
-				transport = recorder.Transport(transport)
-			}
-			b.ReportAllocs()
-			for b.Loop() {
-				ctx, span := b.Context(), observability.Span{}
-				if c.provider != nil {
-					ctx, span = recorder.Reconcile(ctx, "token", observability.Object{Kind: "Token", Namespace: "ns", Name: "ci"})
-				}
-				req, _ := http.NewRequestWithContext(ctx, http.MethodPatch, "https://server.invalid/apis/g.io/v1/namespaces/ns/tokens/ci/status",
-					strings.NewReader(`{"status":{"count":`+strconv.Itoa(version)+`}}`))
-				resp, err := transport.RoundTrip(req)
-				if err != nil {
-					b.Fatal(err)
-				}
-				_ = resp.Body.Close()
-				span.End(nil)
-			}
-		})
 	}
 }

@@ -15,29 +15,6 @@ import (
 	"envshard.dev/envshard/observability/internal/attr"
 )
 
-// An Operation is a step in an object's ownership. Its value names its span.
-type Operation string
-
-// The operations.
-const (
-	Claim         Operation = "claim"
-	Handover      Operation = "handover"
-	Takeover      Operation = "takeover"
-	PartitionMove Operation = "partition move"
-	Finalize      Operation = "finalize"
-	Repair        Operation = "repair"
-)
-
-// A Step is one Operation and the reason for it.
-type Step struct {
-	Operation Operation
-	// Object is zero if the step concerns no single object.
-	Object Object
-	Reason string
-	// From and To are environments, or instances for a PartitionMove. Either may be empty.
-	From, To string
-}
-
 // A Span is a reconcile or a Step that is under way.
 type Span struct {
 	span trace.Span
@@ -54,6 +31,8 @@ type activity struct {
 	// logged is the trace that the context's logger names already.
 	logged trace.TraceID
 }
+
+func (a activity) claims() bool { return a.operation == Claim || a.operation == Takeover }
 
 type activityKey struct{}
 
@@ -72,43 +51,6 @@ func (r *Recorder) Reconcile(ctx context.Context, controller string, object Obje
 		span.SetAttributes(append(r.attributes(object), attr.Controller.String(controller))...)
 	}
 	return r.enter(ctx, span, object, ""), Span{span: span}
-}
-
-// Begin starts the span of a Step, and logs it in the same words.
-func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span) {
-	ctx, span := r.tracer.Start(ctx, string(step.Operation))
-	if span.IsRecording() {
-		span.SetAttributes(appendSet(r.attributes(step.Object),
-			attr.Reason.String(step.Reason), attr.From.String(step.From), attr.To.String(step.To),
-			attr.Transfer.String(r.transfer(step)))...)
-	}
-	ctx = r.enter(ctx, span, step.Object, step.Operation)
-	values := []any{"operation", string(step.Operation), "reason", step.Reason}
-	if step.Object.Name != "" {
-		values = append(values, "object", step.Object.String())
-	}
-	if step.From != "" {
-		values = append(values, "from", step.From)
-	}
-	if step.To != "" {
-		values = append(values, "to", step.To)
-	}
-	r.logger(ctx).Info("Ownership step", values...)
-	return ctx, Span{span: span, recorder: r, operation: step.Operation, began: time.Now()}
-}
-
-// transfer returns a key that the giver and the receiver of an object each work
-// out alone. It leaves out the giver, whose claim is gone when the receiver looks.
-func (r *Recorder) transfer(step Step) string {
-	switch {
-	case step.Object.UID == "":
-		return ""
-	case step.Operation == Handover:
-		return string(step.Object.UID) + "/" + step.To
-	case step.Operation == Claim, step.Operation == Takeover:
-		return string(step.Object.UID) + "/" + r.config.Environment
-	}
-	return ""
 }
 
 // End ends the span. It records the type of err and not its text, in which the
@@ -185,12 +127,4 @@ func errorType(err error) string {
 		err = errors.Unwrap(err)
 	}
 	return fmt.Sprintf("%T", err)
-}
-
-// String returns the kind, namespace and name: "Secret default/ci".
-func (o Object) String() string {
-	if o.Namespace == "" {
-		return o.Kind + " " + o.Name
-	}
-	return o.Kind + " " + o.Namespace + "/" + o.Name
 }

@@ -25,11 +25,11 @@ func newMetrics(provider metric.MeterProvider) (*metrics, error) {
 	meter := provider.Meter("envshard.dev/envshard/controller/informerpool")
 	m := &metrics{}
 	var errs [3]error
-	m.informers, errs[0] = meter.Int64UpDownCounter("envshard_informer_pool_informers",
+	m.informers, errs[0] = meter.Int64UpDownCounter("envshard.informer_pool.informers",
 		metric.WithDescription("Informers that are running."))
-	m.watches, errs[1] = meter.Int64UpDownCounter("envshard_informer_pool_watches",
+	m.watches, errs[1] = meter.Int64UpDownCounter("envshard.informer_pool.watches",
 		metric.WithDescription("Targets watched, summed over the objects that watch them."))
-	m.errors, errs[2] = meter.Int64Counter("envshard_informer_pool_errors",
+	m.errors, errs[2] = meter.Int64Counter("envshard.informer_pool.errors",
 		metric.WithDescription("Failed attempts to list and watch, by reason."))
 	return m, errors.Join(errs[:]...)
 }

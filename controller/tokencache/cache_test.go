@@ -301,12 +301,12 @@ func TestIsBoundedAndCounts(t *testing.T) {
 	}
 	slices.Sort(got)
 	if want := []string{
-		"envshard_token_cache_entries test 1",
-		"envshard_token_cache_evictions capacity 1",
-		"envshard_token_cache_evictions released 1",
-		"envshard_token_cache_fetches success 3",
-		"envshard_token_cache_requests hit 1",
-		"envshard_token_cache_requests miss 3",
+		"envshard.token_cache.entries test 1",
+		"envshard.token_cache.evictions capacity 1",
+		"envshard.token_cache.evictions released 1",
+		"envshard.token_cache.fetches ok 3",
+		"envshard.token_cache.requests hit 1",
+		"envshard.token_cache.requests miss 3",
 	}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

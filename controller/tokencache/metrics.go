@@ -26,13 +26,13 @@ func newMetrics(provider metric.MeterProvider, name string) (*metrics, error) {
 	meter := provider.Meter("envshard.dev/envshard/controller/tokencache")
 	m := &metrics{cache: attribute.String("cache", name)}
 	var errs [4]error
-	m.requests, errs[0] = meter.Int64Counter("envshard_token_cache_requests",
+	m.requests, errs[0] = meter.Int64Counter("envshard.token_cache.requests",
 		metric.WithDescription("Requests for a token, by whether the cache had one to serve."))
-	m.fetches, errs[1] = meter.Int64Counter("envshard_token_cache_fetches",
-		metric.WithDescription("Calls to an issuer, by outcome."))
-	m.evictions, errs[2] = meter.Int64Counter("envshard_token_cache_evictions",
+	m.fetches, errs[1] = meter.Int64Counter("envshard.token_cache.fetches",
+		metric.WithDescription("Calls to an issuer, by result."))
+	m.evictions, errs[2] = meter.Int64Counter("envshard.token_cache.evictions",
 		metric.WithDescription("Entries dropped because the cache was full or their object went."))
-	m.entries, errs[3] = meter.Int64UpDownCounter("envshard_token_cache_entries",
+	m.entries, errs[3] = meter.Int64UpDownCounter("envshard.token_cache.entries",
 		metric.WithDescription("Entries in the cache."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
@@ -50,11 +50,11 @@ func (m *metrics) requested(hit bool) {
 }
 
 func (m *metrics) fetched(ok bool) {
-	outcome := "error"
+	result := "error"
 	if ok {
-		outcome = "success"
+		result = "ok"
 	}
-	m.count(m.fetches, attribute.String("outcome", outcome))
+	m.count(m.fetches, attribute.String("result", result))
 }
 
 func (m *metrics) evicted(reason string) {

@@ -1,9 +1,12 @@
 package steward
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/sharding"
 )
 
 // cleanupFailing is why an object is stuck when nothing is wrong with its owner.
@@ -12,34 +15,43 @@ const cleanupFailing = "CleanupFailing"
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() observability.State {
 	view := in.Member.View()
-	state := observability.State{Leader: view.Leader(), Partitions: view.Partitions().Len(), LeaseMargin: in.Member.Margin(in.Clock())}
+	state := observability.State{
+		Leader: view.Leader(), Partitions: view.Partitions().Len(), LeaseMargin: in.Member.Margin(in.Clock()),
+		Environments: view.Environments(sharding.Kept),
+	}
 	for _, s := range in.Stewards {
 		var held int
-		ownerless, stuck := map[string]int{}, map[string]int{}
+		ownerless, stuck := tally{}, tally{}
 		for _, e := range s.all() {
 			e.mu.Lock()
 			switch t := e.tenancy; {
 			case t != nil:
 				if held++; slices.ContainsFunc(t.duties, func(d duty) bool { return d.failing }) {
-					stuck[cleanupFailing]++
+					stuck[cause{reason: cleanupFailing}]++
 				}
 			case e.told.problem != "" && e.cached != nil:
-				if ownerless[string(e.told.problem)]++; e.cached.GetDeletionTimestamp() != nil {
-					stuck[string(e.told.problem)]++
+				if ownerless[cause{string(e.told.problem), e.told.wanted}]++; e.cached.GetDeletionTimestamp() != nil {
+					stuck[cause{reason: string(e.told.problem)}]++
 				}
 			}
 			e.mu.Unlock()
 		}
 		state.Objects = append(state.Objects, observability.Count{Kind: s.GVK.Kind, N: held})
-		state.Ownerless = s.appendCounts(state.Ownerless, ownerless)
-		state.Stuck = s.appendCounts(state.Stuck, stuck)
+		state.Ownerless = ownerless.appendTo(state.Ownerless, s.GVK.Kind)
+		state.Stuck = stuck.appendTo(state.Stuck, s.GVK.Kind)
 	}
 	return state
 }
 
-func (s *Steward) appendCounts(counts []observability.Count, byReason map[string]int) []observability.Count {
-	for reason, n := range byReason {
-		counts = append(counts, observability.Count{Kind: s.GVK.Kind, Reason: reason, N: n})
+type cause struct{ reason, wanted string }
+
+type tally map[cause]int
+
+// appendTo keeps one order. Only the first few wanted environments get a series
+// of their own, and they must be the same ones at each scrape.
+func (t tally) appendTo(counts []observability.Count, kind string) []observability.Count {
+	for _, c := range slices.SortedFunc(maps.Keys(t), func(a, b cause) int { return cmp.Compare(a.wanted, b.wanted) }) {
+		counts = append(counts, observability.Count{Kind: kind, Reason: c.reason, Wanted: c.wanted, N: t[c]})
 	}
 	return counts
 }

@@ -47,11 +47,8 @@ type entry struct {
 	rest outcome
 	// told is the last problem that was reported.
 	told complaint
-}
-
-type complaint struct {
-	problem sharding.Problem
-	route   string
+	// leavingSince is when our claim was first seen beside a route to elsewhere.
+	leavingSince time.Time
 }
 
 type outcome struct {

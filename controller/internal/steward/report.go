@@ -25,42 +25,24 @@ const (
 	reasonGaveUp        = "CleanupAbandoned"
 	reasonWriteRefused  = "WriteRefused"
 	reasonWriteWar      = "WriteWar"
+	reasonWriteWarEnded = "WriteWarEnded"
 )
 
 func (s *Steward) logFor(key types.NamespacedName) logr.Logger {
 	return s.log.WithValues("namespace", key.Namespace, "name", key.Name)
 }
 
-func (k Kind) identify(object client.Object) observability.Object {
-	return observability.Object{
-		APIVersion: k.GVK.GroupVersion().String(), Kind: k.GVK.Kind,
-		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
-	}
-}
-
-func (s *Steward) identifyKey(key types.NamespacedName, uid types.UID) observability.Object {
-	return observability.Object{APIVersion: s.apiVersion, Kind: s.GVK.Kind, Namespace: key.Namespace, Name: key.Name, UID: uid}
-}
-
 func (in *Instance) warn(object observability.Object, reason, message string) {
+	in.raise(object, corev1.EventTypeWarning, reason, message)
+}
+
+func (in *Instance) raise(object observability.Object, eventType, reason, message string) {
+	if in.Events == nil {
+		return // The manager's client can write, and so meet a war, before the manager starts.
+	}
 	in.Events.Event(&corev1.ObjectReference{
 		APIVersion: object.APIVersion, Kind: object.Kind, Namespace: object.Namespace, Name: object.Name, UID: object.UID,
-	}, corev1.EventTypeWarning, reason, message)
-}
-
-func (s *Steward) begin(ctx context.Context, operation observability.Operation, object client.Object, reason, from, to string) (context.Context, observability.Span) {
-	return s.Recorder.Begin(ctx, observability.Step{Operation: operation, Object: s.identify(object), Reason: reason, From: from, To: to})
-}
-
-func (s *Steward) beginWrite(ctx context.Context, object client.Object, verdict sharding.Verdict) (context.Context, observability.Span) {
-	switch verdict.Action {
-	case sharding.Release:
-		return s.begin(ctx, observability.Handover, object, verdict.Reason, s.Config.Environment, verdict.Route.Environment)
-	case sharding.Claim:
-		return s.begin(ctx, observability.Claim, object, verdict.Reason, verdict.Holder, s.Config.Environment)
-	default:
-		return s.begin(ctx, observability.Repair, object, verdict.Reason, "", "")
-	}
+	}, eventType, reason, message)
 }
 
 // speaksFor reports whether it falls to this environment to report a problem.
@@ -69,13 +51,25 @@ func (in *Instance) speaksFor(route sharding.Route) bool {
 	return in.Config.Environment == in.Config.Profile.DefaultEnvironment || in.Config.Environment == route.Environment
 }
 
+// A complaint is a problem, and the route that has it.
+type complaint struct {
+	problem sharding.Problem
+	route   string
+	// wanted is the environment whose absence is the problem, if that is it.
+	wanted string
+}
+
 // tell reports a verdict's problem, once for as long as it lasts.
 func (v visit) tell(object client.Object, o sharding.Object, verdict sharding.Verdict, view *sharding.View) {
 	var news complaint
 	if verdict.Problem != "" && v.speaksFor(verdict.Route) {
-		news = complaint{verdict.Problem, verdict.Route.Text}
+		news = complaint{problem: verdict.Problem, route: verdict.Route.Text}
+		if news.problem == sharding.UnknownEnvironment || news.problem == sharding.AbsentEnvironment {
+			news.wanted = verdict.Route.Environment
+		}
 	}
 	v.entry.mu.Lock()
+	v.timeHandover(verdict)
 	told := v.entry.told
 	v.entry.told = news
 	v.entry.mu.Unlock()
@@ -119,7 +113,7 @@ func (s *Steward) tellStranger(object client.Object, claim sharding.Reference) s
 
 func (in *Instance) tellLabelConflict(ctx context.Context, kind Kind, object client.Object, set map[string]string, remove []string) {
 	keys := strings.Join(append(slices.Sorted(maps.Keys(set)), remove...), ", ")
-	in.Recorder.Conflict(ctx, kind.identify(object), "a label that the operator filters on was changed")
+	in.Recorder.Conflict(ctx, kind.identify(object), "label changed")
 	in.warn(kind.identify(object), reasonLabelRestored,
 		fmt.Sprintf("Something changed the label %s, by which %s finds this object. It is being restored.", keys, in.Config.Operator))
 }
@@ -149,5 +143,14 @@ func (s *Steward) tellGaveUp(object client.Object, cause error) {
 
 // TellWar raises the Event for a write war.
 func (in *Instance) TellWar(war observability.War) {
-	in.warn(war.Object, reasonWriteWar, fmt.Sprintf("Our writes to %s keep being undone by %q.", war.Field, war.Rival))
+	rival := "The API server has no record of who does it: its audit log will say."
+	if war.Rival != "" {
+		rival = fmt.Sprintf("The rival is the field manager %q.", war.Rival)
+	}
+	in.warn(war.Object, reasonWriteWar, fmt.Sprintf("The writes of %s to %s keep being undone. %s", in.Config.Operator, war.Field, rival))
+}
+
+// TellWarEnd raises the Event for the end of a write war.
+func (in *Instance) TellWarEnd(war observability.War) {
+	in.raise(war.Object, corev1.EventTypeNormal, reasonWriteWarEnded, fmt.Sprintf("The writes of %s to %s are no longer being undone.", in.Config.Operator, war.Field))
 }

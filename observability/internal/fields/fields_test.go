@@ -55,8 +55,32 @@ func TestManagerOfEachField(t *testing.T) {
 		t.Errorf("got %d fields", len(object.Values))
 	}
 	for path := range object.Values {
-		if manager, ok := want[path.String()]; !ok || object.Manager(path) != manager {
-			t.Errorf("%s: got %q, want %q", path, object.Manager(path), manager)
+		if manager, ok := want[path.String()]; !ok || object.Manager(path, "us") != manager {
+			t.Errorf("%s: got %q, want %q", path, object.Manager(path, "us"), manager)
+		}
+	}
+}
+
+func TestTheRivalIsTheManagerOfTheFieldItself(t *testing.T) {
+	const (
+		theMap     = `{"f:data":{}}`
+		theKey     = `{"f:data":{"f:token":{}}}`
+		anotherKey = `{"f:data":{"f:other":{}}}`
+		asAString  = `{"f:stringData":{"f:token":{}}}`
+	)
+	for _, c := range []struct{ ours, theirs, want string }{
+		{theMap, theKey, "them"},
+		{theKey, theKey, "them"},
+		{theKey, asAString, "them"},
+		{theMap, theMap, "them"},
+		{theKey, theMap, "us"}, // Another process goes by our name.
+		{theMap, anotherKey, ""},
+		{`{}`, `{}`, ""},
+	} {
+		object, _ := ReadObject(maphash.MakeSeed(), []byte(`{"data":{"token":"x"},"metadata":{"managedFields":[
+			{"manager":"us","fieldsV1":`+c.ours+`},{"manager":"them","fieldsV1":`+c.theirs+`}]}}`))
+		if got := object.Manager(data.Key("token"), "us"); got != c.want {
+			t.Errorf("ours %s, theirs %s: got %q, want %q", c.ours, c.theirs, got, c.want)
 		}
 	}
 }
@@ -76,7 +100,7 @@ func FuzzAnyBody(f *testing.F) {
 		}
 		object, _ := ReadObject(seed, []byte(body))
 		for path := range object.Values {
-			object.Manager(path)
+			object.Manager(path, "us")
 		}
 	})
 }

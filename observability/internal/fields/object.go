@@ -3,9 +3,7 @@ package fields
 import (
 	"encoding/json"
 	"hash/maphash"
-	"slices"
 	"strconv"
-	"strings"
 )
 
 // Values holds a hash for each leaf. A field that is absent reads as 0.
@@ -16,14 +14,6 @@ type Object struct {
 	Values  Values
 	managed []managedEntry
 }
-
-type managedEntry struct {
-	Manager string   `json:"manager"`
-	Fields  fieldSet `json:"fieldsV1"`
-}
-
-// A fieldSet has keys such as f:spec, k:{"name":"app"} and v:"example.com/finalizer".
-type fieldSet map[string]fieldSet
 
 // ReadObject reads an object in JSON.
 func ReadObject(seed maphash.Seed, body []byte) (Object, bool) {
@@ -92,47 +82,4 @@ func itemID(list Path, index int, item any) string {
 		}
 	}
 	return strconv.Itoa(index)
-}
-
-// Manager returns the field manager that set the field, or "".
-// The server keeps no record of who removed one.
-func (o Object) Manager(path Path) string {
-	if o.Values[path] == 0 {
-		return ""
-	}
-	steps := path.steps()
-	for _, entry := range o.managed {
-		if len(entry.Fields) > 0 && entry.Fields.has(steps) {
-			return entry.Manager
-		}
-	}
-	return ""
-}
-
-func (s fieldSet) has(steps []string) bool {
-	// A set that ends early owns an atomic map or list, and all in it.
-	if len(steps) == 0 || len(s) == 0 {
-		return true
-	}
-	for member, below := range s {
-		if isStep(member, steps[0]) && below.has(steps[1:]) {
-			return true
-		}
-	}
-	return false
-}
-
-func isStep(member, step string) bool {
-	form, rest, _ := strings.Cut(member, ":")
-	if step[:1] == keyMark {
-		return form == "f" && rest == step[1:]
-	}
-	var item any
-	if !slices.Contains([]string{"k", "v"}, form) || json.Unmarshal([]byte(rest), &item) != nil {
-		return false
-	}
-	// A list that the server keys by something else, such as a port, has no
-	// item that matches by name: any of its items will do.
-	id := itemID(finalizers, -1, item)
-	return id == step[1:] || id == "-1"
 }

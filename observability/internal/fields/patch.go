@@ -144,8 +144,11 @@ func (p *Patch) replace(path Path) {
 
 // Touches reports whether the patch can change the field.
 func (p Patch) Touches(path Path) bool {
-	_, ok := p.Values[path]
-	return ok || slices.ContainsFunc(p.replaced, func(parent Path) bool { return parent.Covers(path) })
+	sets := slices.ContainsFunc(path.spellings(), func(spelling Path) bool {
+		_, ok := p.Values[spelling]
+		return ok
+	})
+	return sets || slices.ContainsFunc(p.replaced, func(parent Path) bool { return parent.Covers(path) })
 }
 
 // Paths lists what the patch touches, in order, up to limit. A list counts as one field.

@@ -18,7 +18,10 @@ const (
 	itemMark = "i" // an item of a list: name=app, a finalizer, or an index
 
 	finalizers Path = stepMark + keyMark + "metadata" + stepMark + keyMark + "finalizers"
-	maxShown        = 200
+	data       Path = stepMark + keyMark + "data"
+	stringData Path = stepMark + keyMark + "stringData"
+
+	maxShown = 200
 )
 
 // Key returns the path of a key in the map at p.
@@ -30,6 +33,15 @@ func (p Path) item(id string) Path { return p + Path(stepMark+itemMark+id) }
 func (p Path) Covers(q Path) bool {
 	rest, ok := strings.CutPrefix(string(q), string(p))
 	return ok && (rest == "" || rest[:1] == stepMark)
+}
+
+// spellings returns the paths by which a write can set the field at p. What is
+// written to a Secret's stringData is stored in its data.
+func (p Path) spellings() []Path {
+	if data.Covers(p) {
+		return []Path{p, stringData + p[len(data):]}
+	}
+	return []Path{p}
 }
 
 // list cuts p at its first list, since what identifies an item is a value.

@@ -45,7 +45,7 @@ func (b *battlefield) theyWrite(key, value string) {
 
 func (b *battlefield) weWrite(data map[string]string) {
 	w := Write{
-		Target: wire.Target{Name: b.name}, Owner: Owner{Name: b.name},
+		Target: wire.Target{Name: b.name}, Owner: Owner{Name: b.name}, Basis: strconv.Itoa(b.version),
 		Patch: new(fields.ReadPatch(b.seed, types.MergePatchType, document(data))),
 	}
 	look, _ := b.Before(w)
@@ -142,6 +142,16 @@ func TestARivalIsFoundOnAnObjectThatWasBusyAlready(t *testing.T) {
 	})
 }
 
+func TestAnObjectThatOnlyWeWriteIsNeverLookedAt(t *testing.T) {
+	b := newBattlefield()
+	for i := range 200 {
+		b.weWrite(map[string]string{"color": "blue", "count": strconv.Itoa(i)})
+	}
+	if b.looks > 0 {
+		t.Errorf("got %d looks", b.looks)
+	}
+}
+
 func TestMemoryAndLooksAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBattlefield()
@@ -149,7 +159,7 @@ func TestMemoryAndLooksAreBounded(t *testing.T) {
 			b.name = strconv.Itoa(i)
 			b.fight(5, 0)
 		}
-		if b.objects.Len() != maxObjects || len(b.owned) != maxObjects || len(b.wars) > 0 || b.looks != lookBurst {
+		if b.objects.Len() != maxObjects || len(b.owned) != maxObjects || len(b.wars) > 0 || b.looks == 0 || b.looks > lookBurst {
 			t.Errorf("%d objects, %d owners, %d wars, %d looks", b.objects.Len(), len(b.owned), len(b.wars), b.looks)
 		}
 		for i := range 200 {

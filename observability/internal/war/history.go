@@ -65,7 +65,7 @@ func (c *change) strike(now time.Time) (war bool) {
 // expire drops evidence that is too old to count.
 func (h *history) expire(now time.Time) {
 	if now.Sub(h.lastWrite) > Quiet {
-		h.marks, h.repeats, h.changed, h.created = nil, 0, nil, false
+		h.marks, h.repeats, h.looksLeft, h.changed, h.created = nil, 0, 0, nil, false
 	}
 }
 
@@ -84,14 +84,6 @@ func (h *history) remember(marks []uint64) {
 	}
 }
 
-// mayLook reports whether the object has a look left.
-func (h *history) mayLook(now time.Time) bool {
-	if now.Sub(h.runBegan) >= runEvery {
-		h.runBegan, h.looksLeft = now, looksPerRun
-	}
-	return h.looksLeft > 0
-}
-
 // unseen accounts for a write whose effect is unknown.
 func (h *history) unseen(touches func(fields.Path) bool) {
 	for path, c := range h.changed {
@@ -107,15 +99,15 @@ const unknown = 2
 // compare accounts for a write that took the object from before to after. A field
 // was undone if the write put back what our last write had left there. It
 // returns the first field that this has happened to often enough.
-func (h *history) compare(now time.Time, before, after fields.Object, touches func(fields.Path) bool) (contested fields.Path, rival string, war bool) {
+func (h *history) compare(now time.Time, before, after fields.Object, w Write) (contested fields.Path, rival string, war bool) {
 	var moved []fields.Path
 	for path, value := range after.Values {
-		if before.Values[path] != value && touches(path) {
+		if before.Values[path] != value && w.touches(path) {
 			moved = append(moved, path)
 		}
 	}
 	for path := range before.Values {
-		if after.Values[path] == 0 && touches(path) {
+		if after.Values[path] == 0 && w.touches(path) {
 			moved = append(moved, path)
 		}
 	}
@@ -126,7 +118,7 @@ func (h *history) compare(now time.Time, before, after fields.Object, touches fu
 		if c == nil || c.value != after.Values[path] {
 			continue
 		}
-		if manager := before.Manager(path); manager != "" {
+		if manager := before.Manager(path, w.Manager); manager != "" {
 			c.rival = manager
 		}
 		if h.war == nil {
@@ -150,7 +142,7 @@ func (h *history) compare(now time.Time, before, after fields.Object, touches fu
 		}
 	}
 	for path, c := range h.changed {
-		if touches(path) {
+		if w.touches(path) {
 			c.value = after.Values[path]
 		}
 	}

@@ -1,0 +1,111 @@
+package observability
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"envshard.dev/envshard/observability/internal/attr"
+	"envshard.dev/envshard/observability/internal/war"
+)
+
+// State is an instance's standing at one moment.
+type State struct {
+	Leader     bool
+	Partitions int
+	// LeaseMargin is how long the instance may go on working without another renewal.
+	LeaseMargin time.Duration
+	// Environments are those that are present.
+	Environments []string
+	// Objects counts what the instance holds, by Kind.
+	Objects []Count
+	// Ownerless counts what nobody works on, and Stuck the deletions that cannot finish, by Kind and Reason.
+	Ownerless, Stuck []Count
+}
+
+// A Count is a number of objects. Counts that agree in all but N are added up.
+type Count struct {
+	// Kind and Reason become labels, so Reason must be one of a few constants.
+	Kind, Reason string
+	// Wanted is the absent environment that ownerless objects are routed to, if that is the reason.
+	Wanted string
+	N      int
+}
+
+// Users write routes and rivals choose fields, so these labels get only so many values at once.
+const (
+	maxLabelValues = 32
+	otherValues    = "(other)"
+)
+
+type labelValues map[string]bool
+
+func (seen labelValues) admit(value string) string {
+	if !seen[value] && len(seen) >= maxLabelValues {
+		return otherValues
+	}
+	seen[value] = true
+	return value
+}
+
+// observe registers the metrics that are read afresh at each collection, so that
+// a series goes when its last object does.
+func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.Detector) (metric.Registration, error) {
+	var errs []error
+	// Unlike gauges, these add up when managers share a provider.
+	level := func(name, unit, help string) metric.Int64ObservableUpDownCounter {
+		c, err := meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(help))
+		errs = append(errs, err)
+		return c
+	}
+	var (
+		leader       = level("envshard.leader", "{instance}", "1 if the instance leads its environment.")
+		partitions   = level("envshard.partitions", "{partition}", "Partitions that the instance owns.")
+		environments = level("envshard.environments", "{environment}", "1 for each environment that the instance sees as present.")
+		objects      = level("envshard.objects.held", "{object}", "Objects that the instance holds.")
+		ownerless    = level("envshard.objects.ownerless", "{object}", "Objects that nobody works on, by reason.")
+		stuck        = level("envshard.objects.stuck", "{object}", "Objects whose deletion cannot finish, by reason.")
+		wars         = level("envshard.wars.active", "{war}", "Objects on which our writes keep being undone.")
+	)
+	margin, err := meter.Float64ObservableGauge("envshard.lease.margin", metric.WithUnit("s"),
+		metric.WithDescription("Time for which the instance may go on working without another renewal."))
+	if err := errors.Join(append(errs, err)...); err != nil {
+		return nil, err
+	}
+
+	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		contested, rivals := labelValues{}, labelValues{}
+		for _, w := range detector.Wars() {
+			o.ObserveInt64(wars, 1, m.with(attr.LabelKind.String(w.Kind),
+				attr.LabelField.String(contested.admit(w.Field)), attr.LabelRival.String(rivals.admit(w.Rival))))
+		}
+		if read == nil {
+			return nil
+		}
+		state := read()
+		var leads int64
+		if state.Leader {
+			leads = 1
+		}
+		o.ObserveInt64(leader, leads, m.with())
+		o.ObserveInt64(partitions, int64(state.Partitions), m.with())
+		o.ObserveFloat64(margin, max(state.LeaseMargin, 0).Seconds(), m.with())
+		for _, name := range state.Environments {
+			o.ObserveInt64(environments, 1, m.with(attr.LabelPresent.String(name)))
+		}
+		for _, c := range state.Objects {
+			o.ObserveInt64(objects, int64(c.N), m.with(attr.LabelKind.String(c.Kind)))
+		}
+		wanted := labelValues{}
+		for _, c := range state.Ownerless {
+			o.ObserveInt64(ownerless, int64(c.N), m.with(attr.LabelKind.String(c.Kind),
+				attr.LabelReason.String(c.Reason), attr.LabelWanted.String(wanted.admit(c.Wanted))))
+		}
+		for _, c := range state.Stuck {
+			o.ObserveInt64(stuck, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
+		}
+		return nil
+	}, leader, partitions, environments, objects, ownerless, stuck, wars, margin)
+}
