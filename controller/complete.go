@@ -18,9 +18,9 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-// An Option changes how [Complete] treats a kind. It holds for all the
+// A KindOption changes how [Complete] treats a kind. It holds for all the
 // controllers of that kind.
-type Option func(*kindOptions)
+type KindOption func(*kindOptions)
 
 type kindOptions struct {
 	restoreLabels bool
@@ -31,7 +31,7 @@ type kindOptions struct {
 // back, and reports the conflict. Without it, or when the object leaves a field
 // filter, the object is released: its claim and finalizer come off, and no
 // cleanup runs.
-func RestoreLabels() Option {
+func RestoreLabels() KindOption {
 	return func(o *kindOptions) { o.restoreLabels = true }
 }
 
@@ -39,22 +39,22 @@ func RestoreLabels() Option {
 // object as their controller. In a reconcile, a Get of one that the cache misses
 // asks the API server, and a child that lost a label of the cache's filter gets
 // it back. A [PartitionedCache] keeps only the instance's share of them.
-func Children(kinds ...client.Object) Option {
+func Children(kinds ...client.Object) KindOption {
 	return func(o *kindOptions) { o.children = append(o.children, kinds...) }
 }
 
 // Complete builds a controller that reconciles only the objects that this
 // instance owns. It takes the place of the builder's own Complete. The object
-// is the one given to the builder's For, and mgr must be from [NewManager].
+// is the one given to the builder's For, and mgr is from [Options.NewManager].
 //
 // The reconciler is an ordinary one, or the result of [Lifecycle]. An ordinary
 // one sees an object as not found only if it is deleted, and only in the
 // instance that last had it.
-func Complete(mgr manager.Manager, b *builder.Builder, object client.Object, reconciler reconcile.Reconciler, options ...Option) error {
+func Complete(mgr manager.Manager, b *builder.Builder, object client.Object, reconciler reconcile.Reconciler, options ...KindOption) error {
 	m, ok := mgr.(*shardedManager)
 	switch {
 	case !ok:
-		return errors.New("controller.Complete needs a manager from controller.NewManager")
+		return errors.New("controller.Complete needs a manager from controller.Options.NewManager")
 	case b == nil || object == nil || reconciler == nil:
 		return errors.New("controller.Complete needs a builder, an object and a reconciler, and got nil")
 	case m.started.Load():
@@ -88,10 +88,12 @@ func Complete(mgr manager.Manager, b *builder.Builder, object client.Object, rec
 	return nil
 }
 
-func (m *shardedManager) stewardFor(object client.Object, options []Option) (*steward.Steward, error) {
+func (m *shardedManager) stewardFor(object client.Object, options []KindOption) (*steward.Steward, error) {
 	var chosen kindOptions
 	for _, option := range options {
-		option(&chosen)
+		if option != nil {
+			option(&chosen)
+		}
 	}
 	kind, mapping, err := m.kindOf(object)
 	if err != nil {

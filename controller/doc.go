@@ -5,7 +5,7 @@
 // through a client that was not built from the manager's config. Effects
 // outside Kubernetes stop only if they honour that context.
 //
-// Replace ctrl.NewManager with [NewManager], and a builder's Complete with
-// [Complete]. The reconciler can stay as it is, or use [Lifecycle] and leave
-// its finalizer to the library.
+// Replace ctrl.NewManager with [Options.NewManager], and a builder's Complete
+// with [Complete]. The reconciler can stay as it is, or use [Lifecycle] and
+// leave its finalizer to the library.
 package controller

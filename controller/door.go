@@ -68,9 +68,6 @@ func (d *door) ready() error {
 	}
 }
 
-// Ready is the readiness check, for package shardtest, whose managers serve none.
-func (m *shardedManager) Ready() error { return m.ready(nil) }
-
 // heed takes news of the old election Lease.
 func (m *shardedManager) heed(state election.State) {
 	m.door.elect(state)

@@ -15,6 +15,9 @@ import (
 // next. Each can also be set by an environment variable, such as
 // ENVSHARD_LEASE_NAMESPACE for --lease-namespace. A flag wins over its variable,
 // and a variable over the value that the field has now. Former finalizers add up.
+//
+// A flag that the set already has stays the operator's own, and only the
+// variable sets that option.
 func (o *Options) BindFlags(flags *flag.FlagSet) {
 	o.DefaultEnvironment = cmp.Or(o.DefaultEnvironment, defaultEnvironment)
 	o.LeaseDuration = cmp.Or(o.LeaseDuration, defaultLeaseDuration)
@@ -53,14 +56,20 @@ type setting[T any] struct {
 }
 
 func bind[T any](o *Options, flags *flag.FlagSet, name string, target *T, parse func(string) (T, error), usage string) {
-	variable := "ENVSHARD_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	variable := variableFor(name)
 	s := setting[T]{target, parse, func() { delete(o.unreadable, name) }}
-	flags.Var(s, name, usage+" ($"+variable+")")
+	if flags.Lookup(name) == nil {
+		flags.Var(s, name, usage+" ($"+variable+")")
+	}
 	if text := os.Getenv(variable); strings.TrimSpace(text) != "" {
 		if err := s.Set(text); err != nil {
 			o.unreadable[name] = fmt.Errorf("invalid value %q for %s: %w", text, variable, err)
 		}
 	}
+}
+
+func variableFor(flag string) string {
+	return "ENVSHARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 func (s setting[T]) Set(text string) error {

@@ -9,28 +9,22 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/feed"
-	"envshard.dev/envshard/controller/internal/nsroute"
 	"envshard.dev/envshard/controller/internal/steward"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
-// probeName names the library's check under /readyz and /healthz.
-const probeName = "envshard"
-
 // NewManager returns a manager whose process is one instance of an operator.
+// It takes the place of ctrl.NewManager.
 //
 // Controllers built with [Complete] run in every instance, and so do webhooks.
 // Whatever else needs leader election runs in the leader of the default
@@ -42,11 +36,11 @@ const probeName = "envshard"
 // keeps such processes out.
 //
 // The readiness check "envshard" fails while the instance cannot work.
-func NewManager(config *rest.Config, managerOptions manager.Options, options Options) (manager.Manager, error) {
+func (o Options) NewManager(config *rest.Config, managerOptions manager.Options) (manager.Manager, error) {
 	if config == nil {
-		return nil, errors.New("controller.NewManager needs a rest.Config, and got nil")
+		return nil, errors.New("NewManager needs a rest.Config, and got nil")
 	}
-	resolved, err := options.resolve()
+	resolved, err := o.resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +49,7 @@ func NewManager(config *rest.Config, managerOptions manager.Options, options Opt
 		logger = log.Log
 	}
 	in := &steward.Instance{
-		Config: resolved, GiveUpAfter: options.GiveUpAfter, Partitioned: options.Cache == PartitionedCache,
+		Config: resolved, GiveUpAfter: o.GiveUpAfter, Partitioned: o.Cache == PartitionedCache,
 		Clock: lease.SystemClock(), Feeds: &feed.Feeds{},
 		Log: logger.WithName("envshard").WithValues("environment", resolved.Environment),
 	}
@@ -68,13 +62,13 @@ func NewManager(config *rest.Config, managerOptions manager.Options, options Opt
 	}
 	in.Recorder, err = observability.New(observability.Config{
 		Operator: resolved.Operator, Environment: resolved.Environment, Logger: in.Log,
-		TracerProvider: options.TracerProvider, MeterProvider: options.MeterProvider,
-		State: m.state, OnWar: in.TellWar,
+		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider,
+		State: m.state, OnWar: in.TellWar, OnWarEnd: in.TellWarEnd,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := m.build(config, managerOptions); err != nil {
+	if err := m.assemble(config, managerOptions); err != nil {
 		in.Recorder.Close()
 		return nil, err
 	}
@@ -93,71 +87,6 @@ type shardedManager struct {
 
 	// started says that Start was called, and prepared that it has made the member.
 	started, prepared atomic.Bool
-}
-
-func (m *shardedManager) build(config *rest.Config, options manager.Options) (err error) {
-	in := m.instance
-	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return in.Recorder.Transport(sharding.Fence(feed.Transport(next), in.Clock))
-	}
-	config = rest.CopyConfig(config)
-	config.Wrap(wrap)
-	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)
-	options.Cache.HTTPClient = wrapClient(options.Cache.HTTPClient, wrap)
-	options.LeaderElection = false
-	m.hookCache(&options)
-	if m.Manager, err = manager.New(config, options); err != nil {
-		return err
-	}
-
-	in.Live, err = client.New(config, client.Options{
-		HTTPClient: m.GetHTTPClient(), Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(),
-		FieldOwner: in.Config.Operator + ".envshard.dev",
-	})
-	if err != nil {
-		return err
-	}
-	namespaces, err := metadata.NewForConfigAndClient(config, m.GetHTTPClient())
-	if err != nil {
-		return err
-	}
-	in.Routes = nsroute.New(namespaces, in.Config.Profile.Keys.Route, in.Review)
-	return errors.Join(m.AddReadyzCheck(probeName, m.ready), m.AddHealthzCheck(probeName, healthz.Ping))
-}
-
-func wrapClient(c *http.Client, wrap func(http.RoundTripper) http.RoundTripper) *http.Client {
-	if c == nil {
-		return nil
-	}
-	wrapped := *c
-	if wrapped.Transport == nil {
-		wrapped.Transport = http.DefaultTransport
-	}
-	wrapped.Transport = wrap(wrapped.Transport)
-	return &wrapped
-}
-
-// hookCache puts the feeds under the author's cache, and the reader over it.
-func (m *shardedManager) hookCache(options *manager.Options) {
-	in, newCache, newClient := m.instance, options.NewCache, options.NewClient
-	if newCache == nil {
-		newCache = cache.New
-	}
-	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
-		options.NewInformer = in.Feeds.Informers(options.Scheme, options.NewInformer)
-		in.Cache, err = newCache(config, options)
-		return in.Reader(), err
-	}
-	if !in.Partitioned {
-		return
-	}
-	if newClient == nil {
-		newClient = client.New
-	}
-	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
-		c, err := newClient(config, options)
-		return steward.LabellingClient(c), err
-	}
 }
 
 // Add keeps back what needs leader election, for the default environment's leader.
@@ -211,7 +140,11 @@ func (m *shardedManager) state() observability.State {
 	return m.instance.State()
 }
 
-func (m *shardedManager) ready(*http.Request) error {
+// Instance is for package shardtest.
+func (m *shardedManager) Instance() *steward.Instance { return m.instance }
+
+// Ready is the readiness check.
+func (m *shardedManager) Ready(*http.Request) error {
 	if !m.prepared.Load() {
 		return errStarting
 	}

@@ -1,23 +1,10 @@
 package controller
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"os"
-	"runtime/debug"
-	"slices"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-
-	"envshard.dev/envshard/sharding"
 )
 
 const (
@@ -75,92 +62,9 @@ type Options struct {
 	// MeterProvider defaults to one that serves on the manager's /metrics.
 	MeterProvider metric.MeterProvider
 
-	// unreadable has the errors of environment variables, by flag.
+	// unreadable has the errors of environment variables, by flag. It is nil
+	// until BindFlags is called.
 	unreadable map[string]error
-}
-
-// NewManager is [NewManager] with the signature of ctrl.NewManager.
-func (o Options) NewManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
-	return NewManager(config, options, o)
-}
-
-// resolve checks the options and fills in their defaults.
-func (o Options) resolve() (sharding.Config, error) {
-	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(o.unreadable)) {
-		errs = append(errs, o.unreadable[name])
-	}
-	name := func(what, text string) string {
-		clean, err := sharding.ParseName(text)
-		if strings.TrimSpace(text) == "" {
-			errs = append(errs, fmt.Errorf("%s is required", what))
-		} else if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", what, err))
-		}
-		return clean
-	}
-	config := sharding.Config{
-		Operator:       name("Options.Operator", o.Operator),
-		LeaseNamespace: name("--lease-namespace", o.LeaseNamespace),
-		LeaseDuration:  cmp.Or(o.LeaseDuration, defaultLeaseDuration),
-		DrainTimeout:   cmp.Or(o.DrainTimeout, defaultDrainTimeout),
-		Version:        cmp.Or(o.Version, buildVersion()),
-		Profile: sharding.Profile{
-			DefaultEnvironment: name("--default-environment", cmp.Or(strings.TrimSpace(o.DefaultEnvironment), defaultEnvironment)),
-			OrphanGraceSeconds: int64((cmp.Or(o.OrphanGrace, defaultOrphanGrace) + time.Second - 1) / time.Second),
-			ByNamespace:        o.PartitionByNamespace,
-		},
-	}
-	config.Host, _ = os.Hostname() // It is only for people.
-	switch {
-	case strings.TrimSpace(o.Environment) != "":
-		config.Environment = name("--environment", o.Environment)
-	case os.Getenv("KUBERNETES_SERVICE_HOST") != "":
-		config.Environment = config.Profile.DefaultEnvironment
-	default:
-		errs = append(errs, fmt.Errorf("a process outside a pod must name its environment: pass --environment=laptop or set ENVSHARD_ENVIRONMENT (%q would join production)",
-			config.Profile.DefaultEnvironment))
-	}
-	if config.LeaseDuration < time.Second || config.LeaseDuration > sharding.MaxLeaseDuration {
-		errs = append(errs, fmt.Errorf("--lease-duration is %s: it must be from 1s to %s", config.LeaseDuration, sharding.MaxLeaseDuration))
-	}
-	if min(o.DrainTimeout, o.OrphanGrace, o.GiveUpAfter) < 0 {
-		errs = append(errs, errors.New("--drain-timeout, --orphan-grace and --give-up-after cannot be negative"))
-	}
-	if o.Cache != FullCache && o.Cache != PartitionedCache {
-		errs = append(errs, errors.New("Options.Cache must be FullCache or PartitionedCache"))
-	}
-	keys, err := o.keys(config.Operator)
-	config.Profile.Keys = keys
-	// One error at a time: later ones often follow from the first.
-	return config, cmp.Or(append(errs, err)...)
-}
-
-func (o Options) keys(operator string) (sharding.Keys, error) {
-	keys := sharding.DefaultKeys(operator)
-	keys.Route = cmp.Or(strings.TrimSpace(o.RouteAnnotation), keys.Route)
-	keys.Finalizer = cmp.Or(strings.TrimSpace(o.Finalizer), keys.Finalizer)
-	for _, name := range o.FormerFinalizers {
-		if name = strings.TrimSpace(name); name != "" && !keys.OwnsFinalizer(name) {
-			keys.FormerFinalizers = append(keys.FormerFinalizers, name)
-		}
-	}
-	if keys.Route == keys.Claim || keys.Route == keys.Loan {
-		return keys, fmt.Errorf("Options.RouteAnnotation cannot be %q, which the library writes: choose another", keys.Route)
-	}
-	for _, name := range append([]string{keys.Route, keys.Finalizer}, keys.FormerFinalizers...) {
-		if len(validation.IsQualifiedName(name)) > 0 {
-			return keys, fmt.Errorf("%q cannot name an annotation or a finalizer: use the form example.com/name", name)
-		}
-	}
-	return keys, nil
-}
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return ""
 }
 
 // A CacheMode says which objects an instance keeps in memory.

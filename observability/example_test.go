@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"go.opentelemetry.io/otel"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
@@ -33,4 +34,12 @@ func Example() {
 		fmt.Println(kept.Name())
 	}
 	// Output: conflict
+}
+
+func ExampleSampler() {
+	// One reconcile in a hundred is kept, and every conflict.
+	provider := sdktrace.NewTracerProvider(
+		sdktrace.WithSampler(observability.Sampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.01)))),
+	)
+	otel.SetTracerProvider(provider)
 }

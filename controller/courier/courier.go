@@ -82,7 +82,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	if err := preflight(ctx, config, options.Envshard.LeaseNamespace); err != nil {
 		return nil, err
 	}
-	mgr, err := controller.NewManager(config, options.Manager, options.Envshard)
+	mgr, err := options.Envshard.NewManager(config, options.Manager)
 	if err != nil {
 		return nil, err
 	}

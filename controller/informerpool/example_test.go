@@ -41,8 +41,8 @@ func (r settingsReconciler) Reconcile(ctx context.Context, deployment *appsv1.De
 }
 
 func Example() {
-	mgr, err := controller.NewManager(config.GetConfigOrDie(), manager.Options{},
-		controller.Options{Operator: "settings", Environment: "laptop", DefaultEnvironment: "prod", LeaseNamespace: "settings-system"})
+	shards := controller.Options{Operator: "settings", Environment: "laptop", LeaseNamespace: "settings-system"}
+	mgr, err := shards.NewManager(config.GetConfigOrDie(), manager.Options{})
 	if err != nil {
 		panic(err)
 	}

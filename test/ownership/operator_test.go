@@ -70,7 +70,7 @@ func custom(kind string) client.Object {
 type plan struct {
 	options  controller.Options
 	manager  manager.Options
-	complete []controller.Option
+	complete []controller.KindOption
 	// build makes the reconciler; by default, one with every hook.
 	build func(*instance, *builder.Builder) reconcile.Reconciler
 }
@@ -122,7 +122,7 @@ func (o *operator) start(id string, setups ...setup) *instance {
 
 	restConfig := cluster.AsAdmin(t, o.name+"-"+id)
 	restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper { return wire{in, next} })
-	mgr, err := controller.NewManager(restConfig, p.manager, p.options)
+	mgr, err := p.options.NewManager(restConfig, p.manager)
 	harness.Must(t, err)
 	in.client = mgr.GetClient()
 	// The predicate swallows every event that the library acts on.

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/lease"
 )
@@ -42,8 +43,10 @@ type Guard struct {
 	Log   logr.Logger
 
 	sighting lease.Sighting
-	// readAt is when the last successful read was sent.
+	// readAt is when the last successful read was sent, and stamp the time of
+	// renewal that it found.
 	readAt lease.Instant
+	stamp  *metav1.MicroTime
 	// renewed says that some instance renewed the Lease after renewedAt.
 	renewed   bool
 	renewedAt lease.Instant
@@ -96,14 +99,19 @@ func (g *Guard) announce(state State, err error) {
 }
 
 func (g *Guard) poll(ctx context.Context) (State, error) {
-	ctx, cancel := context.WithTimeout(ctx, g.Duration/5)
+	timeout := g.Duration / 5
+	if g.Hold && g.state == Clear {
+		// A request that hangs must not put off the moment at which work stops.
+		timeout = min(timeout, g.Duration*6/10-g.Clock().AtMost(g.renewedAt))
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	current, err := g.read(ctx)
 	record, _ := g.sighting.Record()
 	switch {
 	case err != nil && g.state == Taken:
 		return Taken, err
-	case err == nil && record.Holder != g.Identity && g.sighting.State(g.Clock()) != lease.Free && g.sighting.State(g.Clock()) != lease.Dead:
+	case err == nil && record.Holder != g.Identity && g.held():
 		g.renewed = false
 		return Taken, nil
 	case !g.Hold && err != nil && !apierrors.IsForbidden(err):
@@ -113,14 +121,20 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 	case err == nil && (record.Holder != g.Identity || !g.renewedWithin(g.Duration/5)):
 		err = g.renew(ctx, current)
 	}
-	// The other half of the duration is for reconciles to end.
+	// The next poll ends by 6/10 of the duration. The rest is for reconciles to end.
 	if g.renewedWithin(g.Duration / 2) {
 		return Clear, nil
 	}
-	if lease.Lost(err) {
+	// Losing the race for a free Lease is no fault: the next read says who won.
+	if lease.Lost(err) && g.state != Clear {
 		return g.state, nil
 	}
 	return Unknown, err
+}
+
+func (g *Guard) held() bool {
+	state := g.sighting.State(g.Clock())
+	return state == lease.Live || state == lease.Vanished
 }
 
 func (g *Guard) renewedWithin(age time.Duration) bool {
@@ -139,14 +153,18 @@ func (g *Guard) read(ctx context.Context) (*coordinationv1.Lease, error) {
 		g.sighting.Restart(g.Clock())
 		return nil, err
 	}
-	last, _ := g.sighting.Record()
+	// A new version alone is no renewal: client-go looks only at the spec.
 	record := lease.RecordOf(current)
-	if record.Holder == g.Identity && last.Version != "" && record.Version != last.Version {
+	if record.Holder == g.Identity && record.Duration > g.Duration && g.stamp != nil && !g.stamp.Equal(current.Spec.RenewTime) {
 		g.renewed, g.renewedAt = true, g.readAt
 	}
-	g.sighting.See(record, g.Clock())
-	g.readAt = sent
+	g.see(current, sent)
 	return current, nil
+}
+
+func (g *Guard) see(current *coordinationv1.Lease, sent lease.Instant) {
+	g.sighting.See(lease.RecordOf(current), g.Clock())
+	g.readAt, g.stamp = sent, current.Spec.RenewTime
 }
 
 func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err error) {
@@ -157,16 +175,20 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err e
 	}
 	if lease.RecordOf(next).Holder != g.Identity {
 		next.Spec.HolderIdentity, next.Spec.AcquireTime = &g.Identity, &now
+		next.Spec.LeaseTransitions = new(ptr.Deref(next.Spec.LeaseTransitions, -1) + 1)
 	}
-	next.Spec.RenewTime, next.Spec.LeaseDurationSeconds = &now, new(int32((g.Duration+time.Second-1)/time.Second))
+	// client-go compares times in whole seconds. It can miss a renewal for that,
+	// and count from up to a second earlier.
+	seconds := int32((g.Duration+time.Second-1)/time.Second) + 1
+	next.Spec.RenewTime, next.Spec.LeaseDurationSeconds = &now, &seconds
 	if current == nil {
 		next, err = g.Leases.Create(ctx, next, metav1.CreateOptions{})
 	} else {
 		next, err = g.Leases.Update(ctx, next, metav1.UpdateOptions{})
 	}
 	if err == nil {
-		g.sighting.See(lease.RecordOf(next), g.Clock())
-		g.renewed, g.renewedAt, g.readAt = true, sent, sent
+		g.see(next, sent)
+		g.renewed, g.renewedAt = true, sent
 	}
 	return err
 }

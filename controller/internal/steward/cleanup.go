@@ -25,7 +25,7 @@ func (c *call) lifecycle(ctx context.Context) (reconcile.Result, error) {
 	if object.GetDeletionTimestamp() == nil || hooks.Finalize == nil {
 		return hooks.Reconcile(ctx, object)
 	}
-	if !c.owesFinalize() && !s.protected(object) {
+	if !c.owesFinalize() && (!s.protected(object) || c.freed()) {
 		return reconcile.Result{}, nil
 	}
 	ctx, span := s.begin(ctx, observability.Finalize, object, "it is terminating", "", "")
@@ -53,6 +53,13 @@ func (c *call) owesFinalize() bool {
 	c.entry.mu.Lock()
 	defer c.entry.mu.Unlock()
 	return c.controller.owesFinalize(c.tenancy)
+}
+
+// freed reports whether our finalizer is off, which the cache may have yet to show.
+func (c *call) freed() bool {
+	c.entry.mu.Lock()
+	defer c.entry.mu.Unlock()
+	return c.tenancy.freed
 }
 
 func (c *Controller) owesFinalize(t *tenancy) bool {

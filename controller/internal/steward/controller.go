@@ -100,6 +100,9 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return result, nil
 	}
 	defer func() { call.pass.End(s.Clock()) }()
+	if s.Reconciled != nil {
+		defer s.Reconciled(call.tenancy.uid)
+	}
 
 	// The pass decides when the reconcile is cancelled, but for its timeout.
 	call.Context = call.pass.Bind(ctx)
@@ -108,7 +111,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		call.Context, cancel = context.WithDeadline(call.Context, deadline)
 		defer cancel()
 	}
-	ctx, span := s.Recorder.Reconcile(call, s.name, s.identifyKey(call.entry.key, call.tenancy.uid))
+	ctx, span := s.Recorder.Reconcile(call, s.name, call.identify())
 	defer func() { span.End(err) }()
 	call.recoverChildren(ctx)
 	switch {

@@ -58,6 +58,8 @@ type Instance struct {
 	Log      logr.Logger
 	Events   record.EventRecorder
 	Recorder *observability.Recorder
+	// Reconciled, if set, is told of each call to a controller, as it ends.
+	Reconciled func(types.UID)
 
 	// Stewards and their children are fixed before anything starts.
 	Stewards []*Steward

@@ -49,10 +49,10 @@ func Run(args []string) error {
 		return err
 	}
 	config.QPS, config.Burst = float32(*qps), *qps
-	mgr, err := controller.NewManager(config, manager.Options{
+	mgr, err := options.NewManager(config, manager.Options{
 		Cache:   cache.Options{DefaultNamespaces: map[string]cache.Config{*namespace: {}}},
 		Metrics: server.Options{BindAddress: "0"}, HealthProbeBindAddress: *probes,
-	}, options)
+	})
 	if err != nil {
 		return err
 	}

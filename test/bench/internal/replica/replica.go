@@ -124,7 +124,7 @@ func newManager(restConfig *rest.Config, config Config) (manager.Manager, error)
 		if config.Partitioned {
 			sharded.Cache = controller.PartitionedCache
 		}
-		return controller.NewManager(restConfig, options, sharded)
+		return sharded.NewManager(restConfig, options)
 	}
 	options.LeaderElection, options.LeaderElectionReleaseOnCancel = true, config.Engine == Releasing
 	options.LeaderElectionID, options.LeaderElectionNamespace = config.Group, config.Namespace

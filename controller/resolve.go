@@ -1,0 +1,109 @@
+package controller
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// resolve checks the options and fills in their defaults.
+func (o Options) resolve() (sharding.Config, error) {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(o.unreadable)) {
+		errs = append(errs, o.unreadable[name])
+	}
+	name := func(what, text string) string {
+		clean, err := sharding.ParseName(text)
+		if strings.TrimSpace(text) == "" {
+			errs = append(errs, fmt.Errorf("%s is required", what))
+		} else if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", what, err))
+		}
+		return clean
+	}
+	config := sharding.Config{
+		Operator:       name("Options.Operator", o.Operator),
+		LeaseNamespace: name(o.source("LeaseNamespace", "lease-namespace"), o.LeaseNamespace),
+		LeaseDuration:  cmp.Or(o.LeaseDuration, defaultLeaseDuration),
+		DrainTimeout:   cmp.Or(o.DrainTimeout, defaultDrainTimeout),
+		Version:        cmp.Or(o.Version, buildVersion()),
+		Profile: sharding.Profile{
+			DefaultEnvironment: name(o.source("DefaultEnvironment", "default-environment"),
+				cmp.Or(strings.TrimSpace(o.DefaultEnvironment), defaultEnvironment)),
+			OrphanGraceSeconds: int64((cmp.Or(o.OrphanGrace, defaultOrphanGrace) + time.Second - 1) / time.Second),
+			ByNamespace:        o.PartitionByNamespace,
+		},
+	}
+	config.Host, _ = os.Hostname() // It is only for people.
+	switch source := o.source("Environment", "environment"); {
+	case strings.TrimSpace(o.Environment) != "":
+		config.Environment = name(source, o.Environment)
+	case os.Getenv("KUBERNETES_SERVICE_HOST") != "":
+		config.Environment = config.Profile.DefaultEnvironment
+	default:
+		errs = append(errs, fmt.Errorf(`a process outside a pod must name its environment: set %s to a name such as "laptop" (%q would join production)`,
+			source, config.Profile.DefaultEnvironment))
+	}
+	if config.LeaseDuration < time.Second || config.LeaseDuration > sharding.MaxLeaseDuration {
+		errs = append(errs, fmt.Errorf("%s is %s: it must be from 1s to %s",
+			o.source("LeaseDuration", "lease-duration"), config.LeaseDuration, sharding.MaxLeaseDuration))
+	}
+	// The flags of these refuse such values themselves.
+	if min(o.DrainTimeout, o.OrphanGrace, o.GiveUpAfter) < 0 {
+		errs = append(errs, errors.New("Options.DrainTimeout, OrphanGrace and GiveUpAfter cannot be negative"))
+	}
+	if o.Cache != FullCache && o.Cache != PartitionedCache {
+		errs = append(errs, errors.New("Options.Cache must be FullCache or PartitionedCache"))
+	}
+	keys, err := o.keys(config.Operator)
+	config.Profile.Keys = keys
+	// One error at a time: later ones often follow from the first.
+	return config, cmp.Or(append(errs, err)...)
+}
+
+// source names an option in the way that the reader of an error can set it.
+func (o Options) source(field, flag string) string {
+	if o.unreadable == nil {
+		return "Options." + field
+	}
+	return "--" + flag + " or " + variableFor(flag)
+}
+
+func (o Options) keys(operator string) (sharding.Keys, error) {
+	var errs []error
+	name := func(what, text string) string {
+		if text = strings.TrimSpace(text); text != "" && len(validation.IsQualifiedName(text)) > 0 {
+			errs = append(errs, fmt.Errorf("%s: %.80q is not a valid key: use the form example.com/name, with the domain in lower case", what, text))
+		}
+		return text
+	}
+	keys := sharding.DefaultKeys(operator)
+	keys.Route = cmp.Or(name("Options.RouteAnnotation", o.RouteAnnotation), keys.Route)
+	keys.Finalizer = cmp.Or(name("Options.Finalizer", o.Finalizer), keys.Finalizer)
+	for _, text := range o.FormerFinalizers {
+		if former := name(o.source("FormerFinalizers", "former-finalizer"), text); former != "" && !keys.OwnsFinalizer(former) {
+			keys.FormerFinalizers = append(keys.FormerFinalizers, former)
+		}
+	}
+	if keys.Route == keys.Claim || keys.Route == keys.Loan {
+		return keys, fmt.Errorf("Options.RouteAnnotation cannot be %q, which the library writes: choose another", keys.Route)
+	}
+	return keys, cmp.Or(errs...)
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return ""
+}
