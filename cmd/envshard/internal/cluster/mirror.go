@@ -80,7 +80,12 @@ func (c *Connection) list(ctx context.Context, scope Scope) (_ map[types.UID]Obj
 		if options.Continue = page.Continue; page.Continue == "" {
 			return objects, page.ResourceVersion, nil
 		}
-		c.term.Progressf("Reading %s: %d so far", scope.Kind.Resource, len(objects))
+		// The server does not count what a selector has yet to match.
+		if left := page.RemainingItemCount; left != nil {
+			c.term.Progressf("Reading %s: %d of %d", scope.Kind.Resource, len(objects), len(objects)+int(*left))
+		} else {
+			c.term.Progressf("Reading %s: %d so far", scope.Kind.Resource, len(objects))
+		}
 	}
 }
 

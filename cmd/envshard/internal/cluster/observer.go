@@ -20,6 +20,8 @@ type Observer struct {
 	client   *lease.Client
 	clock    lease.Clock
 	term     *terminal.Terminal
+	// doubted has the versions of the Leases whose death a list has checked.
+	doubted map[string]string
 
 	mu     sync.Mutex
 	roster *sharding.Roster
@@ -38,7 +40,7 @@ func (c *Connection) Observe(ctx context.Context, operator Operator) (*Observer,
 	if err != nil {
 		return nil, err
 	}
-	o := &Observer{operator: operator, client: client, clock: lease.SystemClock(), term: c.term}
+	o := &Observer{operator: operator, client: client, clock: lease.SystemClock(), term: c.term, doubted: map[string]string{}}
 	go func() {
 		defer client.Close()
 		client.Watch(ctx, o.seen, o.failed)
@@ -92,36 +94,49 @@ func (o *Observer) Refresh(ctx context.Context) error {
 	return o.awaitList(ctx, next)
 }
 
+// Confirm returns a snapshot in which nobody is dead for our own deafness: a
+// watch that has silently stalled makes everybody look so. It is for one
+// goroutine at a time.
+func (o *Observer) Confirm(ctx context.Context) (*Snapshot, error) {
+	snapshot, err := o.Snapshot()
+	if err != nil {
+		return nil, err
+	}
+	doubt := false
+	for environment, instance := range snapshot.Instances() {
+		if record := snapshot.record(environment, instance); instance.State == lease.Dead && o.doubted[record.Name] != record.Version {
+			o.doubted[record.Name], doubt = record.Version, true
+		}
+	}
+	if !doubt {
+		return snapshot, nil
+	}
+	if err := o.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	return o.Snapshot()
+}
+
 // Settle watches, and shows that it does, until each instance has renewed its
-// Lease or let its duration pass. If enough is not nil it can end the wait sooner.
+// Lease or let its duration pass, or until the caller has seen enough.
 func (o *Observer) Settle(ctx context.Context, enough func(*Snapshot) bool) (*Snapshot, error) {
 	defer o.term.EndProgress()
 	var snapshot *Snapshot
-	refreshed := false
 	err := Poll(ctx, func() (_ bool, err error) {
-		if snapshot, err = o.Snapshot(); err != nil || (enough != nil && enough(snapshot)) {
+		if snapshot, err = o.Confirm(ctx); err != nil || enough(snapshot) {
 			return true, err
 		}
-		unconfirmed, dead, left := 0, false, time.Duration(0)
+		unconfirmed, left := 0, time.Duration(0)
 		for environment, instance := range snapshot.Instances() {
-			switch snapshot.Liveness(environment, instance) {
-			case Unconfirmed:
+			if snapshot.Liveness(environment, instance) == Unconfirmed {
 				unconfirmed, left = unconfirmed+1, max(left, instance.Duration-instance.Silence)
-			case Dead:
-				dead = true
 			}
 		}
 		if unconfirmed > 0 {
 			o.term.Progressf("Waiting for %s of %s to renew or run out (%s at most)",
-				terminal.Count(unconfirmed, "Lease"), o.operator.Name, left.Truncate(time.Second)+time.Second)
-			return false, nil
+				terminal.Count(unconfirmed, "Lease"), o.operator.Name, terminal.Duration((left + time.Second - 1).Truncate(time.Second)))
 		}
-		if dead && !refreshed {
-			// A watch that has silently stalled makes everybody look dead.
-			refreshed = true
-			return false, o.Refresh(ctx)
-		}
-		return true, nil
+		return unconfirmed == 0, nil
 	})
 	return snapshot, err
 }

@@ -86,17 +86,20 @@ const (
 
 // Liveness judges an instance of an environment.
 func (s *Snapshot) Liveness(environment string, instance sharding.Instance) Liveness {
-	name := s.Operator.Name + "." + environment + "." + instance.ID
-	switch {
+	switch record := s.record(environment, instance); {
 	case instance.State == lease.Free:
 		return Stopped
 	case instance.State == lease.Dead:
 		return Dead
-	case instance.State == lease.Vanished, s.records[name].Version == s.first[name]:
+	case instance.State == lease.Vanished, record.Version == s.first[record.Name]:
 		return Unconfirmed
 	default:
 		return Live
 	}
+}
+
+func (s *Snapshot) record(environment string, instance sharding.Instance) lease.Record {
+	return s.records[s.Operator.Name+"."+environment+"."+instance.ID]
 }
 
 // Leases returns the Leases, sorted by name.

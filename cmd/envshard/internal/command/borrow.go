@@ -3,7 +3,6 @@ package command
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,23 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"envshard.dev/envshard/cmd/envshard/internal/child"
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/loan"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
-)
-
-const (
-	// returnTimeout bounds the wait for lent objects to get home.
-	returnTimeout = time.Minute
-	// interruptGrace is for a command that got the same Ctrl-C as we did. A
-	// second signal would make a controller-runtime program exit uncleanly.
-	interruptGrace = 3 * time.Second
-)
-
-var (
-	errTimeUp       = errors.New("the time is up")
-	errCommandEnded = errors.New("the command has ended")
 )
 
 type borrowOptions struct {
@@ -72,25 +59,24 @@ envshard borrow namespace/team-a --environment jane --for 2h`),
 	o.selection.bind(cmd)
 	o.writing.bind(cmd)
 	cmd.Flags().StringVarP(&o.environment, "environment", "e", "", "The environment to lend to. Defaults to $"+environmentVariable+", else to your user name.")
-	cmd.Flags().DurationVar(&o.period, "for", 0, "End the loan after this long, as in 2h.")
-	cmd.Flags().DurationVar(&o.leaseDuration, "lease-duration", 0, "How long the loan outlives this process. Defaults to production's lease duration.")
+	durationFlag(cmd, &o.period, "for", time.Second, "End the loan after this long, as in 2h.")
+	durationFlag(cmd, &o.leaseDuration, "lease-duration", time.Second, "How long the loan outlives this process. Defaults to production's lease duration.")
 	completeFlag(cmd, "environment", a.completeEnvironments)
 	return cmd
 }
 
 // check finds what it can find wrong before anything is lent.
 func (o *borrowOptions) check(args []string) (err error) {
-	if err := o.parse(args); err != nil {
+	if err := o.parse(args); err != nil && len(args) > 1 && len(o.command) == 0 {
+		return fmt.Errorf("%w. A command goes after --", err)
+	} else if err != nil {
 		return err
 	}
 	if o.environment, err = borrower(o.environment); err != nil {
 		return err
 	}
-	if o.period < 0 {
-		return errors.New("--for must be positive, as in 2h")
-	}
-	if d := o.leaseDuration; d != 0 && (d < time.Second || d > sharding.MaxLeaseDuration) {
-		return fmt.Errorf("--lease-duration must be from 1s to %s", sharding.MaxLeaseDuration)
+	if o.leaseDuration > sharding.MaxLeaseDuration {
+		return fmt.Errorf("--lease-duration must be at most %s", terminal.Duration(sharding.MaxLeaseDuration))
 	}
 	if len(o.command) > 0 {
 		if _, err := exec.LookPath(o.command[0]); err != nil {
@@ -129,9 +115,9 @@ func (a *app) borrow(ctx context.Context, o *borrowOptions) error {
 	if err = l.Begin(ctx, t.objects, o.dryRun); err == nil {
 		var changes []change
 		for _, object := range t.objects {
-			changes = append(changes, change{object, "lent", " to " + o.environment})
+			changes = append(changes, change{object, report.Lent, o.environment})
 		}
-		err = o.print(a.term, changes)
+		err = o.print(a.term, t.operator, changes)
 	}
 	if err != nil || o.dry() {
 		l.End(watching)
@@ -166,62 +152,4 @@ func (a *app) terms(o *borrowOptions, t target, observer *cluster.Observer) (loa
 		terms.Newcomers, err = labels.Parse(o.selector)
 	}
 	return terms, err
-}
-
-// keep runs the command, keeps the loan until something ends it, and sees the
-// objects home.
-func (a *app) keep(ctx context.Context, o *borrowOptions, l *loan.Loan, t target, observer *cluster.Observer) error {
-	keeping, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	until := "Ctrl-C"
-	if o.period > 0 {
-		defer time.AfterFunc(o.period, func() { end(errTimeUp) }).Stop()
-		until += ", or " + o.period.String() + " from now,"
-	}
-	variables := operatorVariables(l.Terms)
-	var command *child.Child
-	if len(o.command) == 0 {
-		a.term.Notef("%s ends the loan. Run the operator with:", until)
-		a.term.Notef("  %s", variables)
-	} else {
-		a.term.Notef("%s ends the loan, and so does the end of the command. It runs with %s", until, variables)
-		var cleanUp func()
-		var err error
-		if command, cleanUp, err = a.startCommand(o.command, variables); err != nil {
-			end(err)
-		} else {
-			defer cleanUp()
-			go func() { <-command.Done(); end(errCommandEnded) }()
-		}
-	}
-	cause := l.Keep(keeping, command != nil)
-
-	// From here on, another interrupt skips whatever can be skipped.
-	ending, stop := interruptible(context.WithoutCancel(ctx))
-	defer stop()
-	interrupted := ctx.Err() != nil
-	orderly := interrupted || errors.Is(cause, errTimeUp) || errors.Is(cause, errCommandEnded) || errors.Is(cause, loan.ErrDeleted)
-	if orderly {
-		a.term.Notef("Ending the loan: %v.", cause)
-	}
-	t.objects = l.End(ending)
-	// The command is stopped last, so that it hands over what it has.
-	if len(t.objects) > 0 {
-		if err := a.awaitHandover(ending, t, observer, returnTimeout); err != nil && ending.Err() == nil {
-			a.term.Warnf("the loan has ended, but the return was not seen: %v", err)
-		}
-	}
-	if command != nil && interrupted {
-		command.Stop(ending, interruptGrace)
-	} else if command != nil {
-		command.Stop(ending, 0)
-	}
-	switch {
-	case !orderly:
-		return cause
-	case errors.Is(cause, errCommandEnded) && !interrupted && command.ExitCode() != 0:
-		return exitCode(command.ExitCode())
-	default:
-		return nil
-	}
 }

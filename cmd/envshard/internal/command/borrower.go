@@ -16,17 +16,18 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/child"
 	"envshard.dev/envshard/cmd/envshard/internal/loan"
-	"envshard.dev/envshard/sharding"
 )
 
 // borrower returns the environment to lend to, given the value of --environment.
 func borrower(flag string) (string, error) {
-	if given := cmp.Or(flag, strings.TrimSpace(os.Getenv(environmentVariable))); given != "" {
-		name, err := sharding.ParseName(given)
-		if err != nil {
-			return "", fmt.Errorf("the environment %w", err)
-		}
-		return name, nil
+	source, given := "--environment", flag
+	if flag == "" {
+		source, given = "$"+environmentVariable, strings.TrimSpace(os.Getenv(environmentVariable))
+	}
+	// What was typed is not rewritten: an operator given the same text would refuse it.
+	if given != "" {
+		err := cleanName(source, &given, given)
+		return given, err
 	}
 	login := os.Getenv("USER")
 	if current, err := user.Current(); login == "" && err == nil {
@@ -61,11 +62,14 @@ func operatorVariables(terms loan.Terms) variables {
 
 // startCommand runs a command on our terminal, against our cluster.
 func (a *app) startCommand(args []string, v variables) (_ *child.Child, cleanUp func(), _ error) {
-	dir, err := os.MkdirTemp("", "envshard-")
-	if err != nil {
-		return nil, nil, err
+	var dir string
+	cleanUp = func() { _ = os.RemoveAll(dir) } // It does nothing with "".
+	if *a.kube.Context != "" {
+		var err error
+		if dir, err = os.MkdirTemp("", "envshard-"); err != nil {
+			return nil, nil, fmt.Errorf("cannot write a kubeconfig for the command: %w", err)
+		}
 	}
-	cleanUp = func() { _ = os.RemoveAll(dir) }
 	kubeconfig, err := a.pinKubeconfig(dir)
 	if err != nil {
 		cleanUp()

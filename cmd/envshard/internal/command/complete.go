@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,13 +9,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
-// completionTimeout keeps a shell from hanging on a slow cluster.
+// completionTimeout keeps a shell from hanging on a slow cluster. It gives way to --request-timeout.
 const completionTimeout = 5 * time.Second
 
 // offer returns the words that go on from prefix, and are safe on a command line.
@@ -30,7 +32,8 @@ func offer(words []string, prefix string) ([]string, cobra.ShellCompDirective) {
 
 // lookUp offers what find finds. A completion has nowhere to show an error.
 func (a *app) lookUp(cmd *cobra.Command, prefix string, find func(context.Context, *cluster.Connection, []cluster.Operator) []string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	timeout, _ := clientcmd.ParseTimeout(*a.kube.Timeout) // A bad one fails below.
+	ctx, cancel := context.WithTimeout(cmd.Context(), cmp.Or(timeout, completionTimeout))
 	defer cancel()
 	connection, err := a.connect(ctx)
 	if err != nil {

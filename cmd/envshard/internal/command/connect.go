@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,20 +43,26 @@ func (a *app) globalFlags(root *cobra.Command) {
 	completeFlag(root, "context", a.completeContexts)
 }
 
-// cleanNames reads --operator and --lease-namespace as people type them.
-func (a *app) cleanNames() (err error) {
+// cleanNames reads the global flags as people type them.
+func (a *app) cleanNames() error {
 	if a.leaseNamespace == "" {
-		a.leaseNamespace = strings.TrimSpace(os.Getenv(leaseNamespaceVariable))
-	}
-	if a.leaseNamespace != "" {
-		if a.leaseNamespace, err = sharding.ParseName(a.leaseNamespace); err != nil {
-			return fmt.Errorf("--lease-namespace: %w", err)
+		if err := cleanName("$"+leaseNamespaceVariable, &a.leaseNamespace, strings.TrimSpace(os.Getenv(leaseNamespaceVariable))); err != nil {
+			return err
 		}
 	}
-	if a.operator != "" {
-		if a.operator, err = sharding.ParseName(a.operator); err != nil {
-			return fmt.Errorf("--operator: %w", err)
-		}
+	*a.kube.Context = strings.TrimSpace(*a.kube.Context)
+	return cmp.Or(
+		cleanName("--lease-namespace", &a.leaseNamespace, a.leaseNamespace),
+		cleanName("--operator", &a.operator, a.operator),
+		cleanName("--namespace", a.kube.Namespace, *a.kube.Namespace))
+}
+
+func cleanName(source string, name *string, text string) (err error) {
+	if text == "" {
+		return nil
+	}
+	if *name, err = sharding.ParseName(text); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
 	}
 	return nil
 }
@@ -68,11 +75,29 @@ func (a *app) connect(ctx context.Context) (*cluster.Connection, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the kubeconfig: %w", err)
 	}
-	// With no kubeconfig at all, client-go would try whatever is on localhost:8080.
-	if raw, _ := a.kube.ToRawKubeConfigLoader().RawConfig(); len(raw.Clusters) == 0 && *a.kube.APIServer == "" && config.Host == clientcmd.ClusterDefaults.Server {
-		return nil, fmt.Errorf("no cluster is configured. Set KUBECONFIG or --kubeconfig, or start one with \"%s sandbox\"", a.program)
+	if err := a.refuseFallback(config.Host); err != nil {
+		return nil, err
 	}
 	return cluster.Connect(ctx, config, a.version, a.term)
+}
+
+// refuseFallback keeps client-go from trying whatever is on localhost:8080,
+// as it does when the kubeconfig leads to no cluster.
+func (a *app) refuseFallback(host string) error {
+	raw, _ := a.kube.ToRawKubeConfigLoader().RawConfig() // ToRESTConfig has read it.
+	for _, named := range raw.Clusters {
+		if named.Server == host {
+			return nil
+		}
+	}
+	switch {
+	case *a.kube.APIServer != "", host != clientcmd.ClusterDefaults.Server:
+		return nil
+	case len(raw.Clusters) > 0:
+		return errors.New("the kubeconfig has no current context with a cluster. Choose one with --context")
+	default:
+		return fmt.Errorf("no cluster is configured. Set KUBECONFIG or --kubeconfig, or start one with \"%s sandbox\"", a.program)
+	}
 }
 
 // noOperator is the error for a search that found no Lease.

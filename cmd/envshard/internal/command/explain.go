@@ -23,7 +23,8 @@ type reading struct {
 
 func (r *reading) bind(cmd *cobra.Command, formats ...terminal.Format) {
 	outputFlag(cmd, &r.output, formats...)
-	cmd.Flags().DurationVar(&r.timeout, "timeout", time.Minute, "How long to wait for Leases to renew or run out. The rest are shown as unconfirmed.")
+	r.timeout = time.Minute
+	durationFlag(cmd, &r.timeout, "timeout", 0, "How long to wait for Leases to renew or run out. The rest are shown as unconfirmed.")
 }
 
 // patience returns a test for [cluster.Observer.Settle]. Anybody can write a
@@ -132,8 +133,8 @@ func (a *app) printExplanation(object cluster.Object, e report.Explanation) {
 	switch {
 	case e.Owner == nil:
 		a.term.Printf(terminal.Bad, "Nobody works on it.")
-	case e.Action == sharding.Repair:
-		a.term.Printf(terminal.Notice, "%s has it, and must first repair it: %s.", e.Owner.Environment, e.Reason)
+	case e.Verdict.Action == sharding.Repair:
+		a.term.Printf(terminal.Notice, "%s has it, and must first repair it: %s.", e.Owner.Environment, e.Verdict.Reason)
 	default:
 		a.term.Printf(terminal.Good, "%s works on it.", e.Owner.Environment)
 	}

@@ -1,14 +1,14 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 
@@ -39,49 +39,43 @@ func choiceFlag[T ~string](cmd *cobra.Command, value *T, name, shorthand, usage 
 	completeFlag(cmd, name, cobra.FixedCompletions(c.allowed, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// A duration is a flag that forgives spaces and capitals, and words its own error.
+type duration struct {
+	value *time.Duration
+	least time.Duration
+}
+
+func (d duration) Type() string { return "duration" }
+
+func (d duration) String() string {
+	if *d.value == 0 {
+		return "" // Help then names no default.
+	}
+	return terminal.Duration(*d.value)
+}
+
+func (d duration) Set(text string) error {
+	value, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
+	switch {
+	case err != nil:
+		return errors.New("give a number and a unit of s, m or h, as in 30s or 2h")
+	case value < d.least:
+		return fmt.Errorf("give at least %s", d.least)
+	}
+	*d.value = value
+	return nil
+}
+
+// durationFlag adds a flag whose default is what value has now.
+func durationFlag(cmd *cobra.Command, value *time.Duration, name string, least time.Duration, usage string) {
+	cmd.Flags().Var(duration{value, least}, name, usage)
+	completeFlag(cmd, name, cobra.NoFileCompletions)
+}
+
 func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {
 	_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails only for a flag that is not there.
 }
 
 func outputFlag(cmd *cobra.Command, output *terminal.Format, allowed ...terminal.Format) {
 	choiceFlag(cmd, output, "output", "o", "Output format.", allowed...)
-}
-
-// writing is the flags of a command that writes, and prints what it wrote.
-type writing struct {
-	dryRun cluster.DryRun
-	output terminal.Format
-}
-
-func (w *writing) bind(cmd *cobra.Command) {
-	w.dryRun = cluster.NoDryRun
-	choiceFlag(cmd, &w.dryRun, "dry-run", "", "Write nothing; with server, have the API server check each write.",
-		cluster.NoDryRun, cluster.ClientDryRun, cluster.ServerDryRun)
-	cmd.Flags().Lookup("dry-run").NoOptDefVal = string(cluster.ClientDryRun)
-	outputFlag(cmd, &w.output, terminal.JSON, terminal.YAML)
-}
-
-func (w *writing) dry() bool { return w.dryRun != cluster.NoDryRun }
-
-// A change is what became of an object. Its result is empty if nothing did.
-type change struct {
-	object cluster.Object
-	// detail follows result in a line for people.
-	result, detail string
-}
-
-func (w *writing) print(term *terminal.Terminal, changes []change) error {
-	changes = slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return c.result == "" })
-	if w.output.Structured() {
-		result := report.Changes{DryRun: w.dry(), Items: []report.Change{}}
-		for _, c := range changes {
-			result.Items = append(result.Items, report.Change{Object: report.ReferenceTo(c.object), Result: c.result})
-		}
-		return terminal.Encode(term, w.output, result)
-	}
-	suffix := map[cluster.DryRun]string{cluster.ClientDryRun: " (dry run)", cluster.ServerDryRun: " (server dry run)"}[w.dryRun]
-	for _, c := range changes {
-		term.Printf(terminal.Plain, "%s %s%s%s", c.object, c.result, c.detail, suffix)
-	}
-	return nil
 }

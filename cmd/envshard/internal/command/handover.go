@@ -55,7 +55,7 @@ func (a *app) awaitHandover(ctx context.Context, t target, observer *cluster.Obs
 		}
 		if len(moving) > 0 && time.Now().After(deadline) {
 			return false, fmt.Errorf("the handover of %s has not ended after %s: %s. It goes on by itself, and \"%s explain\" shows how far it is",
-				moving[0].object, timeout, moving[0].Reason, a.program)
+				moving[0].object, terminal.Duration(timeout), moving[0].Verdict.Reason, a.program)
 		}
 		if len(moving) > 0 {
 			a.term.Progressf("Waiting for the handover: %d of %d done", len(arrived), len(arrived)+len(moving))

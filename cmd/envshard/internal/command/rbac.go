@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,20 +32,16 @@ envshard rbac developer -n team-a --lease-namespace courier-system | kubectl app
 # Before the operator has ever run. With KIND as PLURAL.GROUP, this needs no cluster
 envshard rbac --operator courier --lease-namespace courier-system --kind tokens.courier.envshard.dev`),
 		ValidArgs: []string{string(roles.Production), string(roles.Developer)},
-		Args: func(_ *cobra.Command, args []string) error {
-			if who := roles.Audience(strings.Join(args, " ")); who != "" && who != roles.Production && who != roles.Developer {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			audiences := []roles.Audience{roles.Production, roles.Developer}
+			if who := roles.Audience(strings.ToLower(strings.TrimSpace(strings.Join(args, " ")))); slices.Contains(audiences, who) {
+				audiences = []roles.Audience{who}
+			} else if who != "" {
 				return fmt.Errorf("there are no Roles for %q: say production or developer, or nothing for both", who)
 			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
 			operator, err := a.operatorForRoles(cmd.Context(), kinds)
 			if err != nil {
 				return err
-			}
-			audiences := []roles.Audience{roles.Production, roles.Developer}
-			if len(args) > 0 {
-				audiences = []roles.Audience{roles.Audience(args[0])}
 			}
 			return a.printRoles(operator, audiences, output)
 		},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -80,7 +81,7 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 		}
 	}
 	changes, err := plan.carryOut(ctx, t.connection, observer, o.dryRun)
-	return errors.Join(err, o.print(a.term, changes))
+	return errors.Join(err, o.print(a.term, t.operator, changes))
 }
 
 func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []string) (t target, err error) {
@@ -103,15 +104,27 @@ func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []strin
 		return t, err
 	}
 	kinds := o.kinds
+	if !o.all {
+		if err := a.locate(&o.selection); err != nil {
+			return t, err
+		}
+	}
 	for _, r := range o.refs {
-		kinds = append(kinds, r.typed)
+		// A namespace stands for the objects in it, and says nothing of the operator's kinds.
+		if !r.isNamespace() {
+			kinds = append(kinds, r.typed)
+		}
 	}
 	operators, err := a.describedOperators(ctx, t.connection, kinds)
 	if err != nil {
 		return t, err
 	}
 	for i := range operators {
-		operators[i].Keys.FormerFinalizers = append(operators[i].Keys.FormerFinalizers, o.finalizers...)
+		for _, name := range o.finalizers {
+			if keys, name := &operators[i].Keys, strings.TrimSpace(name); name != "" && !keys.OwnsFinalizer(name) {
+				keys.FormerFinalizers = append(keys.FormerFinalizers, name)
+			}
+		}
 	}
 	if !o.all {
 		if t, err = a.choose(ctx, t.connection, operators, &o.selection); err != nil {
@@ -152,7 +165,7 @@ func (a *app) describedOperators(ctx context.Context, connection *cluster.Connec
 			return nil, err
 		}
 		for i := range operators {
-			if _, known := cluster.FindKind(operators[i].Kinds, kind); !known && !(ref{kind: kind}).isNamespace() {
+			if _, known := cluster.FindKind(operators[i].Kinds, kind); !known {
 				operators[i].Kinds = append(slices.Clip(operators[i].Kinds), kind)
 			}
 		}

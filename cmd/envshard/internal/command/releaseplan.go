@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
@@ -119,7 +120,7 @@ func (p releasePlan) carryOut(ctx context.Context, connection *cluster.Connectio
 			return sharding.DisownPatch(p.Operator.Subject(object)), nil
 		})
 		if changed {
-			changes[i] = change{object: object, result: "released"}
+			changes[i] = change{object: object, result: report.Released}
 		}
 		return err
 	})
@@ -135,7 +136,7 @@ func (p releasePlan) carryOut(ctx context.Context, connection *cluster.Connectio
 		}
 		deleted := cluster.Object{Kind: sharding.Kind{Group: "coordination.k8s.io", Kind: "Lease"}}
 		deleted.Namespace, deleted.Name = p.Operator.LeaseNamespace, record.Name
-		changes = append(changes, change{object: deleted, result: "deleted"})
+		changes = append(changes, change{object: deleted, result: report.Deleted})
 	}
 	return changes, nil
 }

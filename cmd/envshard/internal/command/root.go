@@ -55,6 +55,9 @@ func Main(args []string, streams genericiooptions.IOStreams, version string) int
 	ctx, stop := interruptible(context.Background())
 	defer stop()
 	err := root.ExecuteContext(ctx)
+	if err == nil {
+		err = a.term.Lost()
+	}
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}

@@ -23,7 +23,7 @@ type routeOptions struct {
 }
 
 func (a *app) routeCommand() *cobra.Command {
-	var o routeOptions
+	o := routeOptions{timeout: 2 * time.Minute}
 	cmd := &cobra.Command{
 		Use:   "route (TYPE/NAME... | [TYPE] -l SELECTOR | namespace/NAME) (ENV[,ENV...] | --clear)",
 		Short: "Say which environment is to have objects, and wait for the handover",
@@ -49,7 +49,7 @@ envshard route tokens -l app=billing --clear`),
 	cmd.Flags().BoolVar(&o.clear, "clear", false, "Remove the route.")
 	cmd.Flags().BoolVar(&o.force, "force", false, "Accept an environment that has never run.")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait for the handover.")
-	cmd.Flags().DurationVar(&o.timeout, "timeout", 2*time.Minute, "How long to wait for the handover.")
+	durationFlag(cmd, &o.timeout, "timeout", 0, "How long to wait for the handover.")
 	return cmd
 }
 
@@ -106,15 +106,15 @@ func (a *app) route(ctx context.Context, o *routeOptions, args []string) error {
 		switch {
 		case err != nil:
 		case !changed:
-			changes[i] = change{object, "unchanged", ""}
+			changes[i] = change{object, report.Unchanged, ""}
 		case o.clear:
-			changes[i] = change{object, "cleared", " of its route"}
+			changes[i] = change{object, report.Unrouted, ""}
 		default:
-			changes[i] = change{object, "routed", " to " + value}
+			changes[i] = change{object, report.Routed, value}
 		}
 		return err
 	})
-	if err := errors.Join(err, o.print(a.term, changes)); err != nil || o.dry() || !o.wait {
+	if err := errors.Join(err, o.print(a.term, t.operator, changes)); err != nil || o.dry() || !o.wait {
 		return err
 	}
 	return a.awaitHandover(ctx, t, observer, o.timeout)

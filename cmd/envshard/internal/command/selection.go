@@ -65,6 +65,7 @@ func (s *selection) parse(args []string) error {
 		typed, args = args[0], args[1:]
 	}
 	for _, arg := range args {
+		arg = strings.TrimSpace(arg) // A list of names may have come with CRLF.
 		r := ref{typed: typed, name: arg}
 		if typed == "" {
 			r.typed, r.name, _ = strings.Cut(arg, "/")

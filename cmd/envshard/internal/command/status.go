@@ -71,14 +71,14 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 		return err
 	}
 	s.wars, s.warsUnread = s.connection.Wars(ctx, s.namespace)
-	status, err := a.summarize(s)
+	if o.watch {
+		return a.watchStatus(ctx, s, o.output)
+	}
+	status, err := a.summarize(ctx, s)
 	if err != nil {
 		return err
 	}
-	if !o.watch {
-		return a.printStatus(status, o.output)
-	}
-	return a.watchStatus(ctx, s, o.output)
+	return a.printStatus(status, o.output)
 }
 
 func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
@@ -125,9 +125,9 @@ func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
 	return s, ctx.Err()
 }
 
-func (a *app) summarize(s *survey) (status report.Status, _ error) {
+func (a *app) summarize(ctx context.Context, s *survey) (status report.Status, _ error) {
 	for _, operator := range s.operators {
-		snapshot, err := operator.observer.Snapshot()
+		snapshot, err := operator.observer.Confirm(ctx)
 		if err != nil {
 			return status, err
 		}
@@ -149,8 +149,10 @@ func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format
 	var shown report.Status
 	cutOff := false
 	for warsAt := time.Now(); ; {
-		status, err := a.summarize(s)
+		status, err := a.summarize(ctx, s)
 		switch {
+		case ctx.Err() != nil:
+			return nil
 		case err != nil && !cutOff:
 			a.term.Warnf("this is out of date until the cluster answers again: %v", err)
 			shown = report.Status{}

@@ -53,7 +53,7 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 		if name == operator.DefaultEnvironment {
 			name += " (default)"
 		}
-		row := []string{name, e.Presence, e.Leader, strconv.Itoa(e.Objects), strconv.Itoa(e.Borrowed), e.Term}
+		row := []string{name, e.State, e.Leader, strconv.Itoa(e.Objects), strconv.Itoa(e.Borrowed), e.Term}
 		environments = append(environments, row[:len(environments[0])])
 		for _, i := range e.Instances {
 			row := []string{
@@ -93,22 +93,15 @@ func (a *app) printProblems(problems []report.Problem, wide bool) {
 				a.term.Printf(terminal.Plain, "  and %d more, which -o wide lists", count-i)
 				break
 			}
-			a.term.Printf(terminal.Plain, "  %s%s", subjectOf(problem), terminal.Shorten(problem.Message, 500))
+			line := terminal.Shorten(problem.Message, 500)
+			if problem.Object != nil {
+				line = problem.Object.String() + ": " + line
+			}
+			a.term.Printf(terminal.Plain, "  %s", line)
 			if problem.Fix != "" {
 				a.term.Printf(terminal.Heading, "    %s", problem.Fix)
 			}
 		}
 		problems = problems[count:]
-	}
-}
-
-func subjectOf(problem report.Problem) string {
-	switch o := problem.Object; {
-	case o == nil:
-		return ""
-	case o.Namespace == "":
-		return strings.ToLower(o.Kind) + "/" + o.Name + ": "
-	default:
-		return strings.ToLower(o.Kind) + "/" + o.Name + " in " + o.Namespace + ": "
 	}
 }

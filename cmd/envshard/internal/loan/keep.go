@@ -15,6 +15,8 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
 )
 
 // The ways in which a loan can end by itself.
@@ -125,13 +127,18 @@ func (v *vigil) describe(current []cluster.Object) {
 		switch e := judge.Explain(object); {
 		case e.Route.Environment != v.Environment, e.Moving():
 			return
+		case e.Owner == nil && slices.ContainsFunc(environment.Instances, silent):
+			v.tell("state", fmt.Sprintf("The operator in %s has stopped renewing its Lease, as at a breakpoint. The loan holds.", v.Environment))
+			return
 		case e.Owner == nil:
-			v.tell("state", fmt.Sprintf("No instance of %s is working: the loan holds, and waits for one.", v.Environment))
+			v.tell("state", fmt.Sprintf("Waiting for the operator to run in %s. The loan holds.", v.Environment))
 			return
 		}
 	}
 	v.tell("state", fmt.Sprintf("%s now works on %s.", v.Environment, subject))
 }
+
+func silent(i sharding.Instance) bool { return i.Role != sharding.Keeping && i.State == lease.Dead }
 
 func (v *vigil) tell(topic, line string) {
 	if v.told[topic] != line {

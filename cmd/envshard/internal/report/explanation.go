@@ -25,6 +25,13 @@ func ReferenceTo(o cluster.Object) Reference {
 	return Reference{o.Kind.Group, o.Kind.Kind, o.Namespace, o.Name}
 }
 
+// String returns a short name for messages.
+func (r Reference) String() string {
+	object := cluster.Object{Kind: sharding.Kind{Kind: r.Kind}}
+	object.Namespace, object.Name = r.Namespace, r.Name
+	return object.String()
+}
+
 // An Explanation says who works on an object, or why nobody does.
 type Explanation struct {
 	Object         Reference `json:"object"`
@@ -39,10 +46,10 @@ type Explanation struct {
 	Owner            *Owner     `json:"owner"`
 	Finalizers       []string   `json:"finalizers"`
 	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`
-	// Action and Reason are the verdict of the environment that it is routed to.
-	Action   sharding.Action `json:"action"`
-	Reason   string          `json:"reason"`
-	Problems []Problem       `json:"problems"`
+	Problems         []Problem  `json:"problems"`
+	// Verdict is that of the environment that it is routed to. It stays out of
+	// the JSON, so that the library remains free to change its steps.
+	Verdict sharding.Verdict `json:"-"`
 }
 
 // A Route says where an object is to be, and on whose word.
@@ -75,28 +82,15 @@ type Problem struct {
 // The reasons that only the CLI finds.
 const (
 	// NoOwnerYet passes by itself: a handover, a takeover or a partition move is under way.
-	NoOwnerYet      = "NoOwnerYet"
-	StuckDeletion   = "StuckDeletion"
-	WriteWar        = "WriteWar"
-	SharedHosts     = "SharedEnvironment"
-	UnreadableLease = "UnreadableLease"
+	NoOwnerYet        = "NoOwnerYet"
+	StuckDeletion     = "StuckDeletion"
+	WriteWar          = "WriteWar"
+	SharedEnvironment = "SharedEnvironment"
+	UnreadableLease   = "UnreadableLease"
 )
 
 // Moving reports whether the object is on its way to an owner.
 func (e Explanation) Moving() bool {
 	return e.Owner == nil && len(e.Problems) > 0 &&
 		(e.Problems[0].Reason == NoOwnerYet || e.Problems[0].Reason == string(sharding.MalformedClaim))
-}
-
-// Changes is the result of a command that writes.
-type Changes struct {
-	DryRun bool     `json:"dryRun"`
-	Items  []Change `json:"items"`
-}
-
-// A Change is what a command did to one object.
-type Change struct {
-	Object Reference `json:"object"`
-	// Result is routed, cleared, lent, released, deleted or unchanged.
-	Result string `json:"result"`
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -42,7 +43,7 @@ func (j Judge) Explain(object cluster.Object) Explanation {
 		Route: Route{route.Text, route.Source, route.Environment},
 		Loan:  object.Annotations[operator.Keys.Loan], Claim: object.Annotations[operator.Keys.Claim],
 		Partition: int(subject.Partition), Finalizers: append([]string{}, object.Finalizers...),
-		Action: verdict.Action, Reason: verdict.Reason, Problems: []Problem{},
+		Verdict: verdict, Problems: []Problem{},
 	}
 	held := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair
 	if held {
@@ -59,6 +60,10 @@ func (j Judge) Explain(object cluster.Object) Explanation {
 		add(string(verdict.Problem), view.Explain(subject, verdict), j.fix(object, verdict))
 	case e.Owner == nil && held:
 		add(NoOwnerYet, fmt.Sprintf("Its partition is on its way to a live instance of %q.", route.Environment), "")
+	case e.Owner == nil && e.Claim == "":
+		// No Lease says which namespaces and labels an operator's cache is limited to.
+		add(NoOwnerYet, fmt.Sprintf("%q has yet to claim it. If that lasts, the operator does not watch its namespace or labels, or an Event says why the claim fails.",
+			route.Environment), "")
 	case e.Owner == nil:
 		add(NoOwnerYet, fmt.Sprintf("%q has yet to claim it: %s.", route.Environment, verdict.Reason), "")
 	}
@@ -101,6 +106,6 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 		return "It is terminating, and its cleanup waits for an owner.", ""
 	default:
 		return fmt.Sprintf("It is terminating, and its cleanup waits for an owner. It falls to %q after a grace period of %s.",
-			operator.DefaultEnvironment, time.Duration(operator.OrphanGraceSeconds)*time.Second), ""
+			operator.DefaultEnvironment, terminal.Duration(time.Duration(operator.OrphanGraceSeconds)*time.Second)), ""
 	}
 }

@@ -27,16 +27,16 @@ type Operator struct {
 	Environments       []Environment `json:"environments"`
 	Problems           []Problem     `json:"problems"`
 	// Unread says what could not be read, and so is missing from the rest.
-	Unread []string `json:"unread,omitempty"`
+	Unread []string `json:"unread"`
 }
 
 // An Environment is the state of one.
 type Environment struct {
 	Name string `json:"name"`
-	// Presence is staffed, kept (by a loan alone) or absent.
-	Presence string `json:"presence"`
-	Term     string `json:"term,omitempty"`
-	Leader   string `json:"leader,omitempty"`
+	// State is staffed, kept (by a loan alone) or absent.
+	State  string `json:"state"`
+	Term   string `json:"term,omitempty"`
+	Leader string `json:"leader,omitempty"`
 	// Objects counts those that its instances work on, and Borrowed those lent to it.
 	Objects   int        `json:"objects"`
 	Borrowed  int        `json:"borrowed"`
@@ -60,7 +60,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 	operator := j.Operator
 	summary := Operator{
 		Name: operator.Name, LeaseNamespace: operator.LeaseNamespace, DefaultEnvironment: operator.DefaultEnvironment,
-		Kinds: []string{}, Objects: len(objects), Environments: []Environment{}, Problems: []Problem{},
+		Kinds: []string{}, Objects: len(objects), Environments: []Environment{}, Problems: []Problem{}, Unread: []string{},
 	}
 	for _, kind := range operator.Kinds {
 		summary.Kinds = append(summary.Kinds, cluster.Resource(kind).String())
@@ -85,7 +85,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		}
 	}
 	for _, e := range j.Environments {
-		environment := Environment{Name: e.Name, Presence: e.Presence.String(), Term: e.Term, Borrowed: borrowed[e.Name], Instances: []Instance{}}
+		environment := Environment{Name: e.Name, State: e.Presence.String(), Term: e.Term, Borrowed: borrowed[e.Name], Instances: []Instance{}}
 		for _, i := range e.Instances {
 			state, count := j.Liveness(e.Name, i), owned[sharding.Reference{Environment: e.Name, Token: i.ID}]
 			if state == cluster.Stopped {
@@ -113,7 +113,7 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 		}
 	}
 	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment {
-		problems = append(problems, Problem{Reason: SharedHosts, Message: fmt.Sprintf(
+		problems = append(problems, Problem{Reason: SharedEnvironment, Message: fmt.Sprintf(
 			"%q runs on %d hosts, which split its objects between them: %s. Unless that is meant, give each its own --environment.",
 			e.Name, len(hosts), strings.Join(hosts, ", "))})
 	}

@@ -35,7 +35,8 @@ type Terminal struct {
 	in       io.Reader
 	out, err stream
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	lost error
 	// progressShown says that the cursor is at the end of a progress line.
 	progressShown bool
 	// topic is the format of the last progress line, written at progressAt.
@@ -76,7 +77,16 @@ func (t *Terminal) write(s stream, text string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.eraseProgress()
-	_, _ = io.WriteString(s, text)
+	if _, err := io.WriteString(s, text); err != nil && s == t.out {
+		t.lost = fmt.Errorf("cannot write the result: %w", err)
+	}
+}
+
+// Lost returns an error if part of the result could not be written.
+func (t *Terminal) Lost() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.lost
 }
 
 // Printf writes one line of the result.

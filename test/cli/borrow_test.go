@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+// borrow starts the CLI, and waits until it has lent the objects.
+func (s *site) borrow(line string, command ...string) *harness.Process {
+	s.t.Helper()
+	if len(command) > 0 {
+		line += " --"
+	}
+	process := harness.Spawn(s.t, "borrow", s.command("borrow "+line, command...))
+	process.AwaitLog("ends the loan")
+	return process
+}
+
+// pressCtrlC signals a process and its children, as a terminal does.
+func pressCtrlC(t *testing.T, process *harness.Process) {
+	t.Helper()
+	group, err := syscall.Getpgid(process.Pid())
+	harness.Must(t, err)
+	harness.Must(t, syscall.Kill(-group, syscall.SIGINT))
+}
+
+func TestALoanEndsWell(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*testing.T, *harness.Process){
+		"Ctrl-C":  pressCtrlC,
+		"SIGTERM": func(_ *testing.T, borrow *harness.Process) { borrow.Send(syscall.SIGTERM) },
+		"end of the command": func(t *testing.T, borrow *harness.Process) {
+			command, _ := pids(t, borrow)
+			harness.Must(t, syscall.Kill(command, syscall.SIGTERM))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, _ := newProduction(t, "ci", "other")
+			s.annotate("ci", s.key("environment"), " Prod ")
+			borrow := s.borrow("token/ci -e laptop", s.operator()...)
+			s.await("laptop", "ci")
+			borrow.AwaitLog("laptop now works on token/ci")
+			s.expectHolder("prod", "other")
+
+			end(t, borrow)
+			expectEqual(t, "the exit code", borrow.ExitCode(), 0)
+			s.expectHolder("prod", "ci")
+			s.expectAnnotation("ci", "loan", "")
+			s.expectAnnotation("ci", "environment", " Prod ")
+			expectText(t, borrow.Logs(), "stopped in order", "is with prod")
+			s.await("prod", "ci")
+			cluster.ExpectWrites(t, s.byCLI("tokens"), 2)
+		})
+	}
+}
+
+func TestALoanEndsWhenItsTimeIsUp(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	// Like "go run", the shell passes no signal on to its child.
+	child := filepath.Join(t.TempDir(), "child")
+	script := `(trap 'touch "$0"; exit' TERM; while :; do sleep 1; done) & wait`
+	result := s.run("borrow token/ci -e laptop --for 3S -- sh -c", script, child)
+	expectText(t, result.Stderr, "the time is up", "is with prod")
+	s.expectHolder("prod", "ci")
+	s.expectAnnotation("ci", "loan", "")
+	if _, err := os.Stat(child); err != nil {
+		t.Errorf("the command's child got no SIGTERM: %v", err)
+	}
+}
+
+func TestTheCommandGetsTheEnvironmentAndTheCluster(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	// The current context leads nowhere, and the command must not be left in it.
+	file := cluster.KubeconfigFor(t, s.user)
+	config, err := clientcmd.LoadFromFile(file)
+	harness.Must(t, err)
+	context := config.CurrentContext
+	config.CurrentContext, config.Contexts["nowhere"] = "nowhere", &clientcmdapi.Context{}
+	harness.Must(t, clientcmd.WriteToFile(*config, file))
+
+	cmd := s.command("borrow token/ci --kubeconfig "+file+" --context "+context+" -- sh -c",
+		`echo "$ENVSHARD_ENVIRONMENT $ENVSHARD_LEASE_NAMESPACE $("$0" config current-context) $(cat)"; exit 7`, harness.Tool(t, "kubectl"))
+	cmd.Env, cmd.Stdin = append(cmd.Env, "USER=Jane.Doe"), strings.NewReader("input")
+	result := harness.Run(t, cmd)
+	expectText(t, result.Stdout, "lent to jane-doe", fmt.Sprintf("jane-doe %s %s input", s.leaseNamespace, context))
+	expectEqual(t, "the exit code", result.Code, 7)
+	s.expectAnnotation("ci", "loan", "")
+}
+
+func TestBorrowingManyTakesNewcomersToo(t *testing.T) {
+	s, _ := newProduction(t, "a1", "b1")
+	s.start("laptop")
+
+	borrow := s.borrow("-l initial=a -e laptop")
+	s.create("a2", "b2")
+	s.await("laptop", "a1", "a2")
+	s.await("prod", "b1", "b2")
+	borrow.Terminate()
+	s.expectHolder("prod", "a1", "a2")
+
+	borrow = s.borrow("namespace/" + s.name + " -e laptop")
+	s.create("c")
+	s.await("laptop", "a1", "a2", "b1", "b2", "c")
+	borrow.Terminate()
+	s.expectHolder("prod", "a1", "a2", "b1", "b2", "c")
+}
+
+func TestBorrowingWhatIsBorrowedIsRefused(t *testing.T) {
+	s, _ := newProduction(t, "ci", "another")
+	s.borrow("token/ci -e jane", s.operator()...)
+	s.await("jane", "ci")
+	s.refuse("borrow tokens another ci -e joe", `borrowed by the environment "jane"`)
+	s.refuse("borrow token/another -e prod", "would join production")
+	cluster.ExpectWrites(t, s.byCLI("tokens"), 1)
+}
+
+func TestApplyLeavesALoanAloneAndReplaceIsNotFought(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	s.start("laptop")
+	borrow := s.borrow("token/ci -e laptop")
+	s.await("laptop", "ci")
+	loan := s.get("ci").Annotations[s.key("loan")]
+
+	manifest := fmt.Sprintf(`{"apiVersion": "courier.envshard.dev/v1alpha1", "kind": "Token", "spec": {"serviceAccount": {"name": "builder"}},
+		"metadata": {"name": "ci", "namespace": %q, "annotations": {%q: "prod"}}}`, s.name, s.key("environment"))
+	for _, how := range [][]string{{"apply"}, {"apply", "--server-side", "--force-conflicts"}} {
+		s.kubectl(manifest, slices.Concat(how, []string{"--validate=false", "-f", "-"})...)
+		s.expectAnnotation("ci", "loan", loan)
+		s.expectHolder("laptop", "ci")
+	}
+
+	s.kubectl(manifest, "replace", "--validate=false", "-f", "-")
+	expectEqual(t, "the exit code", borrow.ExitCode(), 1)
+	expectText(t, borrow.Logs(), "something removed the loan from token/ci")
+	s.await("prod", "ci")
+	cluster.ExpectWrites(t, s.byCLI("tokens"), 1)
+}
+
+func TestABorrowedObjectIsCleanedUpByTheBorrower(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	laptop := s.start("laptop")
+	borrow := s.borrow("token/ci -e laptop")
+	s.await("laptop", "ci")
+	s.delete("ci")
+	laptop.AwaitLog("cleaned up ci")
+	expectEqual(t, "the exit code", borrow.ExitCode(), 0)
+	expectText(t, borrow.Logs(), "has been deleted")
+}

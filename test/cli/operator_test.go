@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2/textlogger"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"envshard.dev/envshard/controller"
+	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+)
+
+const (
+	// breakpoint, as an annotation, stops the whole process once in the middle of a reconcile.
+	breakpoint = "example.com/breakpoint"
+	// failCleanup, as an annotation, makes the cleanup fail.
+	failCleanup = "example.com/fail-cleanup"
+)
+
+// runOperator works on the Tokens of the namespace that has its name.
+func runOperator(name string, args []string) error {
+	options := controller.Options{Operator: name, Version: "v1.2.3"}
+	flags := flag.NewFlagSet(name, flag.ContinueOnError)
+	options.BindFlags(flags)
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	ctx := ctrl.SetupSignalHandler()
+	fmt.Printf("process %d of parent %d has started\n", os.Getpid(), os.Getppid())
+	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig()))
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return err
+	}
+	config, err := ctrl.GetConfig()
+	if err != nil {
+		return err
+	}
+	mgr, err := options.NewManager(config, ctrl.Options{
+		Scheme: scheme, Metrics: server.Options{BindAddress: "0"},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{name: {}}},
+	})
+	if err != nil {
+		return err
+	}
+	r := &signer{client: mgr.GetClient(), environment: options.Environment}
+	builder := ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Token{})
+	if err := controller.Complete(mgr, builder, &v1alpha1.Token{}, controller.Lifecycle[*v1alpha1.Token](r)); err != nil {
+		return err
+	}
+	if err := mgr.Start(ctx); err != nil {
+		return err
+	}
+	fmt.Println("stopped in order")
+	return nil
+}
+
+// A signer puts its environment's name in a Token's status.
+type signer struct {
+	client      client.Client
+	environment string
+	stopped     atomic.Bool
+}
+
+func (r *signer) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl.Result, error) {
+	if token.Annotations[breakpoint] != "" && !r.stopped.Swap(true) {
+		continued := make(chan os.Signal, 1)
+		signal.Notify(continued, syscall.SIGCONT)
+		fmt.Println("at the breakpoint")
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+		<-continued
+		err := r.client.Status().Patch(ctx, token, signature(r.environment))
+		fmt.Println("the write after the breakpoint gave", err)
+		return ctrl.Result{}, err
+	}
+	if token.Spec.Suspend || signedBy(token) == r.environment {
+		return ctrl.Result{}, nil
+	}
+	return ctrl.Result{}, r.client.Status().Patch(ctx, token, signature(r.environment))
+}
+
+func (r *signer) Finalize(_ context.Context, token *v1alpha1.Token) (ctrl.Result, error) {
+	if token.Annotations[failCleanup] != "" {
+		return ctrl.Result{}, fmt.Errorf("it has the annotation %s", failCleanup)
+	}
+	fmt.Println("cleaned up", token.Name)
+	return ctrl.Result{}, nil
+}
+
+func signature(name string) client.Patch {
+	return client.RawPatch(types.MergePatchType, fmt.Appendf(nil,
+		`{"status":{"conditions":[{"type":"Ready","status":"True","reason":"Signed","message":%q,"lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`, name))
+}
+
+func signedBy(token *v1alpha1.Token) string {
+	if len(token.Status.Conditions) == 0 {
+		return ""
+	}
+	return token.Status.Conditions[0].Message
+}
