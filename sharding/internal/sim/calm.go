@@ -54,9 +54,8 @@ func (w *world) unrest() string {
 		case p.view.Ready() != nil:
 			return fmt.Sprintf("%s is not ready: %v", p.name, p.view.Ready())
 		case !p.keeper:
-			peers := w.staff(p.environment)
-			if share := p.view.Partitions().Len(); share != 256/len(peers) && share != 256/len(peers)+1 {
-				return fmt.Sprintf("%s has %d partitions, as one of %d", p.name, share, len(peers))
+			if share, fair := p.view.Partitions().Len(), p.fairShare(); share != fair && (fair == 0 || share != fair+1) {
+				return fmt.Sprintf("%s has %d partitions, and its share is %d", p.name, share, fair)
 			}
 		}
 	}
@@ -68,6 +67,19 @@ func (w *world) unrest() string {
 		}
 	}
 	return ""
+}
+
+// fairShare is nothing for as long as a peer that partitions in another way has any.
+func (p *process) fairShare() int {
+	alike := 0
+	for _, peer := range p.staff(p.environment) {
+		if peer.byNamespace == p.byNamespace {
+			alike++
+		} else if peer.view.Partitions().Len() > 0 {
+			return 0
+		}
+	}
+	return 256 / alike
 }
 
 func (w *world) misplaced(o *object) string {

@@ -14,6 +14,7 @@ import (
 //
 //	wait DURATION
 //	cache full|partitioned          for the processes that start next
+//	partition-by name|namespace     likewise
 //	busy                            every reconcile writes, and asks for another
 //	jitter                          one message in four takes up to 1.2 s
 //	work DURATION                   every reconcile takes this long
@@ -29,6 +30,8 @@ func (w *world) perform(c Command) {
 		w.wait(w.duration(c.arg(1)))
 	case "cache":
 		w.partitioned = c.arg(1) == "partitioned"
+	case "partition-by":
+		w.byNamespace = c.arg(1) == "namespace"
 	case "busy":
 		w.busy = true
 	case "jitter":

@@ -31,6 +31,8 @@ func Generate(seed uint64) Script {
 	}
 	kinds = append(kinds, pick(g, g.lifecycle, g.freeze, g.routes))
 
+	g.repartitioned = seed%8 == 0
+
 	g.say("busy")
 	if g.random.IntN(3) == 0 {
 		g.say("jitter")
@@ -56,8 +58,9 @@ type generator struct {
 	script Script
 
 	caches, environments, objects []string
-	// mixed gives processes different lease durations.
-	mixed bool
+	// mixed gives processes different lease durations, and repartitioned
+	// different ways to partition.
+	mixed, repartitioned bool
 	// running has the names of processes that were not told to end, and started
 	// the environment of every process.
 	running, keepers []string
@@ -92,6 +95,9 @@ func (g *generator) start(environment string) {
 	}
 	if len(g.started) == 0 || len(g.caches) > 1 {
 		g.say("cache", pick(g, g.caches...))
+	}
+	if g.repartitioned {
+		g.say("partition-by", pick(g, "name", "namespace"))
 	}
 	g.say("start", g.name(environment), environment, duration)
 }

@@ -161,7 +161,7 @@ func (w *world) committed(x *write, before, after *object, revision int) {
 // owner already.
 func (p *process) superseded(o *object) bool {
 	return slices.ContainsFunc(p.processes, func(other *process) bool {
-		return other != p && !other.dead && other.view.Partitions().Has(partitionOf(o.Name))
+		return other != p && !other.dead && other.view.Partitions().Has(other.partitionOf(o.Name))
 	})
 }
 

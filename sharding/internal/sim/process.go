@@ -14,11 +14,11 @@ import (
 // member what Member.Run does.
 type process struct {
 	*world
-	name, environment string
-	keeper            bool
-	duration          time.Duration
-	member            *sharding.Member
-	view              *sharding.View
+	name, environment   string
+	keeper, byNamespace bool
+	duration            time.Duration
+	member              *sharding.Member
+	view                *sharding.View
 	// identities counts those that it has had.
 	identities int
 
@@ -47,13 +47,13 @@ type process struct {
 }
 
 func (w *world) start(name, environment string, duration time.Duration, keeper bool) {
-	p := &process{world: w, name: name, environment: environment, keeper: keeper, duration: duration, setAt: w.now, rate: 1}
+	p := &process{world: w, name: name, environment: environment, keeper: keeper, byNamespace: w.byNamespace, duration: duration, setAt: w.now, rate: 1}
 	p.base.Wall = w.between(0, 24*time.Hour)
 	tokens := 0
 	p.member = sharding.NewMember(sharding.Config{
 		Operator: operator, Environment: environment, LeaseNamespace: leaseNamespace,
 		LeaseDuration: duration, DrainTimeout: drainTimeout, Keeper: keeper,
-		Profile:  sharding.Profile{DefaultEnvironment: defaultEnvironment, OrphanGraceSeconds: int64(orphanGrace / time.Second)},
+		Profile:  sharding.Profile{DefaultEnvironment: defaultEnvironment, ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second)},
 		NewToken: func() string { tokens++; return name + strconv.Itoa(tokens) },
 	})
 	p.view = p.member.View()

@@ -54,7 +54,7 @@ func (p *process) steward(slot int) *steward {
 }
 
 func (s *steward) newCustody() {
-	s.custody = s.member.NewCustody(partitionOf(s.server.names[s.slot]), s.enqueue)
+	s.custody = s.member.NewCustody(s.partitionOf(s.server.names[s.slot]), s.enqueue)
 }
 
 func (s *steward) enqueue() {
@@ -115,7 +115,7 @@ func (s *steward) proceed(err error) {
 
 func (s *steward) describe(o *object) sharding.Object {
 	return sharding.Object{
-		Meta: &o.ObjectMeta, Partition: partitionOf(o.Name), NamespaceRoute: s.informer.namespaceRoute,
+		Meta: &o.ObjectMeta, Partition: s.partitionOf(o.Name), NamespaceRoute: s.informer.namespaceRoute,
 		Keys: &s.keys, Finalized: true, TerminatingSince: s.terminatingSince,
 	}
 }

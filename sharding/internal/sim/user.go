@@ -12,8 +12,8 @@ import (
 
 const objectNamespace = "apps"
 
-func partitionOf(name string) sharding.Partition {
-	return sharding.PartitionOf(objectNamespace, name, false)
+func (p *process) partitionOf(name string) sharding.Partition {
+	return sharding.PartitionOf(objectNamespace, name, p.byNamespace)
 }
 
 // change does to an object what people and other programs do.

@@ -100,8 +100,8 @@ type world struct {
 
 	server    server
 	processes []*process
-	// partitioned is the cache mode of the processes that start next.
-	partitioned bool
+	// partitioned and byNamespace are options of the processes that start next.
+	partitioned, byNamespace bool
 	// busy makes every reconcile write, and ask for another.
 	busy bool
 	// jitter holds up one message in four.
