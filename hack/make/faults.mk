@@ -18,7 +18,7 @@ faults: $(CURRENT_ETCD) ## Run every fault scenario on real processes, with each
 
 .PHONY: faults-mutants
 faults-mutants: $(CURRENT_ETCD) ## Remove safeguards one at a time, and expect the fault suite to notice
-	$(faults-test) -run Safeguard -mutants
+	$(faults-test) -run Safeguard -mutants -parallel 2
 
 .PHONY: soak
 soak: soak-simulation soak-processes ## Run the simulation, then random faults on real processes, each for DURATION (default 30m)

@@ -40,9 +40,8 @@ func TestInstancesAgreeWhoIsAliveWhateverTheirClocksSay(t *testing.T) {
 	unchanged()
 
 	// And by its timestamp it has minutes left to live.
-	objects, at := f.replicas[0].objects(), time.Now()
-	f.replicas[0].kill()
-	t.Log("its peers had every object after", f.expectWork(at, f.takeoverLimit(), objects...))
+	leader := f.replicas[0]
+	f.expectTakeover(leader, leader.objects(), leader.kill)
 	f.settle()
 }
 

@@ -117,7 +117,15 @@ func (r *replica) kill() {
 // terminate sends SIGTERM, and waits for a clean exit.
 func (r *replica) terminate() {
 	r.fleet.t.Helper()
-	r.Terminate()
+	r.Send(syscall.SIGTERM)
+	r.awaitExit()
+}
+
+func (r *replica) awaitExit() {
+	r.fleet.t.Helper()
+	if code := r.ExitCode(); code != 0 {
+		r.fleet.t.Fatalf("%s exited with %d", r.name, code)
+	}
 	r.ended = true
 	r.note(history.Exited)
 }

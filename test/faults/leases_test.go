@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
@@ -99,6 +101,16 @@ func (f *fleet) keepIdentities() (check func()) {
 			f.t.Errorf("the identities were %v and are %v", before, after)
 		}
 	}
+}
+
+// freeing returns the write that released or revoked the Lease of that name.
+func (f *fleet) freeing(name string) sandbox.Request {
+	f.t.Helper()
+	frees := func(request sandbox.Request) bool {
+		var l coordinationv1.Lease
+		return json.Unmarshal(request.Response, &l) == nil && lease.RecordOf(&l).Holder == ""
+	}
+	return f.cluster.ExpectWrites(f.t, sandbox.Filter{Namespace: f.namespace, Name: name, Verb: "update", Succeeded: true, Where: frees}, 1)[0]
 }
 
 func (f *fleet) deleteAllLeases() {

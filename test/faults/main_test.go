@@ -16,6 +16,8 @@ const (
 	// defaultLease is the library's default, for the scenarios that may wait.
 	defaultLease = 10 * time.Second
 	shortLease   = 4 * time.Second
+	// endlessLease outlasts the test, so nothing in it is the work of a Lease that ran out.
+	endlessLease = 10 * time.Minute
 )
 
 var (
@@ -44,9 +46,9 @@ func clusterOptions() harness.Options {
 }
 
 // quick sets up a scenario that always runs.
-func quick(t *testing.T) *fleet {
+func quick(t *testing.T, lease time.Duration) *fleet {
 	t.Parallel()
-	return newFleet(t, &shared, shortLease)
+	return newFleet(t, &shared, lease)
 }
 
 // slow sets up a scenario that waits for Leases of the default duration.

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"flag"
+	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -18,16 +19,24 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 	}
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
-			"fence", "sharding/fence.go", "if pass == nil ||", "if true ||",
+			"fence in the transport", "controller/manager.go", "sharding.Fence(feed.Transport(next), in.Clock)", "feed.Transport(next)",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
+		},
+		{
+			"pass in the context", "controller/internal/steward/controller.go", "call.pass.Bind(ctx)", "ctx",
+			"TestAFrozenOwnerLandsNoLateWrite", "G1",
+		},
+		{
+			"catch-up by a read", "controller/internal/steward/catchup.go", "version = live.ResourceVersion", "version = object.GetResourceVersion()",
+			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
+		},
+		{
+			"catch-up by a list", "controller/internal/steward/catchup.go", "= object.ResourceVersion,", `= "1",`,
+			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{
 			"drain acknowledgement", "sharding/plan.go", "instance.applied >= s.DrainAt", "true",
 			"TestAPartitionMovesOnlyOnceItsOwnerHasHeard", "G1",
-		},
-		{
-			"catch-up", "sharding/custody.go", "!c.fresh", "false",
-			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{
 			"wait for a vanished Lease", "lease/sighting.go", "s.gone && expired", "s.gone",
@@ -46,12 +55,15 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 				t.Fatalf("%s does not have %q exactly once: bring this table up to date", m.file, m.code)
 			}
 			program := buildWith(t, map[string]string{path: strings.Replace(source, m.code, m.without, 1)})
-			out, _ := exec.CommandContext(t.Context(), program, "-all", "-etcd", *etcd, "-test.run", "^"+m.scenario+"$").CombinedOutput()
+			scenario := exec.CommandContext(t.Context(), program, "-all", "-etcd", *etcd, "-test.run", "^"+m.scenario+"$")
+			// A partitioned cache has no old copy of what it is about to get.
+			scenario.Env = append(os.Environ(), "ENVSHARD_CACHE=full")
+			out, _ := scenario.CombinedOutput()
 			verdict := regexp.MustCompile("violated " + m.guarantee + ".*").Find(out)
 			if verdict == nil {
 				t.Fatalf("%s found no violation of %s:\n%s", m.scenario, m.guarantee, out)
 			}
-			t.Logf("%s", verdict)
+			t.Logf("%s %s", verdict, regexp.MustCompile(`\d+ of \d+ stale writes landed`).Find(out))
 		})
 	}
 }

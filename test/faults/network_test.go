@@ -20,8 +20,8 @@ func TestAnOwnerCutOffFromItsLeaseLandsNoLateWrite(t *testing.T) {
 	f.settle()
 	objects := cut.objects()
 	runs, proceed := cut.stopMidReconcile(objects...)
-	at, heal := time.Now(), cut.Inject(proxy.Fault{Traffic: proxy.Leases, Cut: true})
-	t.Log("its peer had every object after", f.expectWork(at, f.takeoverLimit(), objects...))
+	var heal func()
+	f.expectTakeover(cut, objects, func() { heal = cut.Inject(proxy.Fault{Traffic: proxy.Leases, Cut: true}) })
 	proceed()
 	var stubborn []string
 	for _, id := range runs {
@@ -63,18 +63,16 @@ func TestADeafInstanceGivesUpItsPartitions(t *testing.T) {
 }
 
 func TestANewOwnerWaitsForItsCacheToCatchUp(t *testing.T) {
-	f := quick(t)
+	f := quick(t, endlessLease)
 	defer f.judge()
-	f.create(10, "", idle())
+	// The heir reads a few of its new objects one by one, and lists the rest.
+	f.create(80, "", idle())
 	old, heir := f.join("prod"), f.join("prod")
 	f.settle()
 	objects := old.objects()
 	heal := heir.Inject(proxy.Fault{Traffic: proxy.Objects, FreezeWatches: true})
-	runs, proceed := old.stopMidReconcile(objects...)
-	proceed()
-	for _, id := range runs {
-		f.finished(id)
-	}
+	f.change(objects...)
+	f.awaitSettled(objects...)
 	at := time.Now()
 	old.terminate()
 	f.awaitBalance()

@@ -13,7 +13,7 @@ import (
 )
 
 func TestProbesFollowTheLease(t *testing.T) {
-	f := quick(t)
+	f := quick(t, shortLease)
 	defer f.judge()
 	f.create(3, "", busy())
 	probes := newProbes(t)

@@ -20,21 +20,6 @@ import (
 	"envshard.dev/envshard/test/internal/subject"
 )
 
-func TestSIGTERMHandsOverWithoutWaitingForTheLease(t *testing.T) {
-	f := quick(t)
-	defer f.judge()
-	f.lease = 10 * time.Minute // Nothing below can be the work of a Lease that ran out.
-	f.populate("")
-	leader, _ := f.join("prod"), f.join("prod")
-	f.settle()
-	f.silently(func() {
-		objects, at := leader.objects(), time.Now()
-		leader.terminate()
-		t.Log("its peer had every object after", f.expectWork(at, harness.Patience, objects...))
-	})
-	f.settle()
-}
-
 func TestPeersTakeOverFromAKilledProcess(t *testing.T) {
 	f := slow(t)
 	defer f.judge()
@@ -42,11 +27,7 @@ func TestPeersTakeOverFromAKilledProcess(t *testing.T) {
 	leader, follower, _ := f.join("prod"), f.join("prod"), f.join("prod")
 	for _, victim := range []*replica{follower, leader} {
 		f.settle()
-		f.silently(func() {
-			objects, at := victim.objects(), time.Now()
-			victim.kill()
-			t.Log("its peers had every object after", f.expectWork(at, f.takeoverLimit(), objects...))
-		})
+		f.silently(func() { f.expectTakeover(victim, victim.objects(), victim.kill) })
 	}
 	f.settle()
 }
@@ -59,14 +40,12 @@ func TestCleanupSurvivesTheDeathOfItsEnvironment(t *testing.T) {
 	f.settle()
 	laptop.stopMidReconcile(doomed...)
 	f.delete(doomed...)
-	at := time.Now()
-	laptop.kill()
-	t.Log("prod had every object after", f.expectWork(at, f.takeoverLimit(), kept...))
+	f.expectTakeover(laptop, kept, laptop.kill)
 	f.settle()
 }
 
 func TestAFrozenOwnerLandsNoLateWrite(t *testing.T) {
-	f := quick(t)
+	f := quick(t, shortLease)
 	defer f.judge()
 	f.create(30, "", idle().stubborn())
 	sleeper, _ := f.join("prod"), f.join("prod")
@@ -117,7 +96,8 @@ func (f *fleet) expectFenced(runs []string) {
 			f.t.Errorf("the write of %s was not fenced: %q", run, run.WriteError)
 		}
 	}
-	f.t.Log(len(runs), "stale writes were tried")
+	landed := slices.DeleteFunc(f.writes(), func(w history.Write) bool { return !slices.Contains(runs, w.Run) })
+	f.t.Logf("%d of %d stale writes landed", len(landed), len(runs))
 }
 
 func wasFenced(run *history.Run) bool {

@@ -56,8 +56,10 @@ func TestSoak(t *testing.T) {
 	for range 40 {
 		s.add()
 	}
+	s.start("prod", "--cache=full")
 	s.calm()
-	for begun := time.Now(); time.Since(begun) < *soakFor && !t.Failed(); s.judge() {
+	s.expectStreamingLists()
+	for begun := time.Now(); time.Since(begun) < *soakFor && len(s.judge()) == 0; {
 		s.timedCrash()
 		for range faultsPerRound {
 			s.inject()
@@ -101,10 +103,8 @@ func (s *soak) calm() {
 // timedCrash is the one fault of a round that comes alone, so that G4's limit applies.
 func (s *soak) timedCrash() {
 	victim := pick(s, s.running("prod"))
-	objects, at := victim.objects(), time.Now()
-	victim.kill()
 	s.tally["kill -9, with the takeover timed"]++
-	s.t.Logf("%s took over from %s in %s", at.Format(time.TimeOnly), victim.name, s.expectWork(at, s.takeoverLimit(), objects...))
+	s.expectTakeover(victim, victim.objects(), victim.kill)
 	s.staff("prod", 3)
 }
 
