@@ -37,17 +37,18 @@ func run() error {
 
 func build() *dashboard.DashboardBuilder {
 	// Sidecars and file provisioning take this schema in every version of Grafana.
-	return dashboard.NewDashboardBuilder("envshard"). //nolint:staticcheck // See above.
-								Uid("envshard").
-								Description("Who owns what, and who is fighting whom.").
-								Tags([]string{"envshard", "kubernetes"}).
-								Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
-								WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
-								WithVariable(variable("operator", `label_values(envshard_leader, operator)`)).
-								WithVariable(variable("environment", `label_values(envshard_leader{operator=~"$operator"}, environment)`)).
-								WithRow(dashboard.NewRowBuilder("Ownership")).
-								WithPanel(graph("Objects by instance", "short", "What each instance holds.",
-			query(`sum by (environment, instance) (envshard_objects{$ours})`, "{{environment}} {{instance}}"))).
+	board := dashboard.NewDashboardBuilder("envshard") //nolint:staticcheck // See above.
+	return board.
+		Uid("envshard").
+		Description("Who owns what, and who is fighting whom.").
+		Tags([]string{"envshard", "kubernetes"}).
+		Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
+		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
+		WithVariable(variable("operator", `label_values(envshard_leader, operator)`)).
+		WithVariable(variable("environment", `label_values(envshard_leader{operator=~"$operator"}, environment)`)).
+		WithRow(dashboard.NewRowBuilder("Ownership")).
+		WithPanel(graph("Objects by instance", "short", "What each instance holds.",
+			query(`sum by (environment, instance) (envshard_objects_held{$ours})`, "{{environment}} {{instance}}"))).
 		WithPanel(graph("Partitions by instance", "short", "The instances of an environment share 256.",
 			query(`sum by (environment, instance) (envshard_partitions{$ours})`, "{{environment}} {{instance}}"))).
 		WithPanel(graph("Ownership steps", "ops", "Claims, handovers, takeovers, partition moves, finalizations and repairs. Flat when nothing changes.",
@@ -56,11 +57,11 @@ func build() *dashboard.DashboardBuilder {
 			query(p99("envshard_operation_duration_seconds", "operation"), "{{operation}}").Exemplar(true))).
 		WithPanel(list("Ownerless objects", "Nobody works on these. envshard explain says more about one.",
 			`max by (kind, reason, wanted) (sum by (environment, kind, reason, wanted) (envshard_objects_ownerless{$ours})) > 0`)).
-		WithPanel(list("Stuck objects", "These have an owner, and cannot go on.",
+		WithPanel(list("Stuck objects", "Their deletion cannot finish.",
 			`sum by (environment, kind, reason) (envshard_objects_stuck{$ours}) > 0`)).
 		WithRow(dashboard.NewRowBuilder("Conflicts")).
 		WithPanel(list("Write wars", "Something keeps undoing our writes. The rival is blank if it removes the field. WriteWar Events name the objects.",
-			`sum by (environment, kind, field, rival) (envshard_wars{$ours})`)).
+			`sum by (environment, kind, field, rival) (envshard_wars_active{$ours})`)).
 		WithPanel(graph("Write wars found", "short", "Each dot leads to a trace that names the object.",
 			query(`sum by (kind) (envshard_wars_found_total{$ours})`, "{{kind}}").Exemplar(true))).
 		WithPanel(graph("Conflicts", "ops", "Each dot leads to a trace that names the object.",
@@ -82,14 +83,14 @@ func build() *dashboard.DashboardBuilder {
 			`sum by (environment, instance) (envshard_leader{$ours}) > 0`)).
 		WithPanel(list("Present environments", "How many instances see each as present.",
 			`sum by (operator, present) (envshard_environments{$ours})`)).
-		WithPanel(graph("Unusable Leases, tables and claims", "short", "Malformed, or written by a newer version. Counted since each instance started.",
-			query(`sum by (reason) (envshard_problems_total{$ours})`, "{{reason}}"))).
+		WithPanel(graph("Unusable Leases and claims", "short", "Malformed, or written by a newer version. Counted since each instance started.",
+			query(`sum by (reason) (envshard_unusable_records_total{$ours})`, "{{reason}}"))).
 		WithRow(dashboard.NewRowBuilder("Caches")).
 		WithPanel(graph("Cached tokens", "short", "Entries in the token caches.",
 			query(`sum by (cache) (envshard_token_cache_entries $inOurs)`, "{{cache}}"))).
 		WithPanel(graph("Token requests", "ops", "A miss calls the issuer.",
 			query(`sum by (result) (rate(envshard_token_cache_requests_total[$__rate_interval]) $inOurs)`, "{{result}}"),
-			query(`sum by (outcome) (rate(envshard_token_cache_fetches_total[$__rate_interval]) $inOurs)`, "fetch: {{outcome}}").RefId("B"))).
+			query(`sum by (result) (rate(envshard_token_cache_fetches_total[$__rate_interval]) $inOurs)`, "fetch: {{result}}").RefId("B"))).
 		WithPanel(graph("Token evictions", "ops", "Evictions for capacity mean that the cache is too small.",
 			query(`sum by (reason) (rate(envshard_token_cache_evictions_total[$__rate_interval]) $inOurs)`, "{{reason}}"))).
 		WithPanel(graph("Pooled informers", "short", "An informer stops with its last user.",

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -76,6 +77,42 @@ func TestAWarIsNamedHoweverWeWrite(t *testing.T) {
 					harness.Must(t, write(w, object, strconv.Itoa(i)))
 				}
 				expectWar(t, w, object, fmt.Sprintf("ConfigMap data.color by %q", rival))
+			})
+		}
+	}
+}
+
+func TestAWarOverASecretIsNamedHoweverEitherSideSpellsIt(t *testing.T) {
+	t.Parallel()
+	spellings := map[string]func(ctx context.Context, c client.Client, secret *corev1.Secret, manager string) error{
+		"data": func(ctx context.Context, c client.Client, secret *corev1.Secret, manager string) error {
+			secret.Data = map[string][]byte{"token": []byte(manager)}
+			return c.Update(ctx, secret, client.FieldOwner(manager))
+		},
+		"patch": func(ctx context.Context, c client.Client, secret *corev1.Secret, manager string) error {
+			return c.Patch(ctx, secret, merge(`{"stringData":{"token":"`+manager+`"}}`), client.FieldOwner(manager))
+		},
+		"apply": func(ctx context.Context, c client.Client, secret *corev1.Secret, manager string) error {
+			desired := applycorev1.Secret(secret.Name, secret.Namespace).WithStringData(map[string]string{"token": manager})
+			if err := c.Apply(ctx, desired, client.FieldOwner(manager), client.ForceOwnership); err != nil {
+				return err
+			}
+			secret.ResourceVersion = *desired.ResourceVersion
+			return nil
+		},
+	}
+	for ours, write := range spellings {
+		for theirs, undo := range spellings {
+			t.Run(ours+"-"+theirs, func(t *testing.T) {
+				t.Parallel()
+				w := newWriter(t)
+				secret := &corev1.Secret{ObjectMeta: allowed(w.namespace, "child"), Data: map[string][]byte{"token": []byte("writer")}}
+				harness.Must(t, w.Create(w.ctx, secret))
+				for range 5 {
+					harness.Must(t, undo(t.Context(), cluster.Client, secret, "forger"))
+					harness.Must(t, write(w.ctx, w, secret, "writer"))
+				}
+				expectWar(t, w, secret, `Secret data.token by "forger"`)
 			})
 		}
 	}

@@ -14,8 +14,6 @@ import (
 
 var cluster harness.Cluster
 
-func TestMain(m *testing.M) { cluster.Main(m, clusterOptions()) }
-
-func clusterOptions() harness.Options {
-	return harness.Options{CRDs: []fs.FS{deploy.CRDs()}, AddToScheme: []func(*runtime.Scheme) error{v1alpha1.AddToScheme}}
+func TestMain(m *testing.M) {
+	cluster.Main(m, harness.Options{CRDs: []fs.FS{deploy.CRDs()}, AddToScheme: []func(*runtime.Scheme) error{v1alpha1.AddToScheme}})
 }

@@ -48,6 +48,7 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		{`apply secrets|Secret|applied|applier|["data.applied"]`, secret, apply},
 		{`apply secrets|Secret|no change|applier|["data.applied"]`, secret, apply},
 		{"delete secrets|Secret|applied|writer|", secret, func() error { return w.Delete(w.ctx, secret) }},
+		{"delete secrets|Secret|no change|writer|", nil, func() error { return w.Delete(w.ctx, secret) }},
 		{`patch serviceaccounts|ServiceAccount|applied|writer|["metadata.labels.a"]`, account, func() error {
 			return w.Patch(w.ctx, partial, merge(`{"metadata":{"labels":{"a":"`+value+`"}}}`))
 		}},
@@ -61,6 +62,9 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		{`patch tokens|Token|error|writer|["spec.suspend"]`, nil, func() error { return w.Patch(w.ctx, custom, merge(`{"spec":{"suspend":"`+value+`"}}`)) }},
 		{`patch tokens|Token|conflict|writer|["spec"]`, nil, func() error { return w.Patch(w.ctx, custom, failedTest) }},
 		{`patch tokens|Token|lost claim race|writer|["spec"]`, nil, func() error { return w.Patch(claim, custom, failedTest) }},
+		{`patch tokens|Token|error|writer|["spec.suspend"]`, nil, func() error {
+			return w.Patch(claim, custom, jsonPatch(`[{"op":"add","path":"/spec/suspend","value":"`+value+`"}]`))
+		}},
 		{`patch tokens|Token|applied|writer|["metadata.finalizers"]`, custom, func() error {
 			return w.Patch(w.ctx, custom, merge(`{"metadata":{"finalizers":["example.com/a"]}}`))
 		}},

@@ -24,7 +24,7 @@ tests:
   - name: a war
     interval: 1m
     input_series:
-      - {series: 'envshard_wars{field="data.color"}', values: '_ 1x9'}
+      - {series: 'envshard_wars_active{field="data.color"}', values: '_ 1x9'}
     promql_expr_test:
       - eval_time: 1m
         expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -122,7 +122,7 @@ tests:
   - name: the first malformed Lease
     interval: 1m
     input_series:
-      - {series: 'envshard_problems_total', values: '_x5 1x9'}
+      - {series: 'envshard_unusable_records_total', values: '_x5 1x9'}
     promql_expr_test:
       - eval_time: 4m
         expr: count by (alertname) (ALERTS{alertstate="firing"})
