@@ -1,0 +1,127 @@
+package adoption
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
+	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"envshard.dev/envshard/controller"
+	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+func TestServerSideApplyLeavesTheClaimAlone(t *testing.T) {
+	o := newOperator(t)
+	o.setup = func(mgr manager.Manager, _ string) error {
+		c := client.WithFieldOwner(mgr.GetClient(), "operator")
+		r := kept(mgr, func(ctx context.Context, object *corev1.ConfigMap) (reconcile.Result, error) {
+			own := coreapply.ConfigMap(object.Name, object.Namespace).WithUID(object.UID)
+			if object.DeletionTimestamp != nil {
+				return reconcile.Result{}, c.Apply(ctx, own)
+			}
+			owner := metaapply.OwnerReference().WithAPIVersion("v1").WithKind("ConfigMap").WithName(object.Name).WithUID(object.UID).WithController(true)
+			child := coreapply.Secret(object.Name, object.Namespace).WithOwnerReferences(owner).WithData(map[string][]byte{"value": []byte(object.Data["value"])})
+			return reconcile.Result{}, errors.Join(c.Apply(ctx, own.WithFinalizers(handWritten)), c.Apply(ctx, child, client.ForceOwnership))
+		})
+		return controller.Complete(mgr, configMaps(mgr).Owns(&corev1.Secret{}), &corev1.ConfigMap{}, r, controller.Children(&corev1.Secret{}))
+	}
+	o.start("prod")
+	o.start("laptop")
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "a"}}
+	child := &corev1.Secret{ObjectMeta: object.ObjectMeta}
+	awaitChild := func(value string) {
+		harness.Eventually(t, "the child to have "+value, func() error {
+			return errors.Join(exists(t, child)(), expect(string(child.Data["value"]) == value, "it has %q", child.Data))
+		})
+	}
+	apply := func(route, value string) {
+		manifest := coreapply.ConfigMap("a", o.name).WithAnnotations(map[string]string{o.keys.Route: route}).WithData(map[string]string{"value": value})
+		harness.Must(t, cluster.Client.Apply(t.Context(), manifest, client.FieldOwner("gitops")))
+		awaitChild(value)
+		object = refresh(t, object)
+		o.Await(object, route)
+	}
+	apply("prod", "one")
+	apply("prod", "two")
+	apply("laptop", "two")
+	harness.Must(t, cluster.Client.Delete(t.Context(), child))
+	awaitChild("two")
+
+	live := refresh(t, object)
+	if !strings.HasPrefix(live.Annotations[o.keys.Claim], "laptop/") || !slices.Equal(live.Finalizers, []string{handWritten}) {
+		t.Errorf("the object has %v and %v", live.Annotations, live.Finalizers)
+	}
+	// The claim, and two for the handover: no apply made a repair necessary.
+	cluster.ExpectWrites(t, sandbox.Filter{User: o.name, Resource: "configmaps", Succeeded: true, Where: func(r sandbox.Request) bool {
+		return !strings.Contains(r.URI, "fieldManager=operator")
+	}}, 3)
+	harness.Must(t, cluster.Client.Delete(t.Context(), object))
+	awaitGone(t, object)
+}
+
+func TestAHandoverChangesNoPodTemplate(t *testing.T) {
+	o := newOperator(t)
+	deployment := func(name string) *appsv1.Deployment {
+		return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: name}}
+	}
+	o.setup = func(mgr manager.Manager, _ string) error {
+		deploy := func(ctx context.Context, object *corev1.ConfigMap, name string, inherit func(map[string]string) map[string]string) error {
+			child, selector := deployment(name), labels.Set{"app": name}
+			_, err := controllerutil.CreateOrUpdate(ctx, mgr.GetClient(), child, func() error {
+				child.Spec.Selector = metav1.SetAsLabelSelector(selector)
+				child.Spec.Template.Labels = labels.Merge(inherit(object.Labels), selector)
+				child.Spec.Template.Annotations = inherit(object.Annotations)
+				if len(child.Spec.Template.Spec.Containers) == 0 {
+					child.Spec.Template.Spec.Containers = []corev1.Container{{Name: "app", Image: "app"}}
+				}
+				return controllerutil.SetControllerReference(object, child, mgr.GetScheme())
+			})
+			return err
+		}
+		r := kept(mgr, func(ctx context.Context, object *corev1.ConfigMap) (reconcile.Result, error) {
+			return reconcile.Result{}, errors.Join(
+				deploy(ctx, object, "careful", controller.Inheritable),
+				deploy(ctx, object, "naive", func(all map[string]string) map[string]string { return all }))
+		})
+		return controller.Complete(mgr, configMaps(mgr).Owns(&appsv1.Deployment{}), &corev1.ConfigMap{}, r, controller.Children(&appsv1.Deployment{}))
+	}
+	o.start("prod")
+	o.start("laptop")
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Namespace: o.name, Name: "a", Labels: map[string]string{"team": "blue"}, Annotations: map[string]string{"note": "hello"},
+	}}
+	cluster.Create(t, object)
+	careful, naive := deployment("careful"), deployment("naive")
+	awaitHolder := func(holder string) {
+		harness.Eventually(t, "the naive template to name "+holder, func() error {
+			return errors.Join(exists(t, naive)(), expect(naive.Spec.Template.Labels[o.keys.Holder] == holder, "it has %v", naive.Spec.Template.Labels))
+		})
+	}
+	awaitHolder("prod")
+
+	// This is what "kubectl apply" makes of a manifest with a new route.
+	routed := object.DeepCopy()
+	routed.Annotations[o.keys.Route], routed.Annotations[corev1.LastAppliedConfigAnnotation] = "laptop", `{"route":"laptop"}`
+	harness.Must(t, cluster.Client.Patch(t.Context(), routed, client.MergeFrom(object)))
+	awaitHolder("laptop")
+	harness.Consistently(t, "the first template", time.Second, func() error {
+		live := refresh(t, careful)
+		template := live.Spec.Template
+		return expect(live.Generation == 1 && template.Labels["team"] == "blue" && template.Annotations["note"] == "hello",
+			"generation %d has %v and %v", live.Generation, template.Labels, template.Annotations)
+	})
+}

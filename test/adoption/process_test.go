@@ -1,0 +1,69 @@
+package adoption
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+// A process is a manager that runs with its probes and its leader election, which
+// package shardtest turns off.
+type process struct {
+	probes string
+	// wait returns what Start did, and stop ends it first.
+	wait, stop func() error
+}
+
+// run starts an instance, and waits for nothing.
+func (o *operator) run(id string, options manager.Options) process {
+	o.t.Helper()
+	shards := o.shards
+	shards.Environment, options.HealthProbeBindAddress = environmentOf(id), freeAddress(o.t)
+	mgr, err := shards.NewManager(o.config, options)
+	harness.Must(o.t, err)
+	harness.Must(o.t, o.setup(mgr, id))
+	return launch(o.t, mgr, options.HealthProbeBindAddress)
+}
+
+func launch(t *testing.T, mgr manager.Manager, probes string) process {
+	ctx, cancel := context.WithTimeout(context.Background(), 4*harness.Patience)
+	done := make(chan error, 1)
+	go func() { done <- mgr.Start(ctx) }()
+	wait := sync.OnceValue(func() error { return <-done })
+	p := process{probes: probes, wait: wait, stop: func() error { cancel(); return wait() }}
+	t.Cleanup(func() {
+		if err := p.stop(); err != nil && t.Failed() {
+			t.Logf("a manager ended with: %v", err)
+		}
+	})
+	return p
+}
+
+// probe returns a check that a GET of a path is answered with a status.
+func probe(address, path string, want int) func() error {
+	return func() error {
+		response, err := http.Get("http://" + address + path)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		return expect(response.StatusCode == want, "%s answers %s: %s", path, response.Status, body)
+	}
+}
+
+func ready(address string) func() error { return probe(address, "/readyz", http.StatusOK) }
+
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	address, err := sandbox.FreeAddress()
+	harness.Must(t, err)
+	return address
+}
