@@ -7,7 +7,7 @@ groups:
   - name: envshard
     rules:
       - alert: EnvshardWriteWar
-        expr: sum by (cluster, operator, environment, kind, field, rival) (envshard_wars) > 0
+        expr: sum by (cluster, operator, environment, kind, field, rival) (envshard_wars_active) > 0
         for: 1m
         labels:
           severity: warning
@@ -33,7 +33,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.operator }} cannot go on with some objects"
+          summary: "{{ $labels.operator }} cannot finish deleting some objects"
           description: "{{ $value }} {{ $labels.kind }} objects are stuck in {{ $labels.environment }}: {{ $labels.reason }}."
           runbook: docs/telemetry.md#envshardstuckobjects
       - alert: EnvshardUnassignedPartitions
@@ -91,12 +91,12 @@ groups:
       - alert: EnvshardUnusableRecord
         expr: |
           sum by (cluster, operator, environment, reason) (
-            increase(envshard_problems_total[10m]) > 0
-            or envshard_problems_total unless envshard_problems_total offset 10m
+            increase(envshard_unusable_records_total[10m]) > 0
+            or envshard_unusable_records_total unless envshard_unusable_records_total offset 10m
           )
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.operator }} met a Lease, table or claim that it cannot use"
+          summary: "{{ $labels.operator }} met a Lease or claim that it cannot use"
           description: "{{ $labels.environment }} reports {{ $labels.reason }}."
           runbook: docs/telemetry.md#envshardunusablerecord
