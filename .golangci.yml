@@ -93,7 +93,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: ^(cmd|test|internal/sandbox/tool/find)/|_test\.go$
+      - path: ^(cmd|hack|test|internal/sandbox/tool/find)/|_test\.go$
         linters: [forbidigo]
       - path: (^|/)internal/
         text: "^exported: "

@@ -88,6 +88,7 @@ func (t *transport) read(write *http.Request, target wire.Target) []byte {
 	if err != nil {
 		return nil
 	}
+	defer resp.Body.Close()
 	if body := wire.Peek(resp); resp.StatusCode == http.StatusOK {
 		return body
 	}

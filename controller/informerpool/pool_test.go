@@ -3,6 +3,7 @@ package informerpool
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -180,11 +181,11 @@ func TestReaderServesCopiesOfTheTargetsAlone(t *testing.T) {
 		} {
 			var list corev1.ConfigMapList
 			err := reader.List(u.ctx, &list, option)
-			got := ""
+			var got []string
 			for _, item := range list.Items {
-				got += item.Name + item.Data["k"]
+				got = append(got, item.Name, item.Data["k"])
 			}
-			if err != nil || got != want {
+			if err != nil || strings.Join(got, "") != want {
 				f.Errorf("listing with %v gave %q, %v", option, got, err)
 			}
 		}

@@ -35,10 +35,9 @@ func run() error {
 	return out.Encode(board)
 }
 
+//nolint:staticcheck // Sidecars and file provisioning take the older schema in every version of Grafana.
 func build() *dashboard.DashboardBuilder {
-	// Sidecars and file provisioning take this schema in every version of Grafana.
-	board := dashboard.NewDashboardBuilder("envshard") //nolint:staticcheck // See above.
-	return board.
+	return dashboard.NewDashboardBuilder("envshard").
 		Uid("envshard").
 		Description("Who owns what, and who is fighting whom.").
 		Tags([]string{"envshard", "kubernetes"}).

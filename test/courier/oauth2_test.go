@@ -17,11 +17,6 @@ func unavailable(w http.ResponseWriter, _ *http.Request) {
 	w.WriteHeader(http.StatusServiceUnavailable)
 }
 
-func (s *space) awaitLive(c *oauthClient, want int) {
-	s.Helper()
-	s.eventually("the number of live tokens", func() error { return is(c.live(), want) })
-}
-
 func TestOAuth2Token(t *testing.T) {
 	t.Parallel()
 	const grace = 2 * time.Second
@@ -127,7 +122,7 @@ func TestOAuth2Token(t *testing.T) {
 	courier.subtest(t, "names what is wrong with the credentials", func(s *space) {
 		c, elsewhere := server.register(time.Hour), newIssuer(s.T)
 		token := s.oauth2Token("api")
-		credentials := create(s, s.secret("credentials"))
+		create(s, s.secret("credentials"))
 		s.await(token, "Stalled", "SourceNotAllowed")
 		for _, step := range []struct{ key, value, condition, reason, message string }{
 			{"clientID", "", "Stalled", "InvalidCredentials", "clientID"},
@@ -135,7 +130,7 @@ func TestOAuth2Token(t *testing.T) {
 			{"clientSecret", "wrong", "Reconciling", "IssueFailed", "invalid_client"},
 			{"revocationURL", elsewhere.url + "/revoke", "Stalled", "IssuerNotAllowed", "revocationURL"},
 		} {
-			credentials = c.credentials(s)
+			credentials := c.credentials(s)
 			credentials.StringData[step.key] = step.value
 			s.must(cluster.Client.Update(s.Context(), credentials))
 			if message := s.await(token, step.condition, step.reason); !strings.Contains(message, step.message) {

@@ -144,14 +144,6 @@ func (s *space) await(object client.Object, kind, reason string) (message string
 	return message
 }
 
-func (s *space) awaitHolder(object client.Object, environment string) {
-	s.Helper()
-	s.eventually(object.GetName()+" to be claimed", func() error {
-		s.must(s.get(object))
-		return is(object.GetLabels()["courier.envshard.dev/holder"], environment)
-	})
-}
-
 func (s *space) account(name string) *corev1.ServiceAccount {
 	s.Helper()
 	return create(s, &corev1.ServiceAccount{ObjectMeta: s.allowed(name)})

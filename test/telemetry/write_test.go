@@ -86,11 +86,11 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		span := spans[len(spans)-1]
 		ids = append(ids, attributeOf(span, "k8s.audit.id"))
 
-		got := span.Name()
+		parts := []string{span.Name()}
 		for _, key := range []attribute.Key{"k8s.object.kind", "envshard.write.outcome", "k8s.field_manager", "envshard.write.paths"} {
-			got += "|" + attributeOf(span, key)
+			parts = append(parts, attributeOf(span, key))
 		}
-		if got != step.want {
+		if got := strings.Join(parts, "|"); got != step.want {
 			t.Errorf("got  %s (%v)\nwant %s", got, err, step.want)
 		}
 		if o := step.object; o != nil && (attributeOf(span, "k8s.object.name") != o.GetName() || attributeOf(span, "k8s.object.uid") != string(o.GetUID())) {
@@ -118,14 +118,15 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 
 // text returns all that a span would export.
 func text(span sdktrace.ReadOnlySpan) string {
-	all := fmt.Sprintln(span.Name(), span.Status())
+	var all strings.Builder
+	fmt.Fprintln(&all, span.Name(), span.Status())
 	attributes := span.Attributes()
 	for _, event := range span.Events() {
-		all += event.Name + "\n"
+		fmt.Fprintln(&all, event.Name)
 		attributes = slices.Concat(attributes, event.Attributes)
 	}
 	for _, a := range attributes {
-		all += string(a.Key) + "=" + a.Value.String() + "\n"
+		fmt.Fprintf(&all, "%s=%s\n", a.Key, a.Value.String())
 	}
-	return all
+	return all.String()
 }

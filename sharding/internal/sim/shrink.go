@@ -11,7 +11,7 @@ func Shrink(script Script) Script {
 	}
 	for shrunk := true; shrunk; {
 		shrunk = false
-		for i := len(script.Commands) - 1; i >= 0; i-- {
+		for i := range slices.Backward(script.Commands) {
 			// Any cut changes the timing of the rest, so it gets several tries.
 			for try := range uint64(12) {
 				shorter := Script{Seed: script.Seed + try, Commands: slices.Delete(slices.Clone(script.Commands), i, i+1)}

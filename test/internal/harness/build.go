@@ -26,26 +26,20 @@ const (
 // test has it, so both use the same compiled packages.
 func (c *Cluster) Build(t testing.TB, importPath string) string {
 	t.Helper()
+	root := Root(t)
 	once, _ := c.builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) {
-		return build(c.Path("bin"), importPath)
+		return build(root, c.Path("bin"), importPath)
 	}))
 	program, err := once.(func() (string, error))()
 	Must(t, err)
 	return program
 }
 
-// BuildInto is Build for a test that has no Cluster.
-func BuildInto(t testing.TB, dir, importPath string) string {
-	t.Helper()
-	program, err := build(dir, importPath)
-	Must(t, err)
-	return program
-}
-
-func build(dir, importPath string) (string, error) {
+// build runs in the root module, since only that requires what the programs import.
+func build(root, dir, importPath string) (string, error) {
 	program := filepath.Join(dir, path.Base(importPath))
 	// Without debug information it links sooner.
-	args := []string{"build", "-ldflags=-s -w", "-o", program}
+	args := []string{"build", "-C", root, "-ldflags=-s -w", "-o", program}
 	if raceDetector() {
 		args = append(args, "-race")
 	}
@@ -71,7 +65,9 @@ func Tool(t testing.TB, program string) string {
 // Root returns the path of the checkout, joined with elem.
 func Root(t testing.TB, elem ...string) string {
 	t.Helper()
-	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "envshard.dev/envshard").Output()
+	out, err := findRoot()
 	Must(t, err)
 	return filepath.Join(append([]string{strings.TrimSpace(string(out))}, elem...)...)
 }
+
+var findRoot = sync.OnceValues(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "envshard.dev/envshard").Output)

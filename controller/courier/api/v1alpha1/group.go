@@ -10,9 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// AllowLabel, set to "true", is the consent of whoever owns a ServiceAccount,
-// a credentials Secret or an Export's source. Without it, the right to create
-// a Token or an Export would be the right to use anything in the namespace.
+// AllowLabel with the value "true" is the consent of whoever owns a
+// ServiceAccount, a credentials Secret or an Export's source. Without it, the
+// right to create a Token or an Export would be the right to use anything in
+// the namespace.
 const AllowLabel = "courier.envshard.dev/allow"
 
 // GroupVersion is the API group and version of the kinds in this package.

@@ -1,0 +1,94 @@
+package adoption
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"envshard.dev/envshard/test/internal/harness"
+)
+
+// manual returns the text of the README and the docs, by path.
+func manual(t *testing.T) map[string]string {
+	root := harness.Root(t)
+	top, _ := filepath.Glob(filepath.Join(root, "*.md"))
+	docs, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
+	pages := map[string]string{}
+	for _, path := range slices.Concat(top, docs) {
+		pages[path] = read(t, path)
+	}
+	return pages
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	harness.Must(t, err)
+	return string(text)
+}
+
+// blocks returns a page's fenced blocks in one language.
+func blocks(page, language string) (found []string) {
+	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllStringSubmatch(page, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func TestTheGuideShowsTheDiffThatIsTested(t *testing.T) {
+	diff := read(t, "testdata/envshard.diff")
+	if shown := blocks(read(t, harness.Root(t, "docs/adopting.md")), "diff"); !slices.Contains(shown, diff) {
+		t.Error("docs/adopting.md does not have testdata/envshard.diff")
+	}
+	if changed := len(regexp.MustCompile(`(?m)^\+[^+]`).FindAllString(diff, -1)); changed > 10 {
+		t.Errorf("the diff adds or changes %d lines", changed)
+	}
+}
+
+// Each block is an excerpt of one file, in which "// ..." stands for lines left out.
+func TestGoInTheManualIsCompiled(t *testing.T) {
+	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	var sources []string
+	harness.Must(t, filepath.WalkDir(harness.Root(t, "controller"), func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && strings.HasSuffix(path, ".go") {
+			sources = append(sources, squeeze(read(t, path)))
+		}
+		return err
+	}))
+	sources = append(sources, squeeze(read(t, harness.Root(t, "observability/example_test.go"))))
+
+	for path, page := range manual(t) {
+		for _, block := range blocks(page, "go") {
+			if !slices.ContainsFunc(sources, func(source string) (found bool) {
+				for part := range strings.SplitSeq(block, "// ...") {
+					if _, source, found = strings.Cut(source, squeeze(part)); !found {
+						break
+					}
+				}
+				return found
+			}) {
+				t.Errorf("%s has code that is in no example:\n%s", path, block)
+			}
+		}
+	}
+}
+
+func TestLinksInTheManualLeadSomewhere(t *testing.T) {
+	pages := manual(t)
+	for path, page := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			heading := regexp.MustCompile(`(?im)^#+ \W*` + strings.ReplaceAll(regexp.QuoteMeta(link[2]), "-", `\W+`) + `\W*$`)
+			if _, err := os.Stat(target); err != nil || link[2] != "" && !heading.MatchString(pages[target]) {
+				t.Errorf("%s has a broken link: %s", path, link[0])
+			}
+		}
+	}
+}
