@@ -33,8 +33,9 @@ type Deleter[T client.Object] interface {
 // A Releaser hears that an object has gone to another instance, or will.
 type Releaser[T client.Object] interface {
 	// Released is called after the object's last reconcile here, in place of
-	// Deleted. The next owner may be waiting, so it should be quick, and it
-	// must not write to the cluster.
+	// Deleted. It is for what lives in memory. The next owner may be waiting, so
+	// it should be quick; and it must not write, since after a lost Lease the
+	// next owner may have begun.
 	Released(ctx context.Context, last T)
 }
 

@@ -58,7 +58,8 @@ type Operator struct {
 }
 
 // New returns an operator with no instance yet. When the test ends, its
-// instances stop and its Leases are deleted. Objects are left as they are.
+// instances stop and its Leases are deleted. Objects are left as they are, and
+// one that a later test uses again waits a lease duration for its new owner.
 func New(t testing.TB, config *rest.Config, options Options) *Operator {
 	t.Helper()
 	if config == nil || options.Setup == nil {

@@ -75,8 +75,8 @@ func TestShardtestCanFail(t *testing.T) {
 func TestShardtestLeavesNothingInTheNextTestsWay(t *testing.T) {
 	o := newOperator(t)
 	o.setup = setupIdle
-	object := o.create("a", nil)
-	for range 3 {
+	for _, name := range []string{"a", "b", "c"} {
+		object := o.create(name, nil)
 		var by []string
 		harness.Must(t, o.try(harness.Patience, func(op *shardtest.Operator) {
 			op.Route(object, "laptop,prod")

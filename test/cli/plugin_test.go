@@ -32,7 +32,7 @@ func TestCompletion(t *testing.T) {
 	for _, shell := range []string{"bash", "zsh", "fish"} {
 		expectText(t, succeed(t, s.bare("completion "+shell)).Stdout, "__complete")
 	}
-	for line, want := range map[string]string{"explain to": "token/", "explain token/c": "token/ci", "route token/ci p": "prod", "status -o j": "json"} {
+	for line, want := range map[string]string{"explain to": "token/", "explain token/c": "token/ci", "route token/ci p": "prod", "status -o j": "json\nyaml\nwide"} {
 		args := strings.Fields("__complete --request-timeout=1m --operator " + s.name + " -n " + s.name + " " + line)
 		offered, _, _ := strings.Cut(succeed(t, cluster.Command(t, s.user, cluster.Build(t, harness.Envshard), args...)).Stdout, "\n:")
 		expectEqual(t, line, offered, want)

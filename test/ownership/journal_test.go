@@ -35,14 +35,14 @@ type journal struct {
 	t     *testing.T
 	mu    sync.Mutex
 	calls []call
-	busy  map[types.UID]string
+	busy  map[types.UID]call
 	logs  []string
 	// during, if set, is the body of every call.
 	during func(context.Context, call) error
 }
 
 func newJournal(t *testing.T) *journal {
-	j := &journal{t: t, busy: map[types.UID]string{}}
+	j := &journal{t: t, busy: map[types.UID]call{}}
 	t.Cleanup(func() {
 		if j.mu.Lock(); t.Failed() {
 			t.Log(strings.Join(j.logs[max(0, len(j.logs)-60):], "\n"))
@@ -79,9 +79,9 @@ func (j *journal) record(ctx context.Context, c call) error {
 	uid := c.object.GetUID()
 	j.mu.Lock()
 	if other, overlap := j.busy[uid]; overlap {
-		j.t.Errorf("G1: %s calls %s on %s while %s is at it", c.instance, c.hook, c.object.GetName(), other)
+		j.t.Errorf("G1: %s calls %s on %s while %s is in %s", c.instance, c.hook, c.object.GetName(), other.instance, other.hook)
 	}
-	j.busy[uid], j.calls = c.instance, append(j.calls, c)
+	j.busy[uid], j.calls = c, append(j.calls, c)
 	during := j.during
 	j.mu.Unlock()
 	defer func() {
@@ -93,6 +93,13 @@ func (j *journal) record(ctx context.Context, c call) error {
 		return nil
 	}
 	return during(ctx, c)
+}
+
+// recordLate is for a call that may overlap the next owner's.
+func (j *journal) recordLate(c call) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.calls = append(j.calls, c)
 }
 
 // of returns the calls of some hooks for an object's uid, in order.
@@ -141,7 +148,12 @@ func (p plain) Deleted(ctx context.Context, object client.Object) error {
 }
 
 func (p plain) Released(ctx context.Context, object client.Object) {
-	_ = p.in.record(ctx, call{p.in.id, released, object})
+	c := call{p.in.id, released, object}
+	if p.in.cut.Load() {
+		p.in.recordLate(c) // Nobody waits for an instance whose Lease ran out.
+		return
+	}
+	_ = p.in.record(ctx, c)
 }
 
 type finalizing struct{ plain }

@@ -35,6 +35,14 @@ func (c *Cluster) Build(t testing.TB, importPath string) string {
 	return program
 }
 
+// BuildInto is Build for a test that has no Cluster.
+func BuildInto(t testing.TB, dir, importPath string) string {
+	t.Helper()
+	program, err := build(Root(t), dir, importPath)
+	Must(t, err)
+	return program
+}
+
 // build runs in the root module, since only that requires what the programs import.
 func build(root, dir, importPath string) (string, error) {
 	program := filepath.Join(dir, path.Base(importPath))
