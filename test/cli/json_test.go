@@ -13,7 +13,7 @@ import (
 )
 
 // varying finds the values that differ from run to run.
-var varying = regexp.MustCompile(`("(?:id|instance|leader|term|claim|loan|host|version|goVersion|platform|terminatingSince)": )"[^"]+"|("partition": )\d+`)
+var varying = regexp.MustCompile(`("(?:id|instance|leader|term|claim|loan|host|version|goVersion|platform|terminatingSince)": )"[^"]+"|"value": "laptop/[^"]+"|("partition": )\d+`)
 
 // expectShape compares JSON with a file in testdata. Scripts depend on it: a
 // field may be added, and none may be renamed or removed, or change its type.
