@@ -98,8 +98,6 @@ linters:
       - path: (^|/)internal/
         text: "^exported: "
         linters: [revive]
-      - path: /api/v1alpha1/ # Kinds register themselves, as kubebuilder's do.
-        linters: [gochecknoinits]
 
 formatters:
   enable: [gofmt, goimports]

@@ -18,9 +18,6 @@ tool = "$$(go run envshard.dev/envshard/internal/sandbox/tool/find $(1) || echo 
 MODULES = $(shell find . -name go.mod -not -path '*/testdata/*' -not -path './bin/*' -not -path './out/*' | sort | \
 	while read -r file; do [ -z "$$(go list -C "$${file%/*}" -e ./... 2>/dev/null)" ] || echo "$${file%/*}"; done)
 
-# A file in hack/make adds a module here, as ./test/NAME, if its tests have a target of their own.
-SLOW_MODULES :=
-
 .PHONY: help
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z][-a-z0-9]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,7 +34,7 @@ build: ## Build bin/courier and bin/envshard
 .PHONY: test
 test: ## Run the unit and end-to-end tests, with the race detector
 	@go run ./internal/sandbox/tool/find etcd kube-apiserver >/dev/null
-	@status=0; for module in $(filter-out $(SLOW_MODULES),$(MODULES)); do \
+	@status=0; for module in $(MODULES); do \
 		(set -x; go test -C $$module -count=1 -vet=off -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 

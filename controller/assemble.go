@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -23,6 +24,9 @@ const probeName = "envshard"
 // assemble makes controller-runtime's manager, with the fence in its transport.
 func (m *shardedManager) assemble(config *rest.Config, options manager.Options) (err error) {
 	in := m.instance
+	if c := options.Client.Cache; in.Partitioned && c != nil && ptr.Deref(c.EnableReadYourWritesConsistency, false) {
+		return errors.New("EnableReadYourWritesConsistency would wait for objects that a partitioned cache never gets: turn it off, or use the full cache")
+	}
 	wrap := func(next http.RoundTripper) http.RoundTripper {
 		return in.Recorder.Transport(sharding.Fence(feed.Transport(next), in.Clock))
 	}
@@ -75,14 +79,11 @@ func (m *shardedManager) hookCache(options *manager.Options) {
 		in.Cache, err = newCache(config, options)
 		return in.Reader(), err
 	}
-	if !in.Partitioned {
-		return
-	}
 	if newClient == nil {
 		newClient = client.New
 	}
 	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
 		c, err := newClient(config, options)
-		return steward.LabellingClient(c), err
+		return steward.Client(c), err
 	}
 }

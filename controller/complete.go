@@ -137,5 +137,5 @@ func (m *shardedManager) kindOf(object client.Object) (steward.Kind, *meta.RESTM
 	}
 	example, _ := object.DeepCopyObject().(client.Object)
 	namespaced := mapping.Scope.Name() == meta.RESTScopeNameNamespace
-	return steward.Kind{GVK: gvk, Example: example, Filter: filter.For(m.cacheOptions, m.GetScheme(), gvk, namespaced)}, mapping, nil
+	return steward.Kind{GVK: gvk, Namespaced: namespaced, Example: example, Filter: filter.For(m.cacheOptions, m.GetScheme(), gvk, namespaced)}, mapping, nil
 }

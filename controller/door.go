@@ -1,21 +1,10 @@
 package controller
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"os"
-	"strings"
 	"sync"
-	"time"
-
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/controller/internal/election"
-	"envshard.dev/envshard/controller/internal/steward"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -31,6 +20,8 @@ type door struct {
 	mu       sync.Mutex
 	obstacle error
 	election election.State
+	// admitted says that the last state that was known is Clear.
+	admitted bool
 }
 
 func (d *door) init(member *sharding.Member, guarded bool) {
@@ -49,7 +40,12 @@ func (d *door) change(change func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	change()
-	d.member.StandBy(d.obstacle != nil || d.election != election.Clear)
+	if d.election != election.Unknown {
+		d.admitted = d.election == election.Clear
+	}
+	d.member.StandBy(d.obstacle != nil || !d.admitted)
+	// To leave over an outage would change the leader, and end its process.
+	d.member.Suspend(d.election == election.Unknown)
 }
 
 func (d *door) ready() error {
@@ -72,34 +68,4 @@ func (d *door) ready() error {
 func (m *shardedManager) heed(state election.State) {
 	m.door.elect(state)
 	m.singletons.giveWay(state == election.Taken)
-}
-
-// newGuard returns the guard of the operator's old election Lease, if it has one.
-func newGuard(config *rest.Config, options manager.Options, in *steward.Instance) (*election.Guard, error) {
-	if options.LeaderElectionID == "" {
-		if options.LeaderElection {
-			return nil, errors.New("leader election is on, but its Lease has no name: set LeaderElectionID, also beside a lock of your own")
-		}
-		return nil, nil
-	}
-	if options.LeaderElectionConfig != nil {
-		config = options.LeaderElectionConfig
-	}
-	// A limiter that is shared with reconciles could hold up a renewal.
-	config = rest.CopyConfig(config)
-	config.RateLimiter = nil
-	leases, err := coordinationclient.NewForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("cannot build a client for the leader election Lease: %w", err)
-	}
-	// This is where controller-runtime looks. Outside a pod there is no such file.
-	podNamespace, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-	namespace := cmp.Or(options.LeaderElectionNamespace, strings.TrimSpace(string(podNamespace)), in.Config.LeaseNamespace)
-	return &election.Guard{
-		Leases: leases.Leases(namespace), Name: options.LeaderElectionID,
-		Duration: election.Outlasting(ptr.Deref(options.LeaseDuration, 15*time.Second), in.Config.LeaseDuration, in.Config.DrainTimeout),
-		Identity: "envshard/" + in.Config.Operator,
-		Hold:     options.LeaderElection && in.Config.Environment == in.Config.Profile.DefaultEnvironment,
-		Clock:    in.Clock, Log: in.Log,
-	}, nil
 }

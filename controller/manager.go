@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -98,6 +100,11 @@ func (m *shardedManager) Add(runnable manager.Runnable) error {
 	return m.Manager.Add(runnable)
 }
 
+// GetAPIReader never shows a reconcile a new object in place of its own.
+func (m *shardedManager) GetAPIReader() client.Reader {
+	return steward.APIReader(m.Manager.GetAPIReader())
+}
+
 // Elected is closed when the instance starts the singletons.
 func (m *shardedManager) Elected() <-chan struct{} { return m.singletons.elected }
 
@@ -113,7 +120,7 @@ func (m *shardedManager) Start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot build a client for Events: %w", err)
 	}
-	events := record.NewBroadcaster()
+	events := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: spamKey}))
 	defer events.Shutdown()
 	events.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: core.Events("")})
 	in.Events = events.NewRecorder(m.GetScheme(), corev1.EventSource{Component: in.Config.Operator, Host: in.Config.Host})
@@ -158,3 +165,10 @@ type unelected func(context.Context) error
 func (u unelected) Start(ctx context.Context) error { return u(ctx) }
 
 func (unelected) NeedLeaderElection() bool { return false }
+
+// spamKey gives each reason an allowance of its own. client-go's is one for all
+// the Warnings of an object, so that frequent ones would drown a war's reminder.
+func spamKey(event *corev1.Event) string {
+	object := event.InvolvedObject
+	return path.Join(object.Kind, object.Namespace, object.Name, string(object.UID), event.Reason)
+}

@@ -15,7 +15,7 @@ import (
 )
 
 // farewellTimeout is how long past the drain timeout an instance tries to leave
-// in good order. With the defaults that fits in a pod's ten seconds of grace.
+// in good order. With the defaults that fits in a grace period of 10 s.
 const farewellTimeout = 3 * time.Second
 
 // run is the instance's life. Its work has a context of its own, because
@@ -42,7 +42,7 @@ func (m *shardedManager) run(stop context.Context) error {
 			Changed: func(view *sharding.View) {
 				firstView()
 				in.Review()
-				m.singletons.follow(view, in.Config.Environment == in.Config.Profile.DefaultEnvironment)
+				m.singletons.follow(view, in.Config.IsDefault())
 			},
 		})
 	})

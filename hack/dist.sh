@@ -20,9 +20,7 @@ for platform; do
 	for plugin in $PLUGIN_NAMES; do
 		ln -s envshard "$stage/$name/$plugin"
 	done
-	for file in README.md LICENSE; do
-		[ ! -e $file ] || cp $file "$stage/$name"
-	done
+	cp -R README.md CONTRIBUTING.md docs "$stage/$name"
 	mkdir "$stage/$name/deploy"
 	cp -R deploy/{crds,helm,kustomize} "$stage/$name/deploy"
 	# The variable keeps macOS from adding a ._ file for each entry.

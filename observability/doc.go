@@ -6,6 +6,6 @@
 // context. It records which fields a write touches and never their values.
 //
 // Package controller makes and feeds a [Recorder] by itself. An operator's
-// author needs this package for [Sampler] and [DefaultMeterProvider] at most.
-// docs/telemetry.md lists every span, attribute and metric.
+// author needs this package for [Sampler], [DefaultMeterProvider] and
+// [ErrFenced] at most. docs/telemetry.md lists every span, attribute and metric.
 package observability

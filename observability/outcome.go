@@ -93,6 +93,7 @@ func (w *write) unchanged(reply http.Header) bool {
 	if w.before != nil && version == wire.ReadHead(w.before).ResourceVersion {
 		return true
 	}
-	// A removal leaves no stamp, and a scale has none.
-	return w.patch != nil && !w.patch.Removes && w.reply.IdleSince(w.FieldManager, reply, w.took)
+	// A removal leaves no stamp, and a scale has none. The manager is unknown
+	// under a client of the author's own, which adds its User-Agent below us.
+	return w.patch != nil && !w.patch.Removes && w.FieldManager != "" && w.reply.IdleSince(w.FieldManager, reply, w.took)
 }

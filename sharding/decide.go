@@ -44,7 +44,7 @@ func Decide(o Object, view *View, now lease.Instant) Verdict {
 	case state == unknownClaim, state == malformedClaim:
 		v.inquiry = inquiry{aboutTerm, claim}
 		return v.with(Wait, "its claim has an unknown term, which may still be in use")
-	case route.Orphaned:
+	case route.orphaned:
 		return v.with(Claim, "it is terminating, and its environment stayed absent")
 	case state == voidClaim:
 		return v.with(Claim, "its holder's term has ended")
@@ -95,7 +95,7 @@ func (v *View) problem(route Route, claim claimState) Problem {
 	switch {
 	case claim == foreignClaim:
 		return ForeignClaim
-	case route.Unreadable:
+	case route.unreadable:
 		return UnreadableRoute
 	case claim == malformedClaim:
 		return MalformedClaim

@@ -88,7 +88,7 @@ func (l *loner) run(d time.Duration) {
 	for end := l.now + d; l.now < end; {
 		l.now += time.Second / 4
 		out := l.Step(l.clock())
-		l.problems = append(l.problems, out.Problems...)
+		l.problems = append(l.problems, out.problems...)
 		for _, write := range out.Writes {
 			l.revision++
 			record := write.Record

@@ -28,6 +28,9 @@ type Config struct {
 	NewToken func() string
 }
 
+// IsDefault reports whether the environment is the default one.
+func (c *Config) IsDefault() bool { return c.Environment == c.Profile.DefaultEnvironment }
+
 // A Member is one instance's part in the Lease protocol, as a state machine.
 // One goroutine feeds it with [Member.Observe] and [Member.Answered], and calls
 // [Member.Step] after each and at a steady pace; [Member.Run] does all that.
@@ -39,7 +42,7 @@ type Member struct {
 	gate   *gate
 	outbox outbox
 
-	leave, standBy atomic.Bool
+	leave, standBy, suspended atomic.Bool
 
 	phase phase
 	// id is new for every Lease. A Lease that was lost is never taken back.
@@ -90,10 +93,11 @@ type Output struct {
 	Writes []Write
 	// Relist asks for the watch to start again from a list.
 	Relist bool
-	// Problems are news about Leases that cannot be read.
-	Problems []error
 	// Done says that the member has left for good.
 	Done bool
+
+	// problems are news about Leases that cannot be read.
+	problems []error
 }
 
 // NewMember returns a member that has yet to see the Leases.
@@ -126,6 +130,13 @@ func (m *Member) Leave() {
 // StandBy makes the member leave, or not join, until it is called with false.
 func (m *Member) StandBy(standBy bool) {
 	m.standBy.Store(standBy)
+	m.gate.poke()
+}
+
+// Suspend stops the member's work as a lapse would, until it is called with
+// false. The member keeps its Lease and its partitions.
+func (m *Member) Suspend(suspended bool) {
+	m.suspended.Store(suspended)
 	m.gate.poke()
 }
 
@@ -181,7 +192,7 @@ func (m *Member) Step(now lease.Instant) Output {
 		m.takeOver(now)
 		m.sweep(now)
 	}
-	out.Writes, out.Problems, out.Done = m.outbox.take(), m.newProblems(), m.phase == left
+	out.Writes, out.problems, out.Done = m.outbox.take(), m.newProblems(), m.phase == left
 	return out
 }
 

@@ -1,7 +1,6 @@
 package sharding
 
 import (
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -20,7 +19,7 @@ func ParseRoute(text string) ([]string, error) {
 	if readableRoute(text) {
 		return slices.Collect(routeEntries(text)), nil
 	}
-	cause := errors.New("it is longer than 1024 bytes")
+	cause := fmt.Errorf("it is longer than %d bytes", maxRouteLength)
 	if len(text) <= maxRouteLength {
 		for name := range routeEntries(text) {
 			if _, cause = ParseName(name); cause != nil {
@@ -72,13 +71,13 @@ type Route struct {
 	// Environment is what it resolves to now. It is empty only for an object
 	// with an unreadable route and no claim.
 	Environment string
-	// Unreadable says that Text cannot be read, so the object stays where it is.
-	Unreadable bool
-	// Orphaned says that the object is terminating, and resolves to the
-	// default environment because its own stayed absent.
-	Orphaned bool
 
-	loan loanState
+	// unreadable says that Text cannot be read, so the object stays where it is.
+	unreadable bool
+	// orphaned says that the object is terminating, and resolves to the
+	// default environment because its own stayed absent.
+	orphaned bool
+	loan     loanState
 }
 
 type loanState int
@@ -105,12 +104,12 @@ func (v *View) Resolve(o Object, now lease.Instant) Route {
 		route = Route{Text: v.defaultEnvironment, Source: FromDefault, Environment: v.defaultEnvironment}
 	}
 	route.loan = state
-	if route.Unreadable {
+	if route.unreadable {
 		claim, _ := ParseReference(o.annotation(o.Keys.Claim))
 		route.Environment = claim.Environment
 	}
 	if o.terminating() && route.Environment != v.defaultEnvironment && v.orphaned(o, route.Environment, now) {
-		route.Environment, route.Orphaned = v.defaultEnvironment, true
+		route.Environment, route.orphaned = v.defaultEnvironment, true
 	}
 	return route
 }
@@ -119,7 +118,7 @@ func (v *View) Resolve(o Object, now lease.Instant) Route {
 // It returns the zero Route for a text with no entry.
 func (v *View) follow(text string, source Source) (route Route) {
 	if !readableRoute(text) {
-		return Route{Text: text, Source: source, Unreadable: true}
+		return Route{Text: text, Source: source, unreadable: true}
 	}
 	for name := range routeEntries(text) {
 		route = Route{Text: text, Source: source, Environment: name}

@@ -37,7 +37,7 @@ func FuzzRoute(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		names, err := ParseRoute(text)
 		route := view.Resolve(object(keys.Route, text), at(0))
-		if route.Unreadable != (err != nil) {
+		if route.unreadable != (err != nil) {
 			t.Fatalf("ParseRoute says %v, and Resolve %+v", err, route)
 		}
 		if err != nil {

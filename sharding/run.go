@@ -85,7 +85,7 @@ func (r *runner) step(ctx context.Context) (done bool) {
 	for _, write := range out.Writes {
 		r.tasks.Go(func() { r.send(ctx, write) })
 	}
-	for _, problem := range out.Problems {
+	for _, problem := range out.problems {
 		r.Log.Error(problem, "A Lease cannot be read")
 		if r.Recorder != nil {
 			r.Recorder.Problem(problemReason(problem))

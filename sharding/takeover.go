@@ -62,7 +62,7 @@ func (m *Member) sweep(now lease.Instant) {
 		return
 	}
 	m.deleteFree(m.home(), now)
-	if m.config.Environment != m.config.Profile.DefaultEnvironment {
+	if !m.config.IsDefault() {
 		return
 	}
 	for _, e := range m.roster.environments {

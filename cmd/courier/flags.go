@@ -35,14 +35,7 @@ type settings struct {
 func parseFlags(args []string) (*settings, error) {
 	s := &settings{}
 	o := &s.courier
-	o.Envshard = controller.Options{
-		Operator:           "courier",
-		DefaultEnvironment: "prod",
-		LeaseNamespace:     "courier-system",
-		LeaseDuration:      10 * time.Second,
-		OrphanGrace:        5 * time.Minute,
-		GiveUpAfter:        10 * time.Minute,
-	}
+	o.Envshard = controller.Options{Operator: "courier", LeaseNamespace: "courier-system", GiveUpAfter: 10 * time.Minute}
 
 	flags := flag.NewFlagSet("courier", flag.ContinueOnError)
 	o.Envshard.BindFlags(flags)

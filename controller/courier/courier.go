@@ -79,7 +79,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 
 	// The library forgives these, so courier's own uses of the name must too.
 	options.Envshard.LeaseNamespace = strings.ToLower(strings.TrimSpace(options.Envshard.LeaseNamespace))
-	if err := preflight(ctx, config, options.Envshard.LeaseNamespace); err != nil {
+	if err := preflight(ctx, config, options.Envshard); err != nil {
 		return nil, err
 	}
 	mgr, err := options.Envshard.NewManager(config, options.Manager)

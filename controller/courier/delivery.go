@@ -4,16 +4,21 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/controller/courier/internal/issuer"
 	"envshard.dev/envshard/controller/tokencache"
+	"envshard.dev/envshard/observability"
 )
 
 // undoTimeout bounds what is done about a token after its reconcile was cancelled.
@@ -110,11 +115,16 @@ func (d *delivery) retireAll(ctx context.Context, at time.Time) {
 // store makes g the current token, in the same write that lists its predecessor
 // for revocation. If that fails, the predecessor stays and g is revoked.
 func (d *delivery) store(ctx context.Context, g *grant, revocable bool) error {
+	// Some issuers hand out the same token until it expires, which for a JWT is
+	// no later than it was.
+	all := d.held.all()
+	known := slices.IndexFunc(all, g.same)
+	if known >= 0 && issuer.JWTLifetime(g.Text) > 0 {
+		g.Expiry = sooner(g.Expiry, all[known].Expiry)
+	}
 	g.Issued, g.Expiry = g.Issued.UTC(), g.Expiry.UTC()
 	g.Checksum = g.checksum()
 
-	// Some issuers hand out the same token until it expires.
-	known := slices.ContainsFunc(d.held.all(), g.same)
 	next := &holding{current: g, retired: slices.DeleteFunc(slices.Clone(d.held.retired), g.same)}
 	if old := d.held.current; old != nil && !old.same(g) && (revocable || old.Issuer != g.Issuer) {
 		next.retire(new(*old), time.Now().Add(d.grace))
@@ -128,9 +138,14 @@ func (d *delivery) store(ctx context.Context, g *grant, revocable bool) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 		defer cancel()
 		// A write can commit although its reply is lost.
-		secret, _ := d.secrets.getLive(ctx, d.token, secretName(d.token))
+		secret, unread := d.secrets.getLive(ctx, d.token, secretName(d.token))
 		if !next.storedIn(secret) {
-			if !known {
+			switch {
+			case known >= 0:
+			case unread != nil && reasonOf(unread) != reasonNameTaken && mayHaveLanded(err):
+				// The next owner may find it in the Secret, so it must stay valid for now.
+				d.held.retire(g, time.Now().Add(d.grace))
+			default:
 				d.discard(ctx, g)
 			}
 			return retrying(reasonStoreFailed, "%v", err)
@@ -169,7 +184,24 @@ func (d *delivery) write(ctx context.Context, h *holding) error {
 	for _, g := range h.all() {
 		secrets = append(secrets, g.Text, "[redacted]")
 	}
-	return errors.New(strings.NewReplacer(secrets...).Replace(err.Error()))
+	refused := errors.Is(err, observability.ErrFenced) || utilnet.IsConnectionRefused(err)
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		refused = status.Status().Code < http.StatusInternalServerError
+	}
+	return &writeError{strings.NewReplacer(secrets...).Replace(err.Error()), refused}
+}
+
+// A writeError has no token in it, and so does not wrap its cause.
+type writeError struct {
+	text    string
+	refused bool
+}
+
+func (e *writeError) Error() string { return e.text }
+
+func mayHaveLanded(err error) bool {
+	failure, ok := errors.AsType[*writeError](err)
+	return ok && !failure.refused
 }
 
 func logFailure(ctx context.Context, err error) {

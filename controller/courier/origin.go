@@ -64,9 +64,7 @@ type serviceAccount struct{ *corev1.ServiceAccount }
 
 // prepare creates the Secret empty, since a token is bound to its uid.
 func (a serviceAccount) prepare(ctx context.Context, d *delivery) (err error) {
-	// Only a new Secret ends the tokens of an account that the Token named before.
-	otherAccount := d.held.current != nil && d.held.current.Issuer != string(a.UID)
-	if d.secret != nil && (otherAccount || immutable(d.secret) && len(d.secret.Data) > 0) {
+	if d.secret != nil && immutable(d.secret) && len(d.secret.Data) > 0 {
 		if err := d.secrets.delete(ctx, d.secret); err != nil {
 			return err
 		}
@@ -99,7 +97,7 @@ func (a serviceAccount) issue(ctx context.Context, d *delivery) (*grant, error) 
 		ExpirationSeconds: &spec.ExpirationSeconds,
 		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Secret", Name: d.secret.Name, UID: d.secret.UID},
 	}}
-	// With the uid, the request fails if another account has taken the name.
+	// With the uid, Kubernetes 1.34 and later refuse if another account has taken the name.
 	request.UID = a.UID
 	request = request.DeepCopy() // the reply is decoded into it
 	sent := time.Now()

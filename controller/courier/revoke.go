@@ -129,6 +129,9 @@ func (d *delivery) revokeAs(ctx context.Context, credentials issuer.Credentials,
 	if errors.Is(err, issuer.ErrNotAllowed) {
 		return hopeless(causeNotAllowed, "in Secret %q, %v", g.Credentials, err)
 	}
+	if refusal, ok := errors.AsType[*issuer.Refusal](err); ok && refusal.Unsupported() {
+		return hopeless(causeUnsupported, "%v", err)
+	}
 	return err
 }
 

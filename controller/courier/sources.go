@@ -35,7 +35,11 @@ func (s sources) get(ctx context.Context, kind schema.GroupVersionKind, key clie
 	}
 
 	// The pool sees only labelled objects, and sees them late.
-	err = s.live.Get(ctx, key, into)
+	return s.getLive(ctx, kind, key, into)
+}
+
+func (s sources) getLive(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey, into client.Object) error {
+	err := s.live.Get(ctx, key, into)
 	switch {
 	case apierrors.IsNotFound(err):
 		return stalled(reasonSourceNotFound, "%s %q does not exist in this namespace", kind.Kind, key.Name)

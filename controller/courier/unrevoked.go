@@ -24,6 +24,7 @@ const (
 	causeCredentialsGone = "credentials_gone"
 	causeNoURL           = "no_revocation_url"
 	causeNotAllowed      = "not_allowed"
+	causeUnsupported     = "unsupported"
 	causeGaveUp          = "gave_up"
 	causeLost            = "token_lost"
 )
@@ -51,7 +52,7 @@ func newUnrevoked(c client.Client, meters metric.MeterProvider, namespace string
 		return nil, err
 	}
 	// A series that is born at 1 shows no increase.
-	for _, cause := range []string{causeCredentialsGone, causeNoURL, causeNotAllowed, causeGaveUp, causeLost} {
+	for _, cause := range []string{causeCredentialsGone, causeNoURL, causeNotAllowed, causeUnsupported, causeGaveUp, causeLost} {
 		counter.Add(context.Background(), 0, metric.WithAttributes(attribute.String("reason", cause)))
 	}
 	host, _ := os.Hostname() // it is only for people

@@ -1,6 +1,7 @@
 package otelenv
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -88,23 +89,21 @@ func exporters[E any](signal string, open func(way string) (E, error)) ([]E, err
 }
 
 func otlpProtocol(signal string) (string, error) {
+	variable := otlpVariable(signal, "PROTOCOL")
+	protocol := cmp.Or(setting(variable), overHTTP)
+	if protocol != overGRPC && protocol != overHTTP {
+		return "", fmt.Errorf("%s is %q: use %s or %s", variable, protocol, overGRPC, overHTTP)
+	}
 	// The exporters would ignore an endpoint that is no URL, and send to localhost.
-	// The error does not quote it, since it may hold a password.
-	variable := otlpVariable(signal, "ENDPOINT")
+	// gRPC has targets with no host, such as dns:///collector:4317. The error does
+	// not quote the endpoint, since it may hold a password.
+	variable = otlpVariable(signal, "ENDPOINT")
 	if endpoint := strings.TrimSpace(os.Getenv(variable)); endpoint != "" {
-		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && u.Scheme != "unix" {
+		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && protocol == overHTTP {
 			return "", fmt.Errorf("%s is not a URL: write it like http://collector:4318", variable)
 		}
 	}
-	variable = otlpVariable(signal, "PROTOCOL")
-	switch protocol := setting(variable); protocol {
-	case "":
-		return overHTTP, nil
-	case overGRPC, overHTTP:
-		return protocol, nil
-	default:
-		return "", fmt.Errorf("%s is %q: use %s or %s", variable, protocol, overGRPC, overHTTP)
-	}
+	return protocol, nil
 }
 
 // otlpVariable returns the signal's own variable if that is set, else the common one.

@@ -41,6 +41,7 @@ func TestChoiceOfExporters(t *testing.T) {
 		endpoint + " TRACES_EXPORTER=none":                                                    "",
 		endpoint + " SDK_DISABLED=TRUE":                                                       "",
 		"EXPORTER_OTLP_METRICS_ENDPOINT=http://collector.invalid":                             "",
+		"EXPORTER_OTLP_ENDPOINT=dns:///collector.invalid:4317 EXPORTER_OTLP_PROTOCOL=grpc":    overGRPC,
 		"TRACES_EXPORTER=Console,otlp,console":                                                toConsole + " " + overHTTP,
 	} {
 		setEnv(t, strings.Fields(env)...)

@@ -3,7 +3,10 @@ package adoption
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller"
+	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -152,6 +156,39 @@ func TestTheWayBackFromALifecycleThatKeptTheFinalizersName(t *testing.T) {
 			t.Errorf("%s was cleaned up by %v, want %s", name, got, want)
 		}
 	}
+}
+
+func TestLosingSightOfTheElectionLeaseStopsWorkAndEndsNoProcess(t *testing.T) {
+	o := newMigration(t)
+	var away atomic.Bool
+	o.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(request *http.Request) (*http.Response, error) {
+			if away.Load() && strings.HasSuffix(request.URL.Path, "/leases/old") {
+				return nil, errors.New("the Lease is out of reach")
+			}
+			return next.RoundTrip(request)
+		})
+	})
+	o.setup = func(mgr manager.Manager, id string) error {
+		singleton := manager.RunnableFunc(func(ctx context.Context) error { o.note("singleton", id); <-ctx.Done(); return nil })
+		return errors.Join(mgr.Add(singleton), controller.Complete(mgr, configMaps(mgr), &corev1.ConfigMap{}, kept(mgr, o.noting("", "reconciled"))))
+	}
+	fleet := []process{o.run("prod-1", o.manager)}
+	o.awaitNotes("singleton", "prod-1")
+	fleet = append(fleet, o.run("prod-2", o.manager))
+	harness.Eventually(t, "the second instance", ready(fleet[1].probes))
+
+	away.Store(true)
+	since := time.Now()
+	for _, p := range fleet {
+		harness.Eventually(t, "an instance to stop", probe(p.probes, "/readyz", http.StatusInternalServerError))
+	}
+	o.create("a", nil)
+	harness.Consistently(t, "no work", time.Second, o.has("a"))
+	away.Store(false)
+	o.awaitNotes("a", "reconciled")
+	cluster.ExpectWrites(t, sandbox.Filter{Namespace: o.name, Resource: "leases", Verb: "create", Since: since}, 0)
+	harness.Must(t, errors.Join(o.has("singleton", "prod-1")(), fleet[1].stop(), fleet[0].stop()))
 }
 
 func TestAnElectionLeaseThatCannotBeHeldIsAnError(t *testing.T) {

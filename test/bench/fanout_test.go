@@ -19,6 +19,9 @@ import (
 // fanOut measures the costs that grow with the number of instances, in a small
 // fleet and in a crowd. It has no targets: it is there to extrapolate from.
 func (b *bench) fanOut(t *testing.T) {
+	if b.crowd == 0 {
+		t.Skip("it is not part of this size")
+	}
 	if runtime.GOOS != "linux" {
 		t.Skip("the API server's CPU time is read from /proc")
 	}

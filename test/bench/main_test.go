@@ -33,7 +33,7 @@ type size struct {
 	rounds int
 	// objects is the usual number, and many that of the rows about memory.
 	objects, many int
-	// crowd is the number of replicas in the row about fan-out.
+	// crowd is the number of replicas in the row about fan-out. Zero skips that row.
 	crowd int
 	// window is for how long a rate is measured.
 	window time.Duration
@@ -80,7 +80,7 @@ func TestBench(t *testing.T) {
 	}
 	b := &bench{namespaces: map[stock]string{}, size: map[string]size{
 		"full":  {rounds: 3, objects: 2000, many: 20000, crowd: 32, window: 5 * time.Second},
-		"quick": {rounds: 3, objects: 500, many: 5000, crowd: 8, window: time.Second},
+		"quick": {rounds: 3, objects: 500, many: 5000, window: time.Second},
 		"tiny":  {rounds: 1, objects: 100, many: 1000, crowd: 4, window: time.Second},
 	}[*sizeName]}
 	if b.rounds == 0 {

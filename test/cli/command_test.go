@@ -143,7 +143,8 @@ func reasons(problems []problem) string {
 // paste runs a suggested command in a shell, as a user would.
 func (s *site) paste(line string) {
 	s.t.Helper()
-	shell := cluster.Command(s.t, s.user, "sh", "-c", `envshard() { "$0" --request-timeout=1m "$@"; }; `+line, cluster.Build(s.t, harness.Envshard))
+	shell := cluster.Command(s.t, s.user, "sh", "-c", `k=$1; kubectl() { "$k" "$@"; }; envshard() { "$0" --request-timeout=1m "$@"; }; `+line,
+		cluster.Build(s.t, harness.Envshard), harness.Tool(s.t, "kubectl"))
 	shell.Stdin = strings.NewReader("y\n")
 	succeed(s.t, shell)
 }

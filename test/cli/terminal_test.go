@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/creack/pty"
+	"sigs.k8s.io/yaml"
 
 	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
@@ -44,7 +45,7 @@ func TestColourIsOnlyForATerminal(t *testing.T) {
 func TestControlCharactersCannotReachTheTerminal(t *testing.T) {
 	s, prod := newProduction(t, "ci")
 	prod.Terminate()
-	const text = "<\x1b]0;title\a\x1b[2J\u009b1m\x7f\u202e\r\nforged line>"
+	const text = "<\x1b]0;title\a\x1b[2J\u009b1m\x7f\u202e\U000e0001\r\nforged line>"
 	for _, key := range []string{"environment", "loan", "claim"} {
 		s.annotate("ci", s.key(key), text)
 	}
@@ -65,4 +66,7 @@ func TestControlCharactersCannotReachTheTerminal(t *testing.T) {
 		}
 	}
 	expectEqual(t, "the annotation, read back from JSON", s.explain("ci").Claim, text)
+	var read struct{ Claim string }
+	harness.Must(t, yaml.Unmarshal([]byte(s.run("explain token/ci -o yaml").Stdout), &read))
+	expectEqual(t, "the annotation, read back from YAML", read.Claim, text)
 }

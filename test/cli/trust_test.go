@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"envshard.dev/envshard/sharding"
@@ -29,6 +30,9 @@ func TestOnlyTheFlagOrAClaimVouchesForALease(t *testing.T) {
 	s.refuse("route token/ci yes", `no environment "yes"`)
 	s.run("route token/ci nowhere --force")
 	s.await("", "ci")
+	if advice := s.run("status").Stdout; strings.Contains(advice, "--lease-namespace "+stranger) {
+		t.Errorf("a command to paste vouches for the stranger:\n%s", advice)
+	}
 	expectEqual(t, "the stranger's annotation", s.get("ci").Annotations[keys.Route], "")
 
 	// Without one, it takes the user's word.

@@ -46,6 +46,29 @@ func TestOAuth2Token(t *testing.T) {
 		s.must(errors.Join(is(c.live(), 0), is(len(s.unrevoked()), 0)))
 	})
 
+	courier.subtest(t, "is withdrawn by credentials that the Token no longer names", func(s *space) {
+		c := server.credentials(s, time.Hour)
+		token := s.oauth2Token("api")
+		s.await(token, "Ready", "Issued")
+		s.patch(token, `{"spec":{"oauth2":{"credentialsSecret":"absent"}}}`)
+		s.await(token, "Stalled", "SourceNotFound")
+		s.must(is(c.live(), 1))
+		s.disallow(s.secret("credentials"))
+		s.awaitGone(s.secret("api"))
+		s.eventually("the revocation", func() error { return is(c.live(), 0) })
+	})
+
+	courier.subtest(t, "goes at once if the issuer revokes no access tokens", func(s *space) {
+		c := server.credentials(s, time.Hour)
+		token := s.oauth2Token("api")
+		s.await(token, "Ready", "Issued")
+		c.answer(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, `{"error":"unsupported_token_type"}`, http.StatusBadRequest)
+		})
+		s.remove(token)
+		s.must(is(len(s.unrevoked()), 1))
+	})
+
 	courier.subtest(t, "is separate for each namespace and scope", func(s *space) {
 		c, other := server.credentials(s, time.Hour), newSpace(s.T, s.environment)
 		create(other, c.credentials(other))

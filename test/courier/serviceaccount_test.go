@@ -128,6 +128,9 @@ func TestServiceAccountToken(t *testing.T) {
 		s.patch(token, `{"spec":{"serviceAccount":{"name":"deployer"}}}`)
 		s.must(is(s.reviewed(s.awaitText("ci", old)), "system:serviceaccount:"+s.name+":deployer"))
 		s.awaitRefused(old)
+
+		s.patch(token, `{"spec":{"suspend":true,"serviceAccount":{"name":"builder"}}}`)
+		s.awaitGone(s.secret("ci"))
 	})
 
 	courier.subtest(t, "is cleaned up although suspended", func(s *space) {

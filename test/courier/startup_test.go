@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"envshard.dev/envshard/internal/sandbox"
@@ -51,6 +52,34 @@ func TestABadStartGivesOneLineWithTheCauseAndTheFix(t *testing.T) {
 	harness.Must(t, err)
 	unreachable.Host = "https://" + address
 	expectOneLine(t, &cluster, unreachable, "--environment=x", address, "KUBECONFIG")
+}
+
+func TestOnlyTheDefaultEnvironmentMustWriteEverywhere(t *testing.T) {
+	t.Parallel()
+	name := cluster.Namespace(t)
+	harness.Must(t, cluster.Apply(t.Context(), []byte(strings.ReplaceAll(`
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: NAME}
+rules:
+- {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: ["*"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: NAME}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: NAME}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: NAME}]
+`, "NAME", name))))
+	reader := cluster.As(t, name)
+	harness.Eventually(t, "the role to apply", func() error {
+		return kubernetes.NewForConfigOrDie(reader).RESTClient().Get().AbsPath("/api/v1/namespaces").Do(t.Context()).Error()
+	})
+	expectOneLine(t, &cluster, reader, "--environment=prod", "forbidden", "patch tokens")
+	laptop := harness.Spawn(t, name, cluster.Command(t, reader, cluster.Build(t, harness.Courier), "--health-probe-bind-address=0", "--environment="+name))
+	laptop.AwaitLog("only in the namespaces where this user may write")
+	laptop.AwaitLog("Partitions assigned")
+	laptop.Terminate()
 }
 
 func TestAMissingCRDGivesOneLine(t *testing.T) {

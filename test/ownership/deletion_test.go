@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -97,8 +98,14 @@ func (k *kept) told() []string {
 }
 
 func TestAKeptReconcilerSeesNotFoundOnlyAsTheLastOwner(t *testing.T) {
+	t.Parallel()
+	t.Run("through the cache", func(t *testing.T) { replaceUnderADeafOwner(t, nil) })
+	t.Run("past the cache", func(t *testing.T) { replaceUnderADeafOwner(t, []client.Object{&corev1.ConfigMap{}}) })
+}
+
+func replaceUnderADeafOwner(t *testing.T, uncached []client.Object) {
 	var k kept
-	o := newOperator(t, k.setup)
+	o := newOperator(t, k.setup, func(p *plan) { p.manager.Client.Cache.DisableFor = uncached })
 	o.example, o.resource = &corev1.ConfigMap{}, "configmaps"
 	prod := o.start("prod")
 	o.start("laptop")
@@ -118,6 +125,26 @@ func TestAKeptReconcilerSeesNotFoundOnlyAsTheLastOwner(t *testing.T) {
 	}
 	if slices.ContainsFunc(o.of(recreated, reconciled), func(c call) bool { return c.instance == "prod" }) {
 		t.Error("G1: prod reconciled the laptop's object")
+	}
+}
+
+func TestAKeptReconcilerThatFailsOnNotFoundGetsTheNextObject(t *testing.T) {
+	o := newOperator(t, func(p *plan) {
+		p.build = func(in *instance, _ *builder.Builder) reconcile.Reconciler {
+			return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+				object := in.draft("", "")
+				if in.client.Get(ctx, request.NamespacedName, object) != nil {
+					return reconcile.Result{}, errors.New("cannot get it")
+				}
+				return plain{in}.Reconcile(ctx, object)
+			})
+		}
+	})
+	o.start("prod")
+	for range 2 {
+		object := o.create("w", "")
+		o.await(reconciled, "prod", object)
+		o.delete(object)
 	}
 }
 

@@ -151,6 +151,52 @@ func TestAChildThatLeavesTheFilterIsRestored(t *testing.T) {
 	cluster.ExpectWrites(t, creates, 1)
 }
 
+func TestMoreChildrenThanOneBurstOfRepairsAreRestored(t *testing.T) {
+	o := newOperator(t, filtered, func(p *plan) { p.complete = append(p.complete, controller.Children(&corev1.Secret{})) })
+	prod := o.start("prod")
+	object := o.createWatched("w")
+	var children []client.Object
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		child := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+			Namespace: o.namespace, Name: name, Labels: map[string]string{watched: "yes"},
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(object, object.GetObjectKind().GroupVersionKind())},
+		}}
+		cluster.Create(t, child)
+		children = append(children, child)
+	}
+	harness.Eventually(t, "the children are cached", func() error {
+		var list corev1.SecretList
+		harness.Must(t, prod.client.List(t.Context(), &list))
+		return expect(len(list.Items) == len(children), "%d are", len(list.Items))
+	})
+	for _, child := range children {
+		o.unwatch(child)
+	}
+	for _, child := range children {
+		o.awaitWatched(child)
+	}
+}
+
+func TestATransformThatDropsAnAnnotationCannotPreventAClaim(t *testing.T) {
+	o := newOperator(t, func(p *plan) {
+		p.manager.Cache.DefaultTransform = func(item any) (any, error) {
+			object := item.(client.Object)
+			annotations := object.GetAnnotations()
+			delete(annotations, "bulky")
+			object.SetAnnotations(annotations)
+			return object, nil
+		}
+	})
+	o.start("prod")
+	object := o.draft("w", "")
+	object.SetAnnotations(map[string]string{"bulky": "text"})
+	cluster.Create(t, object)
+	o.await(reconciled, "prod", object)
+	if o.get(object).GetAnnotations()["bulky"] != "text" {
+		t.Error("the claim took the annotation off")
+	}
+}
+
 // parent makes a Secret for its object, if it finds none.
 type parent struct{ plain }
 

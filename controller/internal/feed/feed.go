@@ -5,6 +5,7 @@ package feed
 
 import (
 	"context"
+	"reflect"
 	"sync"
 	"time"
 
@@ -35,11 +36,19 @@ func (f *Feeds) Informers(scheme *runtime.Scheme, next NewInformerFunc) NewInfor
 	}
 	return func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 		kind, _ := apiutil.GVKForObject(example, scheme) // A kind that is unknown is not narrowed.
-		feed := &feed{ListWatch: Patient(source), feeds: f, kind: kind.GroupKind(), example: example}
+		feed := &feed{ListWatch: Patient(source), feeds: f, kind: kind.GroupKind(), example: zero(example)}
 		informer := next(feed, example, resync, indexers)
 		feed.store = informer.GetStore()
 		return informer
 	}
+}
+
+// zero returns an empty object like example, which may be one that a reconcile
+// passed to Get, and goes on to fill.
+func zero(example runtime.Object) runtime.Object {
+	object, _ := reflect.New(reflect.TypeOf(example).Elem()).Interface().(runtime.Object)
+	object.GetObjectKind().SetGroupVersionKind(example.GetObjectKind().GroupVersionKind())
+	return object
 }
 
 // Narrow adds a label selector to whatever else a kind's informers ask for, in

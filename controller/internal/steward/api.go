@@ -88,28 +88,3 @@ func (s *Steward) probe(ctx context.Context) error {
 	}
 	return nil
 }
-
-// Stranger looks for a sign that the instance was given the wrong Lease
-// namespace. If there are claims, and all are from elsewhere, it reports one
-// and returns a description of it.
-func (in *Instance) Stranger(ctx context.Context) (string, error) {
-	keys := &in.Config.Profile.Keys
-	var report func() string
-	for _, s := range in.Stewards {
-		domestic := false
-		err := s.list(ctx, keys.Holder, 100, func(object *metav1.PartialObjectMetadata) bool {
-			claim, ok := sharding.ParseReference(object.Annotations[keys.Claim])
-			if domestic = ok && claim.MadeIn(in.Config.LeaseNamespace); ok && !domestic && report == nil {
-				report = func() string { return s.tellStranger(object, claim) }
-			}
-			return !domestic
-		})
-		if err != nil || domestic {
-			return "", err
-		}
-	}
-	if report == nil {
-		return "", nil
-	}
-	return report(), nil
-}

@@ -144,6 +144,8 @@ func (s *Steward) listFloors(ctx context.Context) {
 	selector := fmt.Sprintf("%s=%s,%s in (%s)", keys.Holder, s.Config.Environment, keys.Partition, strings.Join(names, ","))
 	listCtx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	// The floor of an object that is not cached is dropped. If this fails, so does the list.
+	_ = s.Feeds.Await(listCtx, s.GVK.GroupKind())
 	err := s.list(listCtx, selector, pageSize, func(object *metav1.PartialObjectMetadata) bool {
 		e := s.change(client.ObjectKeyFromObject(object), func(e *entry) {
 			if e.tenancy == nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -57,9 +56,16 @@ func (s *Steward) childLeft(kind Kind, item any) {
 // reconciler that lists its children and so would never miss one by name.
 func (c *call) recoverChildren(ctx context.Context) {
 	for _, lost := range c.lost {
-		if err := c.getChild(ctx, lost.kind, lost.key, lost.kind.empty(), true, lost.labels); client.IgnoreNotFound(err) != nil {
+		child := lost.kind.empty()
+		if err := c.getChild(ctx, lost.kind, lost.key, child, true, lost.labels); client.IgnoreNotFound(err) != nil {
 			log.FromContext(ctx).Error(err, "Cannot look for a child that left the cache", "childKind", lost.kind.GVK.Kind, "child", lost.key)
+		} else if !c.keeps(child) || lost.kind.Filter.MatchesLabels(child) {
+			continue
 		}
+		c.entry.mu.Lock()
+		c.tenancy.lost = append(c.tenancy.lost, lost)
+		c.entry.mu.Unlock()
+		c.controller.enqueueAfter(c.entry.key, repairEvery)
 	}
 }
 
@@ -72,18 +78,18 @@ func (c *call) getChild(ctx context.Context, kind Kind, key client.ObjectKey, ch
 			return err
 		}
 	}
-	if !c.controls(child) || c.departed || child.GetDeletionTimestamp() != nil {
+	if !c.keeps(child) {
 		return nil
 	}
 	var err error
 	if !kind.Filter.MatchesLabels(child) {
 		var ran bool
-		if ran, err = c.entry.repair(func() error { return s.restoreLabels(ctx, kind, child, lastLabels) }); !ran {
+		if ran, err = c.entry.repair(ofItsChildren, func() error { return s.restoreLabels(ctx, kind, child, lastLabels) }); !ran {
 			// No event will come from a child that is outside the cache.
 			c.controller.enqueueAfter(c.entry.key, repairEvery)
 		}
 	} else if label, value, ok := c.partitionLabel(kind); ok && child.GetLabels()[label] != value {
-		_, err = c.entry.repair(func() error {
+		_, err = c.entry.repair(ofItsChildren, func() error {
 			return s.patchInto(ctx, child, sharding.LabelsPatch(sharding.Object{Meta: child}, map[string]string{label: value}, nil))
 		})
 	}
@@ -91,6 +97,11 @@ func (c *call) getChild(ctx context.Context, kind Kind, key client.ObjectKey, ch
 		return nil // What was read is as good as any cached copy.
 	}
 	return err
+}
+
+// keeps reports whether a child's labels are this reconcile's to look after.
+func (c *call) keeps(child client.Object) bool {
+	return c.controls(child) && !c.departed && child.GetDeletionTimestamp() == nil
 }
 
 func (c *call) controls(child client.Object) bool {
@@ -103,34 +114,4 @@ func (c *call) controls(child client.Object) bool {
 func (c *call) partitionLabel(kind Kind) (key, value string, ok bool) {
 	s := c.controller.steward
 	return s.Config.Profile.Keys.Partition, c.entry.partition.String(), s.Partitioned && s.StewardOf(kind.GVK.GroupKind()) == nil
-}
-
-// LabellingClient returns a client that gives children their partition label
-// as they are created or updated, which saves a patch for each.
-func LabellingClient(next client.Client) client.Client { return labellingClient{next} }
-
-type labellingClient struct{ client.Client }
-
-func (l labellingClient) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
-	l.label(ctx, object)
-	return l.Client.Create(ctx, object, options...)
-}
-
-func (l labellingClient) Update(ctx context.Context, object client.Object, options ...client.UpdateOption) error {
-	l.label(ctx, object)
-	return l.Client.Update(ctx, object, options...)
-}
-
-func (l labellingClient) label(ctx context.Context, object client.Object) {
-	c := callFrom(ctx)
-	if c == nil || !c.controls(object) {
-		return
-	}
-	gvk, _ := l.GroupVersionKindFor(object) // The write reports an unknown kind.
-	if kind, isChild := c.controller.steward.child(gvk.GroupKind()); isChild {
-		if key, value, ok := c.partitionLabel(kind); ok {
-			// The map may be shared with a selector or a pod template.
-			object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{key: value}))
-		}
-	}
 }

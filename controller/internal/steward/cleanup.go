@@ -160,7 +160,7 @@ func (c *call) removeFinalizer(ctx context.Context, object client.Object) (err e
 func (c *call) dismiss(ctx context.Context) (result reconcile.Result, err error) {
 	s, hooks := c.controller.steward, &c.controller.hooks
 	c.entry.mu.Lock()
-	last := c.tenancy.last
+	last, replaced := c.tenancy.last, c.entry.cached != nil && c.entry.cached.GetUID() != c.tenancy.uid
 	c.entry.mu.Unlock()
 
 	if c.owesFinalize() {
@@ -173,7 +173,8 @@ func (c *call) dismiss(ctx context.Context) (result reconcile.Result, err error)
 	switch {
 	case hooks.Kept != nil:
 		result, err = hooks.Kept.Reconcile(ctx, reconcile.Request{NamespacedName: c.entry.key})
-		if apierrors.IsNotFound(err) {
+		// One that fails on NotFound would keep the new object waiting for ever.
+		if apierrors.IsNotFound(err) || replaced {
 			err = nil
 		}
 		// Some reconcilers always ask to be requeued, which must not pin the name.

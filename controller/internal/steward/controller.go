@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller/internal/scope"
-	"envshard.dev/envshard/sharding"
 )
 
 // Hooks are the author's code. Either Kept or Reconcile is set; the rest are
@@ -95,6 +94,9 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return result, nil
 	}
 	s := c.steward
+	if !s.Namespaced {
+		request.Namespace = "" // A map function may have copied its source's.
+	}
 	call := c.admit(request.NamespacedName)
 	if call == nil {
 		return result, nil
@@ -187,33 +189,4 @@ func (c *Controller) release(ctx context.Context, last client.Object) {
 		}
 	}()
 	c.hooks.Released(ctx, clone(last))
-}
-
-// A call is one reconcile, and its context.
-type call struct {
-	context.Context
-	controller *Controller
-	entry      *entry
-	tenancy    *tenancy
-	pass       *sharding.Pass
-	scope      *scope.Scope
-	departed   bool
-	lost       []lostChild
-}
-
-type callKey struct{}
-
-func (c *call) Value(key any) any {
-	switch key.(type) {
-	case callKey:
-		return c
-	case scope.Key:
-		return c.scope
-	}
-	return c.Context.Value(key)
-}
-
-func callFrom(ctx context.Context) *call {
-	c, _ := ctx.Value(callKey{}).(*call)
-	return c
 }

@@ -16,12 +16,6 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-// An object gets at most ten repairs in any minute.
-const (
-	repairBurst = 4
-	repairEvery = 10 * time.Second
-)
-
 // An entry is what a steward knows of one name.
 type entry struct {
 	key       types.NamespacedName
@@ -72,8 +66,8 @@ type tenancy struct {
 	freed bool
 	// lost are the children that have left the cache since the last reconcile.
 	lost []lostChild
-	// repairs is made at the first one.
-	repairs *rate.Limiter
+	// repairs are made at their first use.
+	repairs [budgets]*rate.Limiter
 	// duties has one for each controller.
 	duties []duty
 }
@@ -148,27 +142,4 @@ func (s *Steward) marked(object metav1.Object) bool {
 
 func (s *Steward) protected(object metav1.Object) bool {
 	return slices.ContainsFunc(object.GetFinalizers(), s.Config.Profile.Keys.OwnsFinalizer)
-}
-
-// repair runs a write that undoes somebody else's, unless there have been too
-// many of late: answering each one would be our half of a write war. It reports
-// whether it ran.
-func (e *entry) repair(write func() error) (bool, error) {
-	e.mu.Lock()
-	var budget *rate.Limiter
-	if t := e.tenancy; t != nil {
-		if t.repairs == nil {
-			t.repairs = rate.NewLimiter(rate.Every(repairEvery), repairBurst)
-		}
-		budget = t.repairs
-	}
-	e.mu.Unlock()
-	if budget != nil && budget.Tokens() < 1 {
-		return false, nil
-	}
-	err := write()
-	if budget != nil && err == nil {
-		budget.Reserve()
-	}
-	return true, err
 }

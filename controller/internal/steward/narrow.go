@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"envshard.dev/envshard/sharding"
 )
 
@@ -22,7 +20,7 @@ func (in *Instance) Narrow() {
 	// Children have no holder label, because a handover would have to write
 	// them. An environment that borrows takes only the partitions that it needs.
 	unneeded := others
-	if in.Config.Environment != in.Config.Profile.DefaultEnvironment {
+	if !in.Config.IsDefault() {
 		unneeded = slices.DeleteFunc(slices.Collect(sharding.Set{}.Complement().All()), in.holdsIn)
 	}
 	for _, s := range in.Stewards {
@@ -74,14 +72,4 @@ func (s *Steward) countHolding(p sharding.Partition, delta int) {
 	if len(s.Children) > 0 && (before == 0 || before+delta == 0) {
 		s.Narrow()
 	}
-}
-
-// StewardOf returns the steward of a kind, or nil.
-func (in *Instance) StewardOf(kind schema.GroupKind) *Steward {
-	for _, s := range in.Stewards {
-		if s.GVK.GroupKind() == kind {
-			return s
-		}
-	}
-	return nil
 }

@@ -48,7 +48,7 @@ func (in *Instance) raise(object observability.Object, eventType, reason, messag
 // speaksFor reports whether it falls to this environment to report a problem.
 // Every environment sees it, and one voice is enough.
 func (in *Instance) speaksFor(route sharding.Route) bool {
-	return in.Config.Environment == in.Config.Profile.DefaultEnvironment || in.Config.Environment == route.Environment
+	return in.Config.IsDefault() || in.Config.Environment == route.Environment
 }
 
 // A complaint is a problem, and the route that has it.
@@ -100,15 +100,6 @@ func (s *Steward) failed(key types.NamespacedName, err error) {
 				apierrors.ReasonForError(err)))
 		}
 	}
-}
-
-func (s *Steward) tellStranger(object client.Object, claim sharding.Reference) string {
-	message := fmt.Sprintf("%s %s has the claim %q from an instance whose Lease namespace is not %s, so this instance takes nothing. "+
-		`Give every instance the same --lease-namespace; if the others are gone for good, run "envshard release --all" with theirs`,
-		s.GVK.Kind, client.ObjectKeyFromObject(object), claim, s.Config.LeaseNamespace)
-	s.warn(s.identify(object), string(sharding.ForeignClaim), message)
-	s.Recorder.Problem(string(sharding.ForeignClaim))
-	return message
 }
 
 func (in *Instance) tellLabelConflict(ctx context.Context, kind Kind, object client.Object, set map[string]string, remove []string) {

@@ -70,7 +70,8 @@ type Instance struct {
 
 // A Kind is a kind of object as the manager's cache has it.
 type Kind struct {
-	GVK schema.GroupVersionKind
+	GVK        schema.GroupVersionKind
+	Namespaced bool
 	// Example is an empty object, of the Go type that the cache holds.
 	Example client.Object
 	Filter  filter.Filter
@@ -100,7 +101,7 @@ type Steward struct {
 	log       logr.Logger
 	queue     priorityqueue.PriorityQueue[types.NamespacedName]
 	closed    sync.Once
-	// reviews and surveys ask the goroutines of those names for another round.
+	// reviews and surveys ask [Steward.review] and [Steward.survey] for another round.
 	reviews, surveys chan struct{}
 	catchUp          catchUp
 
@@ -194,4 +195,14 @@ func (s *Steward) work(ctx context.Context) {
 		}
 		s.queue.Done(key)
 	}
+}
+
+// StewardOf returns the steward of a kind, or nil.
+func (in *Instance) StewardOf(kind schema.GroupKind) *Steward {
+	for _, s := range in.Stewards {
+		if s.GVK.GroupKind() == kind {
+			return s
+		}
+	}
+	return nil
 }

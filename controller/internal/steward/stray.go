@@ -69,7 +69,7 @@ func (v visit) found() {
 }
 
 func (v visit) restore(ctx context.Context, live client.Object, lastLabels map[string]string) (outcome, error) {
-	_, err := v.entry.repair(func() error { return v.restoreLabels(ctx, v.Kind, live, lastLabels) })
+	_, err := v.entry.repair(ofTheObject, func() error { return v.restoreLabels(ctx, v.Kind, live, lastLabels) })
 	return outcome{action: sharding.Wait}, err
 }
 
@@ -111,7 +111,7 @@ func (s *Steward) sweep(ctx context.Context) {
 	view := s.Member.View()
 	// A laptop that lists all of production has not borrowed just one object.
 	selector := ""
-	if s.Config.Environment != s.Config.Profile.DefaultEnvironment {
+	if !s.Config.IsDefault() {
 		selector = s.environmentSelector(view)
 	}
 	err := s.list(ctx, selector, pageSize, func(object *metav1.PartialObjectMetadata) bool {

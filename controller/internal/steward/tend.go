@@ -15,7 +15,10 @@ import (
 // maxSteps is more than the longest run of steps that makes progress.
 const maxSteps = 8
 
-var errNoProgress = errors.New("the cache has not caught up with the object")
+var (
+	errNoProgress  = errors.New("the cache has not caught up with the object")
+	errTransformed = errors.New("the cache's Transform hides the object's route, claim or finalizers: have it keep them, and every key under envshard.dev")
+)
 
 // A visit is one turn of a worker at one name.
 type visit struct {
@@ -109,38 +112,6 @@ func (v visit) follow(ctx context.Context, object client.Object) (outcome, error
 	case sharding.Ignore, sharding.Wait:
 	}
 	return outcome{verdict.Action, verdict.Problem}, nil
-}
-
-// write sends the patch of a Claim, Repair, Release or Unlabel.
-func (v visit) write(ctx context.Context, object client.Object, o sharding.Object, verdict sharding.Verdict, view *sharding.View) (outcome, error) {
-	custody := v.entry.custody
-	ran, err := v.entry.repair(func() error {
-		ctx, span := v.beginWrite(ctx, object, verdict)
-		var patch sharding.Patch
-		switch fenced := custody.Errand(view).Bind(ctx); verdict.Action {
-		case sharding.Unlabel:
-			// Labels give no rights, and the partition may be another's.
-			patch = sharding.UnlabelPatch(o)
-		case sharding.Release:
-			ctx, patch = fenced, sharding.ReleasePatch(o)
-		default:
-			ctx, patch = fenced, sharding.ClaimPatch(o, view)
-		}
-		written, err := v.patch(ctx, object, patch)
-		span.End(err)
-		if err != nil {
-			return err
-		}
-		if verdict.Action == sharding.Claim {
-			v.take(written)
-		}
-		custody.Saw(verdict.Action, written.GetResourceVersion(), v.Clock())
-		return nil
-	})
-	if !ran {
-		return outcome{sharding.Wait, verdict.Problem}, nil
-	}
-	return outcome{}, err
 }
 
 // take begins a tenancy, unless one is under way.

@@ -18,7 +18,8 @@ import (
 	"envshard.dev/envshard/observability/internal/wire"
 )
 
-// Looks at all objects together, besides those before repairs, which have a limit of their own.
+// Looks at all objects together, besides those for repairs and for wars, which
+// have a limit for each object.
 const looksPerSecond, lookBurst = 5, 50
 
 // A Detector remembers the objects written most lately. It is safe for concurrent use.
@@ -72,10 +73,8 @@ func (d *Detector) beginRun(h *history, w Write, now time.Time) bool {
 	if w.Basis == h.version || now.Sub(h.runBegan) < runEvery {
 		return false
 	}
-	// A few wars are followed outside the common limit, so that busy objects
-	// cannot make one seem to have ended.
-	exempt := h.war != nil && len(d.wars) <= lookBurst
-	if !exempt && !d.looks.AllowN(now, looksPerRun) {
+	// A war is followed outside the common limit, or it would seem to have ended.
+	if h.war == nil && !d.looks.AllowN(now, looksPerRun) {
 		return false
 	}
 	h.runBegan, h.looksLeft = now, looksPerRun

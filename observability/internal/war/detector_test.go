@@ -171,3 +171,21 @@ func TestMemoryAndLooksAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestManyWarsAreAllFollowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const wars = 200
+		b := newBattlefield()
+		for range 300 {
+			time.Sleep(time.Second)
+			for i := range wars {
+				b.name = strconv.Itoa(i)
+				b.fight(1, 0)
+			}
+		}
+		if len(b.Wars()) != wars || len(b.ended) > 0 {
+			t.Errorf("%d wars go on, and %d have ended", len(b.Wars()), len(b.ended))
+		}
+		b.Close()
+	})
+}

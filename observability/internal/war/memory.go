@@ -31,7 +31,9 @@ func (d *Detector) Deleted(target wire.Target) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if target.Name != "" {
-		d.objects.Remove(target)
+		for _, target.Subresource = range []string{"", "status", "scale"} {
+			d.objects.Remove(target)
+		}
 		return
 	}
 	for _, known := range d.objects.Keys() {

@@ -46,7 +46,7 @@ func startKeeper(ctx context.Context, connection *cluster.Connection, terms Term
 	running, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(k.done)
-		k.err = k.member.Run(running, sharding.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard(), Changed: func(*sharding.View) {}})
+		k.err = k.member.Run(running, sharding.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard()})
 	}()
 
 	ctx, cancel := context.WithTimeoutCause(ctx, joinTimeout,

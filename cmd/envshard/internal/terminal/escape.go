@@ -25,16 +25,19 @@ func Escape(text string) string {
 	return safe.String()
 }
 
-// escapeDocument finishes the job of a JSON or YAML encoder, which lets
-// through DEL, the 8-bit controls or the direction overrides.
-func escapeDocument(document []byte) (safe []byte) {
+// escapeDocument finishes the job of a JSON encoder, which lets through DEL, the
+// 8-bit controls and the direction overrides.
+func escapeDocument(document []byte, format Format) (safe []byte) {
 	for _, r := range string(document) {
-		if r == '\n' || strconv.IsPrint(r) {
+		switch {
+		case r == '\n' || strconv.IsPrint(r):
 			safe = utf8.AppendRune(safe, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		case format == YAML: // It has no surrogate pairs.
+			safe = fmt.Appendf(safe, `\U%08x`, r)
+		default:
+			for _, unit := range utf16.AppendRune(nil, r) {
+				safe = fmt.Appendf(safe, `\u%04x`, unit)
+			}
 		}
 	}
 	return safe

@@ -33,13 +33,16 @@ func Encode[T any](t *Terminal, format Format, result T) error {
 	if err := encoder.Encode(result); err != nil {
 		return fmt.Errorf("cannot encode the result: %w", err)
 	}
-	data := escapeDocument(document.Bytes())
+	data := escapeDocument(document.Bytes(), format)
 	if format == YAML {
 		converted, err := yaml.JSONToYAML(data)
 		if err != nil {
 			return fmt.Errorf("cannot encode the result: %w", err)
 		}
-		data = escapeDocument(converted)
+		// An escape works only in quotes. If one is needed, the JSON serves as YAML.
+		if bytes.Equal(converted, escapeDocument(converted, format)) {
+			data = converted
+		}
 	}
 	t.write(t.out, string(data))
 	return nil

@@ -50,6 +50,10 @@ func evaluate(expression string, object map[string]any, room int) (value string,
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
+	var source size
+	if source.add(object); !shape.affords(source) {
+		return "", fmt.Errorf(`%w: the source is too large for so many parts, commas or ".*"`, ErrInvalid)
+	}
 	path := jsonpath.New("")
 	if err := path.Parse(template); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrInvalid, err)

@@ -48,6 +48,8 @@ func TestFailuresQuoteNoValue(t *testing.T) {
 		"{spec.clusterIP}:{spec.port}":       ErrInvalid,
 		"{range .spec.ports[*]}{.name}":      ErrInvalid,
 		"{range .metadata.labels.*}{@}{end}": ErrInvalid,
+		"{end}{range .spec.ports[*]}":        ErrInvalid,
+		"{range}{.spec.ports[0:0][?(end)]}":  ErrInvalid,
 		"..spec..port":                       ErrInvalid,
 		".spec.ports[0,0,0,0,0][0,0,0,0,0][0,0,0,0,0]": ErrInvalid,
 		strings.Repeat(".a", 600):                      ErrInvalid,
@@ -70,5 +72,17 @@ func TestTheLimitIsOnAllValuesTogether(t *testing.T) {
 	}
 	if _, err := Values(map[string]string{"A": "half", "B": "{.half}!"}, object); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnExpressionCannotMultiplyALargeSource(t *testing.T) {
+	object := map[string]any{"data": map[string]any{"v": strings.Repeat("x", 1000<<10)}}
+	if _, err := Values(map[string]string{"K": ".data.*"}, object); err != nil {
+		t.Error(err)
+	}
+	for _, expression := range []string{strings.Repeat("{.data.v.*}", 90), ".data['v','v','v'].*"} {
+		if _, err := Values(map[string]string{"K": expression}, object); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%.30s: got %v", expression, err)
+		}
 	}
 }

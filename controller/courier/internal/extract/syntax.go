@@ -41,6 +41,8 @@ type shape struct {
 	// unordered has the parts that walk a map, and so give their results in
 	// another order each time.
 	unordered map[int]bool
+	// parts and fanOut multiply the number of results.
+	parts, fanOut int
 }
 
 func inspect(template string) (shape, error) {
@@ -55,15 +57,15 @@ func inspect(template string) (shape, error) {
 	c := census{fanOut: 1}
 	for i, part := range parser.Root.Nodes {
 		before := c.wildcards + c.descents
-		c.add(part)
+		c.addPart(part)
 		if c.wildcards+c.descents > before {
 			s.unordered[i] = true
 		}
 	}
-	s.ranges = c.ranges > 0
+	s.ranges, s.parts, s.fanOut = c.ranges > 0, len(parser.Root.Nodes), c.fanOut
 	switch {
 	case c.unknown != "":
-		return s, fmt.Errorf("%q is not a keyword: a field starts with a dot", c.unknown)
+		return s, fmt.Errorf("%q is not a keyword here: a field starts with a dot", c.unknown)
 	case c.ranges != c.ends:
 		return s, errors.New("each {range} needs one {end}")
 	case s.ranges && len(s.unordered) > 0:
@@ -78,6 +80,23 @@ func inspect(template string) (shape, error) {
 type census struct {
 	wildcards, descents, ranges, ends, fanOut int
 	unknown                                   string
+}
+
+// addPart takes a keyword only where it is sure to be evaluated. A {range} whose
+// {end} is not runs the rest of the template twice.
+func (c *census) addPart(part jsonpath.Node) {
+	if list, ok := part.(*jsonpath.ListNode); ok && len(list.Nodes) > 0 {
+		switch keyword, _ := list.Nodes[0].(*jsonpath.IdentifierNode); {
+		case keyword == nil:
+		case keyword.Name == "range":
+			c.ranges++
+			part = &jsonpath.ListNode{Nodes: list.Nodes[1:]}
+		case keyword.Name == "end" && len(list.Nodes) == 1 && c.ends < c.ranges:
+			c.ends++
+			return
+		}
+	}
+	c.add(part)
 }
 
 func (c *census) add(node jsonpath.Node) {
@@ -99,13 +118,6 @@ func (c *census) add(node jsonpath.Node) {
 	case *jsonpath.RecursiveNode:
 		c.descents++
 	case *jsonpath.IdentifierNode:
-		switch node.Name {
-		case "range":
-			c.ranges++
-		case "end":
-			c.ends++
-		default:
-			c.unknown = node.Name
-		}
+		c.unknown = node.Name
 	}
 }

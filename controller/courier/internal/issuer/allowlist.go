@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // ErrNotAllowed marks a URL that a [Client] refuses to call.
@@ -32,6 +33,9 @@ func locate(text string) (location, error) {
 	switch {
 	case err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "":
 		return location{}, errors.New("it must be a URL of the form https://HOST/PATH")
+	case strings.ContainsFunc(u.Host, func(r rune) bool { return r > unicode.MaxASCII }):
+		// Some letters are ASCII once in lower case, and yet name another domain.
+		return location{}, errors.New("its host must be in ASCII: use the xn-- form")
 	case u.User != nil:
 		return location{}, errors.New("it must not have a user name or password")
 	case u.Fragment != "":

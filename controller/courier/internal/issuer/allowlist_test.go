@@ -23,6 +23,7 @@ func TestAllowlist(t *testing.T) {
 		"http://login.example/realms/a/token":             false,
 		"http://login.example:443/realms/a/token":         false,
 		"https://login.example.other.example/realms/a":    false,
+		"https://log\u0130n.example/realms/a/token":       false,
 		"https://login.example/realms/ab/token":           false,
 		"https://login.example/realms/A/token":            false,
 		"https://login.example/realms":                    false,

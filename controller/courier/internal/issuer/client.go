@@ -129,8 +129,13 @@ func (c *Client) revoke(ctx context.Context, credentials Credentials, token stri
 // makes the second request after any failure, a 429 included.
 func authenticate(call func(oauth2.AuthStyle) error) error {
 	err := call(oauth2.AuthStyleInHeader)
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.mayBeAboutAuthStyle() {
-		return call(oauth2.AuthStyleInParams)
+	if first, ok := errors.AsType[*Refusal](err); !ok || !first.mayBeAboutAuthStyle() {
+		return err
 	}
-	return err
+	again := call(oauth2.AuthStyleInParams)
+	// A server that takes only the header gave its real reason the first time.
+	if second, ok := errors.AsType[*Refusal](again); ok && second.aboutTheClient() && second.RetryAfter == 0 {
+		return err
+	}
+	return again
 }

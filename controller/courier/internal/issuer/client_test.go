@@ -50,6 +50,9 @@ func TestLifetime(t *testing.T) {
 		`{"access_token":"t","expires_in":"90"}`:             90 * time.Second,
 		`{"access_token":"t","expires_in":31536000}`:         365 * 24 * time.Hour,
 		`{"access_token":"t","expires_in":9000000000000000}`: (1<<32 - 1) * time.Second,
+		`{"access_token":"t","expires_in":90.5}`:             90 * time.Second,
+		`{"access_token":"t","expires_in":""}`:               0,
+		` {"access_token":"t","expires_in":90}`:              90 * time.Second, // with a form's content type
 		`{"access_token":"t","expires_in":0}`:                0,
 		`{"access_token":"t","expires_in":-1}`:               0,
 		`{"access_token":"t","expires_in":null}`:             0,
@@ -87,6 +90,13 @@ func TestErrorsNameTheCauseAndQuoteNoReply(t *testing.T) {
 		"too large":   {reply(200, `{"access_token":"`+strings.Repeat("s3cret", 10_000)+`"}`), "larger than 32 KiB", 1, 0},
 		"seconds":     {reply(429, "", "Retry-After", "30"), "429", 1, 30 * time.Second},
 		"date":        {reply(503, "", "Date", "Mon, 01 Jan 2001 00:00:00 GMT", "Retry-After", "Mon, 01 Jan 2001 00:02:00 GMT"), "503", 1, 2 * time.Minute},
+		"header only": {func(w http.ResponseWriter, r *http.Request) {
+			if _, _, basic := r.BasicAuth(); basic {
+				reply(400, `{"error":"invalid_request"}`)(w, r)
+			} else {
+				reply(401, `{"error":"invalid_client"}`)(w, r)
+			}
+		}, "invalid_request", 2, 0},
 		"status line": {func(w http.ResponseWriter, _ *http.Request) {
 			connection, _, _ := http.NewResponseController(w).Hijack()
 			_, _ = io.WriteString(connection, "s3cret\r\n\r\n")

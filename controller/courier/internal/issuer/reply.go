@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -36,9 +37,29 @@ func (t boundedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 		return nil, err
 	case len(body) > maxReplySize && response.StatusCode/100 == 2:
 		return nil, errTooLarge
+	case response.StatusCode/100 == 2:
+		body = forgive(body, response.Header)
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return response, nil
+}
+
+// forgive mends JSON that x/oauth2 would refuse, and with it a live token that
+// could then never be revoked: a wrong content type, or an expires_in that is
+// no integer.
+func forgive(body []byte, header http.Header) []byte {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(body, &fields) != nil || fields == nil {
+		return body
+	}
+	header.Set("Content-Type", "application/json")
+	n, _ := strconv.ParseFloat(strings.Trim(string(fields["expires_in"]), `" `), 64)
+	if n > 0 {
+		n = max(n, 1)
+	}
+	fields["expires_in"] = strconv.AppendInt(nil, int64(seconds(n)/time.Second), 10)
+	mended, _ := json.Marshal(fields) // It has just been decoded.
+	return mended
 }
 
 // A Refusal is an issuer's answer other than success.
@@ -60,6 +81,13 @@ func (r *Refusal) Error() string {
 		text += ": redirects are not followed, so give the final URL"
 	}
 	return text
+}
+
+// Unsupported reports whether the issuer said that it does not revoke access tokens.
+func (r *Refusal) Unsupported() bool { return r.code == "unsupported_token_type" }
+
+func (r *Refusal) aboutTheClient() bool {
+	return r.status == http.StatusUnauthorized || r.code == "invalid_client"
 }
 
 func (r *Refusal) mayBeAboutAuthStyle() bool {

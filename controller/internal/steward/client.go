@@ -1,0 +1,68 @@
+package steward
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Client returns the author's client. It gives children their partition label as
+// they are written, which saves a patch for each, and reads as [APIReader] does.
+func Client(next client.Client) client.Client { return authorsClient{next} }
+
+type authorsClient struct{ client.Client }
+
+func (a authorsClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	return apiReader{a.Client}.Get(ctx, key, object, options...)
+}
+
+func (a authorsClient) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
+	a.label(ctx, object)
+	return a.Client.Create(ctx, object, options...)
+}
+
+func (a authorsClient) Update(ctx context.Context, object client.Object, options ...client.UpdateOption) error {
+	a.label(ctx, object)
+	return a.Client.Update(ctx, object, options...)
+}
+
+func (a authorsClient) Patch(ctx context.Context, object client.Object, patch client.Patch, options ...client.PatchOption) error {
+	a.label(ctx, object)
+	return a.Client.Patch(ctx, object, patch, options...)
+}
+
+func (a authorsClient) label(ctx context.Context, object client.Object) {
+	c := callFrom(ctx)
+	if c == nil || !c.controller.steward.Partitioned || !c.controls(object) {
+		return
+	}
+	gvk, _ := a.GroupVersionKindFor(object) // The write reports an unknown kind.
+	if kind, isChild := c.controller.steward.child(gvk.GroupKind()); isChild {
+		if key, value, ok := c.partitionLabel(kind); ok {
+			// The map may be shared with a selector or a pod template.
+			object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{key: value}))
+		}
+	}
+}
+
+// APIReader does for reads that bypass the cache what [Reader] does for the rest:
+// it keeps a reconcile from seeing a new object in place of its own.
+func APIReader(next client.Reader) client.Reader { return apiReader{next} }
+
+type apiReader struct{ client.Reader }
+
+func (r apiReader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	if err := r.Reader.Get(ctx, key, object, options...); err != nil {
+		return err
+	}
+	c := callFrom(ctx)
+	if c == nil || object.GetUID() == c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
+		return nil
+	}
+	s := c.controller.steward
+	if gvk, err := s.Live.GroupVersionKindFor(object); err == nil && gvk.GroupKind() == s.GVK.GroupKind() {
+		return notFound(object, gvk, key)
+	}
+	return nil
+}
