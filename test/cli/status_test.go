@@ -82,7 +82,7 @@ func TestStatusListsProblems(t *testing.T) {
 	const lasting = "SharedEnvironment, StuckDeletion stuck, UnknownEnvironment lost, UnknownEnvironment stuck"
 	awaitProblems(lasting + ", WriteWar fought")
 	expectText(t, s.run("status").Stdout, "2 without an owner", "desk, sofa", `"rival"`, `falls to "prod" after a grace period of 5m`,
-		"envshard route token.courier.envshard.dev/lost prod")
+		"kubectl annotate token.courier.envshard.dev/lost --overwrite")
 	makePeace()
 
 	if *fullSize {
