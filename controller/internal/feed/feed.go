@@ -20,6 +20,9 @@ type NewInformerFunc = func(toolscache.ListerWatcher, runtime.Object, time.Durat
 
 // Feeds are the sources of one cache's informers. The zero value is ready.
 type Feeds struct {
+	// Sharing has each informer keep one copy of the metadata that its objects have in common.
+	Sharing bool
+
 	mu        sync.Mutex
 	selectors map[schema.GroupKind]string
 	// narrowed has the feeds that follow a selector and have listed.
@@ -39,6 +42,9 @@ func (f *Feeds) Informers(scheme *runtime.Scheme, next NewInformerFunc) NewInfor
 		feed := &feed{ListWatch: Patient(source), feeds: f, kind: kind.GroupKind(), example: zero(example)}
 		informer := next(feed, example, resync, indexers)
 		feed.store = informer.GetStore()
+		if f.Sharing {
+			return newSharing(informer)
+		}
 		return informer
 	}
 }

@@ -105,6 +105,7 @@ func (s *stream) reselect(ctx context.Context, selector string) error {
 			return err
 		}
 	}
+	s.known = maps.Collect(maps.All(s.known)) // A map keeps the room of what has left it.
 	// The reflector resumes from the last version that it was sent.
 	bookmark := s.blank()
 	bookmark.SetResourceVersion(s.options.ResourceVersion)

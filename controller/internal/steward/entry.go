@@ -2,6 +2,7 @@ package steward
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -118,8 +119,13 @@ func (s *Steward) drop(ctx context.Context, e *entry) {
 		return
 	}
 	// A controller can hear of a new object before we do, and will not ask twice.
-	if s.Cache.Get(ctx, e.key, s.empty(), client.UnsafeDisableDeepCopy) != nil {
-		delete(s.entries, e.key)
+	if s.Cache.Get(ctx, e.key, s.empty(), client.UnsafeDisableDeepCopy) == nil {
+		return
+	}
+	delete(s.entries, e.key)
+	// A map keeps the room of what has left it.
+	if s.dropped++; s.dropped > len(s.entries)/4 {
+		s.entries, s.dropped = maps.Collect(maps.All(s.entries)), 0
 	}
 }
 

@@ -107,6 +107,8 @@ type Steward struct {
 
 	mu      sync.RWMutex
 	entries map[types.NamespacedName]*entry
+	// dropped counts the entries that have gone since the map was made.
+	dropped int
 	// holdings counts the objects that we have, by partition.
 	holdings map[sharding.Partition]int
 }

@@ -1,0 +1,48 @@
+package feed
+
+import (
+	"reflect"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+)
+
+type transforming struct {
+	toolscache.SharedIndexInformer
+	transform toolscache.TransformFunc
+}
+
+func (i *transforming) SetTransform(transform toolscache.TransformFunc) error {
+	i.transform = transform
+	return nil
+}
+
+func TestEqualLabelsAreKeptOnceAndAnAuthorsTransformChangesOnlyItsOwn(t *testing.T) {
+	informer, mark := &transforming{}, false
+	_ = newSharing(informer).SetTransform(func(item any) (any, error) {
+		if mark {
+			item.(*corev1.Secret).Labels["marked"] = "yes"
+		}
+		return item, nil
+	})
+	cache := func(labels map[string]string) *corev1.Secret {
+		item, err := informer.transform(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Labels: labels}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return item.(*corev1.Secret)
+	}
+	same := func(a, b *corev1.Secret) bool {
+		return reflect.ValueOf(a.Labels).Pointer() == reflect.ValueOf(b.Labels).Pointer()
+	}
+	a, b := cache(map[string]string{"k": "v", "l": "w"}), cache(map[string]string{"l": "w", "k": "v"})
+	if lookalike := cache(map[string]string{"k": "v l:w"}); !same(a, b) || same(a, lookalike) {
+		t.Errorf("equal labels are shared: %t; others are: %t", same(a, b), same(a, lookalike))
+	}
+	mark = true
+	if again := cache(b.Labels); len(again.Labels) != 3 || len(a.Labels) != 2 {
+		t.Errorf("the transformed object has %v, and the other %v", again.Labels, a.Labels)
+	}
+}
