@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -52,7 +53,8 @@ func (c *Client) Close() { c.dialer.CloseAll() }
 
 // Write sends one request. [Lost] tells a lost race from a failure.
 func (c *Client) Write(ctx context.Context, request Request) error {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	// client-go would log a reply that is cut short, which is the caller's to judge.
+	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), c.timeout)
 	defer cancel()
 	switch {
 	case request.Delete:

@@ -40,6 +40,8 @@ type Custody struct {
 	// doubt says that a write failed, at doubtAt, and may yet commit.
 	doubt   bool
 	doubtAt lease.Instant
+	// released says that a release was asked for since the last claim.
+	released bool
 }
 
 type stage int
@@ -93,9 +95,12 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 		v = v.with(Wait, "the cache is behind")
 	case behind, v.Action == Reconcile && !c.fresh:
 		v = v.with(CatchUp, "another instance may have written it since it was cached")
-	case v.Action == Reconcile && c.stage == vacant && !c.settled(now):
-		// Our release may yet commit, and let another environment in.
+	case (v.Action == Reconcile || (v.Action == Claim && c.released)) && c.stage == vacant && !c.settled(now):
+		// Our release may yet commit, and let another environment in. It would
+		// fit a new claim too, which reads the same as the old.
 		v = v.with(Wait, "a write to it has an unknown outcome")
+	case v.Action == Claim || v.Action == Release:
+		c.released = v.Action == Release
 	case v.Action == Reconcile && (c.pass == nil || c.missed):
 		c.admit()
 		v.Action = Admit
