@@ -15,9 +15,10 @@ const cleanupFailing = "CleanupFailing"
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() observability.State {
 	view := in.Member.View()
-	state := observability.State{
-		Leader: view.Leader(), Partitions: view.Partitions().Len(), LeaseMargin: in.Member.Margin(in.Clock()),
-		Environments: view.Environments(sharding.Kept),
+	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept)}
+	// One that is cut off does not hear that its partitions have gone to others.
+	if state.LeaseMargin > 0 {
+		state.Leader, state.Partitions = view.Leader(), view.Partitions().Len()
 	}
 	for _, s := range in.Stewards {
 		var held int
