@@ -33,7 +33,7 @@ func TestExplainNamesAMisspeltEnvironment(t *testing.T) {
 	expectText(t, s.run("explain token/ci").Stdout, `"stagign", from the object's annotation`,
 		"Nobody works on it.", "These exist: prod, staging", e.Problems[0].Fix)
 	s.paste(e.Problems[0].Fix)
-	s.expectHolder("staging", "ci")
+	s.await("staging", "ci")
 }
 
 func TestExplainReadsRoutesAsPeopleTypeThem(t *testing.T) {
