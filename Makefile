@@ -10,6 +10,9 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 # Most tests wait on an API server, so more of them run at once than there are cores.
 TESTFLAGS ?= -race -parallel 8
 
+# Tools that read compiled packages use those of "make test", which halves a first run's compiling.
+AS_TESTS = GOFLAGS="$$(go env GOFLAGS) $(filter -race,$(TESTFLAGS))"
+
 # $(call tool,helm) in a recipe is the path of helm. If helm can be neither found
 # nor installed, the reason is printed and the recipe fails.
 tool = "$$(go run envshard.dev/envshard/internal/sandbox/tool/find $(1) || echo false)"
@@ -34,7 +37,7 @@ build: ## Build bin/courier and bin/envshard
 .PHONY: test
 test: ## Run the unit and end-to-end tests, with the race detector
 	@go run ./internal/sandbox/tool/find etcd kube-apiserver >/dev/null
-	@status=0; for module in $(MODULES); do \
+	@status=0; for module in . ./test; do \
 		(set -x; go test -C $$module -count=1 -vet=off -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 

@@ -6,7 +6,7 @@ lint: lint-go lint-modules lint-generated lint-api ## Check the code, the module
 lint-go:
 	@linter=$(call tool,golangci-lint); status=0; for module in $(MODULES); do \
 		echo "golangci-lint run $$module/..."; \
-		(cd $$module && "$$linter" run --config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
+		(cd $$module && $(AS_TESTS) "$$linter" run --config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
 	done; exit $$status
 
 .PHONY: lint-modules
@@ -18,7 +18,7 @@ lint-modules:
 
 .PHONY: lint-api
 lint-api: bin/tools/apidiff
-	@hack/api.sh check
+	@$(AS_TESTS) hack/api.sh check
 
 .PHONY: api-baseline
 api-baseline: bin/tools/apidiff ## Record the exported API, which lint then holds every change to

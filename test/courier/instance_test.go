@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -35,9 +34,6 @@ func start(t *testing.T, environment string, args ...string) *instance {
 		"--environment="+environment, "--metrics-bind-address="+metrics, "--metrics-secure=false", "--health-probe-bind-address="+probes,
 		"--lease-duration=60s", // so that a loaded machine does not look like a crash
 	)
-	if mode := os.Getenv("ENVSHARD_CACHE"); mode != "" {
-		cmd.Env = append(cmd.Env, "ENVSHARD_CACHE="+mode)
-	}
 	for _, arg := range args {
 		if strings.HasPrefix(arg, "OTEL_") {
 			cmd.Env = append(cmd.Env, arg)

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -81,7 +80,7 @@ func (f *fleet) start(environment string, flags ...string) *replica {
 	r.Process = harness.Spawn(f.t, r.name, f.cluster.Command(f.t, f.cluster.Config(), f.program, append([]string{
 		subject.Operator, "--name", r.name, "--environment", environment, "--kubeconfig", kubeconfig,
 		"--namespace", f.namespace, "--lease-namespace", f.namespace, "--lease-duration", f.lease.String(),
-		"--history", f.tail.Path, "--cache", cmp.Or(os.Getenv("ENVSHARD_CACHE"), "full"),
+		"--history", f.tail.Path,
 	}, flags...)...))
 	f.replicas = append(f.replicas, r)
 	return r

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -86,6 +87,9 @@ func (o *operator) start(environment string, adjust ...func(*manager.Options, *c
 	options := controller.Options{
 		Operator: o.name, Environment: environment, DefaultEnvironment: "prod", LeaseNamespace: o.name,
 		TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(o.spans)),
+	}
+	if os.Getenv("ENVSHARD_CACHE") == "partitioned" {
+		options.Cache = controller.PartitionedCache
 	}
 	for _, f := range adjust {
 		f(&managerOptions, &options)

@@ -19,13 +19,14 @@ import (
 )
 
 // Command returns a command whose KUBECONFIG is for config. It inherits none of
-// the variables with which the person who runs the tests sets up an operator.
+// the variables with which the person who runs the tests sets up an operator, but
+// for ENVSHARD_CACHE, which runs a suite in the other mode.
 func (c *Cluster) Command(t testing.TB, config *rest.Config, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(program, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return slices.ContainsFunc([]string{"ENVSHARD_", "OTEL_", "KUBERNETES_", "HELM_"}, func(prefix string) bool {
-			return strings.HasPrefix(variable, prefix)
+			return strings.HasPrefix(variable, prefix) && !strings.HasPrefix(variable, "ENVSHARD_CACHE=")
 		})
 	})
 	cmd.Env = append(cmd.Env,
