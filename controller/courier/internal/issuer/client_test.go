@@ -52,7 +52,6 @@ func TestLifetime(t *testing.T) {
 		`{"access_token":"t","expires_in":9000000000000000}`: (1<<32 - 1) * time.Second,
 		`{"access_token":"t","expires_in":90.5}`:             90 * time.Second,
 		`{"access_token":"t","expires_in":""}`:               0,
-		` {"access_token":"t","expires_in":90}`:              90 * time.Second, // with a form's content type
 		`{"access_token":"t","expires_in":0}`:                0,
 		`{"access_token":"t","expires_in":-1}`:               0,
 		`{"access_token":"t","expires_in":null}`:             0,
@@ -72,6 +71,13 @@ func TestLifetime(t *testing.T) {
 		if token, err := c.Issue(t.Context(), credentials, nil, ""); err != nil || token.Lifetime != want {
 			t.Errorf("%s: got %s, %v, want %s", body, token.Lifetime, err, want)
 		}
+	}
+}
+
+func TestJSONIsReadWhateverItsContentType(t *testing.T) {
+	c, credentials, _ := serve(t, reply(http.StatusOK, `{"access_token":"t"}`, "Content-Type", "text/plain"))
+	if token, err := c.Issue(t.Context(), credentials, nil, ""); err != nil || token.Text != "t" {
+		t.Errorf("got %q, %v", token.Text, err)
 	}
 }
 
