@@ -37,6 +37,9 @@ type Custody struct {
 	missed              bool
 	running, writing    int
 	closedAt, revokedAt lease.Instant
+	// told says that wake was called for the end of the drain. To call it at
+	// every step would flood the caller when thousands of objects move.
+	told bool
 	// doubt says that a write failed, at doubtAt, and may yet commit.
 	doubt   bool
 	doubtAt lease.Instant
@@ -183,7 +186,7 @@ func (c *Custody) Relinquished(now lease.Instant) {
 	defer c.gate.mu.Unlock()
 	c.revoke(errLost, now)
 	c.stage, c.fresh, c.departed = vacant, false, false
-	c.tick(now)
+	c.ended(now)
 }
 
 // Vacant reports whether the custody has no object and no work outstanding, so

@@ -14,7 +14,7 @@ const cancelGrace = 2 * time.Second
 
 func (c *Custody) close(now lease.Instant) {
 	if c.stage == holding {
-		c.stage, c.closedAt = closing, now
+		c.stage, c.closedAt, c.told = closing, now, false
 		c.gate.watched[c] = struct{}{}
 		c.wake()
 	}
@@ -46,7 +46,13 @@ func (c *Custody) settled(now lease.Instant) bool {
 	return c.writing == 0 && !c.doubt && (c.running == 0 || abandoned)
 }
 
-// tick moves a custody on when time has passed or work has ended.
+// ended moves a custody on when work has ended.
+func (c *Custody) ended(now lease.Instant) {
+	c.told = false
+	c.tick(now)
+}
+
+// tick moves a custody on when time has passed.
 func (c *Custody) tick(now lease.Instant) {
 	g := c.gate
 	if c.stage == closing && now.AtLeast(c.closedAt) >= g.drainTimeout {
@@ -56,7 +62,7 @@ func (c *Custody) tick(now lease.Instant) {
 	case c.stage == holding:
 		delete(g.watched, c)
 	case !c.settled(now):
-		g.watched[c] = struct{}{}
+		g.watched[c], c.told = struct{}{}, false
 	case c.stage == vacant:
 		_, waited := g.watched[c]
 		if g.vacate(c); waited {
@@ -67,7 +73,8 @@ func (c *Custody) tick(now lease.Instant) {
 		// keep the partition from moving.
 		g.vacate(c)
 		c.wake()
-	default:
+	case !c.told:
+		c.told = true
 		c.wake()
 	}
 }

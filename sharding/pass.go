@@ -46,7 +46,7 @@ func (p *Pass) End(now lease.Instant) {
 	p.gate.mu.Lock()
 	defer p.gate.mu.Unlock()
 	p.custody.running--
-	p.custody.tick(now)
+	p.custody.ended(now)
 }
 
 // Errand returns a pass for the library's own patches, good for as long as the
@@ -107,5 +107,5 @@ func (p *Pass) EndWrite(unknownOutcome bool, now lease.Instant) {
 	if unknownOutcome {
 		c.doubt, c.doubtAt = true, now
 	}
-	c.tick(now)
+	c.ended(now)
 }

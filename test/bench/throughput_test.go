@@ -63,22 +63,28 @@ func (b *bench) cpu(t *testing.T) {
 func (b *bench) writes(t *testing.T) {
 	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
 	defer collector.Close()
+	const theirs, ours, traced, control = 0, 1, 2, 3
 	configs := []replica.Config{
-		{Engine: replica.Election, Write: true},
-		{Engine: replica.Envshard, Write: true},
-		{Engine: replica.Envshard, Write: true, Collector: collector.URL + "/v1/traces"},
+		theirs: {Engine: replica.Election, Write: true},
+		ours:   {Engine: replica.Envshard, Write: true},
+		traced: {Engine: replica.Envshard, Write: true, Collector: collector.URL + "/v1/traces"},
+		// This tells the server's cost of a larger object from the library's own.
+		control: {Engine: replica.Election, Write: true},
 	}
 	rates := make([]report.Sample, len(configs))
 	b.eachRound(t, func() {
 		// The API server's pace drifts by more than the engines differ, so they
 		// take several turns in each round.
-		const turns = 3
+		const turns = 4
 		sums := make([]float64, len(configs))
 		for turn := range turns * len(configs) {
 			i := (turn + turn/len(configs)) % len(configs)
-			f := b.fleet(t, b.objects, configs[i]).grow(1)
-			sums[i] += f.rate(b.window * 3 / 5)
-			if configs[i].Collector != "" {
+			f := b.fleet(t, b.objects, configs[i])
+			if i == control {
+				f.config.Namespace = b.namespace(t, stock{b.objects, true})
+			}
+			sums[i] += f.grow(1).rate(b.window * 2 / 5)
+			if i == traced {
 				await(t, "spans to be exported", func() bool { return f.total().Spans > 0 })
 			}
 			f.stop()
@@ -87,6 +93,7 @@ func (b *bench) writes(t *testing.T) {
 			rates[i].Add(sum / turns)
 		}
 	})
-	b.report.Add("throughput of one replica, one write each", "reconciles/s", rates[0], rates[1], report.AtLeastTimes(0.95))
-	b.report.Add("the same, with every span exported", "reconciles/s", rates[0], rates[2], report.AtLeastTimes(0.9))
+	b.report.Add("throughput of one replica, one write each", "reconciles/s", rates[theirs], rates[ours], report.AtLeastTimes(0.95))
+	b.report.Add("the same, with every span exported", "reconciles/s", rates[theirs], rates[traced], report.AtLeastTimes(0.9))
+	b.report.Add("the same untraced, against the baseline on claimed objects", "reconciles/s", rates[control], rates[ours], nil)
 }

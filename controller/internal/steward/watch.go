@@ -81,8 +81,8 @@ func (s *Steward) cachedChanged(item any) {
 	case same:
 	case had:
 		s.enqueue(e.key, held)
-	case first && s.Partitioned && object.GetAnnotations()[s.Config.Profile.Keys.Claim] != "":
-		s.enqueue(e.key, bulk) // It has come with its partition.
+	case first && object.GetAnnotations()[s.Config.Profile.Keys.Claim] != "":
+		s.enqueue(e.key, bulk) // It has come with the first list, or with its partition.
 	default:
 		s.enqueue(e.key, changed)
 	}
