@@ -80,7 +80,7 @@ func TestBench(t *testing.T) {
 	}
 	b := &bench{namespaces: map[stock]string{}, size: map[string]size{
 		"full":  {rounds: 3, objects: 2000, many: 20000, crowd: 32, window: 5 * time.Second},
-		"quick": {rounds: 3, objects: 500, many: 5000, window: time.Second},
+		"quick": {rounds: 3, objects: 300, many: 3000, window: time.Second},
 		"tiny":  {rounds: 1, objects: 100, many: 1000, crowd: 4, window: time.Second},
 	}[*sizeName]}
 	if b.rounds == 0 {
