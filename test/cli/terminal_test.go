@@ -51,19 +51,23 @@ func TestControlCharactersCannotReachTheTerminal(t *testing.T) {
 	}
 	s.create("lent")
 	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: sharding.Keeping, host: text, version: text})
-	s.forgeInstance(forged{environment: "laptop", id: "odd", role: sharding.Role(text)})
 	s.annotate("lent", s.key("loan"), "laptop/keeper")
 
 	ours := regexp.MustCompile("\x1b\\[(0|1|3[123])m|\r\x1b\\[K|\r\n")
-	for _, line := range []string{
-		"status -o wide", "status -o json", "status -o yaml", "explain token/ci", "explain token/ci -o json", "explain token/ci -o yaml",
-		"borrow token/lent -e other", "release --all",
-	} {
+	expectEscaped := func(line string) {
 		shown := onTerminal(t, s.command(line+s.named()))
 		expectText(t, shown, "]0;title")
 		if strings.Contains(shown, "\nforged line") || strings.ContainsFunc(ours.ReplaceAllString(shown, ""), func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Errorf("%s showed %q", line, shown)
 		}
+	}
+	expectEscaped("release --all") // It names whichever instance renews first, so there must be just one.
+	s.forgeInstance(forged{environment: "laptop", id: "odd", role: sharding.Role(text)})
+	for _, line := range []string{
+		"status -o wide", "status -o json", "status -o yaml", "explain token/ci", "explain token/ci -o json", "explain token/ci -o yaml",
+		"borrow token/lent -e other",
+	} {
+		expectEscaped(line)
 	}
 	expectEqual(t, "the annotation, read back from JSON", s.explain("ci").Claim, text)
 	var read struct{ Claim string }
