@@ -27,8 +27,10 @@ var (
 func Values(expressions map[string]string, object map[string]any) (map[string]string, error) {
 	values := make(map[string]string, len(expressions))
 	room := corev1.MaxSecretSize // a ConfigMap's limit too
+	var source size
+	source.add(object)
 	for _, key := range slices.Sorted(maps.Keys(expressions)) {
-		value, err := evaluate(expressions[key], object, room)
+		value, err := evaluate(expressions[key], object, source, room)
 		if err != nil {
 			return nil, fmt.Errorf("spec.values[%q] %w", key, err)
 		}
@@ -38,7 +40,7 @@ func Values(expressions map[string]string, object map[string]any) (map[string]st
 	return values, nil
 }
 
-func evaluate(expression string, object map[string]any, room int) (value string, err error) {
+func evaluate(expression string, object map[string]any, source size, room int) (value string, err error) {
 	// The package works by reflection, and some expressions make it panic.
 	defer func() {
 		if recover() != nil {
@@ -50,8 +52,7 @@ func evaluate(expression string, object map[string]any, room int) (value string,
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	var source size
-	if source.add(object); !shape.affords(source) {
+	if !shape.affords(source) {
 		return "", fmt.Errorf(`%w: the source is too large for so many parts, commas or ".*"`, ErrInvalid)
 	}
 	path := jsonpath.New("")
