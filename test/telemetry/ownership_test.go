@@ -138,7 +138,14 @@ func TestAPatchThatRemovesNothingIsNoChange(t *testing.T) {
 		}
 		return c.Patch(ctx, object, merge(`{"data":{"absent":null}}`))
 	}
-	o.start("prod")
+	// An informer's listeners run in no order. Here the library's hears of the poke last.
+	o.start("prod", func(options *manager.Options, _ *controller.Options) {
+		options.Cache.NewInformer = harness.HoldingListeners(func(object client.Object) {
+			if cached, ok := object.(*corev1.ConfigMap); ok && cached.Data["poked"] != "" {
+				<-t.Context().Done()
+			}
+		})
+	})
 	object := configMap(o.name, "a")
 	cluster.Create(t, object)
 	o.await("prod", 1)
