@@ -45,7 +45,7 @@ func TestServerSideApplyLeavesTheClaimAlone(t *testing.T) {
 	child := &corev1.Secret{ObjectMeta: object.ObjectMeta}
 	awaitChild := func(value string) {
 		harness.Eventually(t, "the child to have "+value, func() error {
-			return errors.Join(exists(t, child)(), expect(string(child.Data["value"]) == value, "it has %q", child.Data))
+			return errors.Join(exists(t, child)(), harness.Expect(string(child.Data["value"]) == value, "it has %q", child.Data))
 		})
 	}
 	apply := func(route, value string) {
@@ -108,7 +108,7 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 	careful, naive := deployment("careful"), deployment("naive")
 	awaitHolder := func(holder string) {
 		harness.Eventually(t, "the naive template to name "+holder, func() error {
-			return errors.Join(exists(t, naive)(), expect(naive.Spec.Template.Labels[o.keys.Holder] == holder, "it has %v", naive.Spec.Template.Labels))
+			return errors.Join(exists(t, naive)(), harness.Expect(naive.Spec.Template.Labels[o.keys.Holder] == holder, "it has %v", naive.Spec.Template.Labels))
 		})
 	}
 	awaitHolder("prod")
@@ -121,7 +121,34 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 	harness.Consistently(t, "the first template", time.Second, func() error {
 		live := refresh(t, careful)
 		template := live.Spec.Template
-		return expect(live.Generation == 1 && template.Labels["team"] == "blue" && template.Annotations["note"] == "hello",
+		return harness.Expect(live.Generation == 1 && template.Labels["team"] == "blue" && template.Annotations["note"] == "hello",
 			"generation %d has %v and %v", live.Generation, template.Labels, template.Annotations)
 	})
+}
+
+func TestAChildThatIsAdoptedByAPatchGetsItsPartition(t *testing.T) {
+	o := newOperator(t)
+	o.shards.Cache = controller.PartitionedCache
+	child := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "a"}}
+	o.setup = func(mgr manager.Manager, _ string) error {
+		// It never reads the child, which would label it too.
+		r := kept(mgr, func(ctx context.Context, object *corev1.ConfigMap) (reconcile.Result, error) {
+			adopted := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name}}
+			if err := controllerutil.SetControllerReference(object, adopted, mgr.GetScheme()); err != nil {
+				return reconcile.Result{}, err
+			}
+			return reconcile.Result{}, mgr.GetClient().Patch(ctx, adopted, client.Merge)
+		})
+		return controller.Complete(mgr, configMaps(mgr), &corev1.ConfigMap{}, r, controller.Children(&corev1.Secret{}))
+	}
+	cluster.Create(t, child)
+	o.start("prod")
+	object := o.create("a", nil)
+	o.Await(object, "prod")
+	harness.Eventually(t, "the child to be adopted", func() error {
+		return errors.Join(exists(t, child)(), harness.Expect(metav1.IsControlledBy(child, object), "it is not"))
+	})
+	if got, want := child.Labels[o.keys.Partition], refresh(t, object).Labels[o.keys.Partition]; got == "" || got != want {
+		t.Errorf("the child is in partition %q, and its parent in %q", got, want)
+	}
 }

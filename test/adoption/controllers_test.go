@@ -11,8 +11,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -84,6 +87,14 @@ func TestControllersOfOneKindMustShareAType(t *testing.T) {
 	expectError(t, err, "must all use one version and Go type")
 }
 
+func TestAPartitionedCacheCannotReadItsOwnWrites(t *testing.T) {
+	o := newOperator(t)
+	o.shards.Environment, o.shards.Cache = "prod", controller.PartitionedCache
+	o.manager.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
+	_, err := o.shards.NewManager(o.config, o.manager)
+	expectError(t, err, "turn it off, or use the full cache")
+}
+
 func TestAMapFunctionOverAFieldIndexReachesEveryOwner(t *testing.T) {
 	o := newOperator(t)
 	o.setup = func(mgr manager.Manager, id string) error {
@@ -127,7 +138,7 @@ func TestAMapFunctionOverAFieldIndexReachesEveryOwner(t *testing.T) {
 		var owners []string
 		for _, object := range objects {
 			harness.Eventually(t, object.Name+" to see "+value, func() error {
-				return expect(len(o.noted(value+" "+object.Name)) > 0, "it has not")
+				return harness.Expect(len(o.noted(value+" "+object.Name)) > 0, "it has not")
 			})
 		}
 		for _, object := range objects {
@@ -156,7 +167,7 @@ func TestRequeueAfterFollowsTheObject(t *testing.T) {
 	}
 	awaitTicks := func(id string) {
 		want := ticks[id].Load() + 10
-		harness.Eventually(t, "ten more ticks in "+id, func() error { return expect(ticks[id].Load() >= want, "there are too few") })
+		harness.Eventually(t, "ten more ticks in "+id, func() error { return harness.Expect(ticks[id].Load() >= want, "there are too few") })
 	}
 	o.start("prod")
 	stop := o.start("laptop")
@@ -184,9 +195,36 @@ func TestAnObjectThatThePredicatesRejectIsNeverClaimed(t *testing.T) {
 	o.Await(o.create("accepted", map[string]string{"wanted": "yes"}), "prod")
 	harness.Consistently(t, "no write", time.Second, func() error {
 		live := refresh(t, rejected)
-		return expect(live.ResourceVersion == rejected.ResourceVersion, "it has %v and %v", live.Annotations, live.Finalizers)
+		return harness.Expect(live.ResourceVersion == rejected.ResourceVersion, "it has %v and %v", live.Annotations, live.Finalizers)
 	})
 	rejected.Data = map[string]string{"wanted": "now"}
 	harness.Must(t, cluster.Client.Update(t.Context(), rejected))
 	o.Await(rejected, "prod")
+}
+
+func TestAMapFunctionMayGiveAClusterScopedObjectANamespace(t *testing.T) {
+	o := newOperator(t)
+	ours := labels.Set{"test": o.name}
+	o.manager.Cache.ByObject = map[client.Object]cache.ByObject{&rbacv1.ClusterRole{}: {Label: ours.AsSelector()}}
+	o.setup = func(mgr manager.Manager, _ string) error {
+		sloppy := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, source client.Object) []reconcile.Request {
+			return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: source.GetNamespace(), Name: o.name}}}
+		})
+		b := builder.ControllerManagedBy(mgr).For(&rbacv1.ClusterRole{}).Watches(&corev1.ConfigMap{}, sloppy)
+		return controller.Complete(mgr, b, &rbacv1.ClusterRole{}, reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			var source corev1.ConfigMap
+			err := mgr.GetClient().Get(ctx, client.ObjectKey{Namespace: o.name, Name: "source"}, &source)
+			o.note(source.Data["value"], "seen")
+			return reconcile.Result{}, err
+		}))
+	}
+	source := o.create("source", map[string]string{"value": "one"})
+	cluster.Create(t, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: o.name, Labels: ours}})
+	o.start("prod")
+	o.awaitNotes("one", "seen")
+	// The claim's own event may account for one more reconcile, but not for two.
+	for _, source.Data["value"] = range []string{"two", "three"} {
+		harness.Must(t, cluster.Client.Update(t.Context(), source))
+		o.awaitNotes(source.Data["value"], "seen")
+	}
 }

@@ -19,16 +19,9 @@ func manual(t *testing.T) map[string]string {
 	docs, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
 	pages := map[string]string{}
 	for _, path := range slices.Concat(top, docs) {
-		pages[path] = read(t, path)
+		pages[path] = harness.ReadFile(t, path)
 	}
 	return pages
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	harness.Must(t, err)
-	return string(text)
 }
 
 // blocks returns a page's fenced blocks in one language.
@@ -40,8 +33,8 @@ func blocks(page, language string) (found []string) {
 }
 
 func TestTheGuideShowsTheDiffThatIsTested(t *testing.T) {
-	diff := read(t, "testdata/envshard.diff")
-	if shown := blocks(read(t, harness.Root(t, "docs/adopting.md")), "diff"); !slices.Contains(shown, diff) {
+	diff := harness.ReadFile(t, "testdata/envshard.diff")
+	if shown := blocks(harness.ReadFile(t, harness.Root(t, "docs/adopting.md")), "diff"); !slices.Contains(shown, diff) {
 		t.Error("docs/adopting.md does not have testdata/envshard.diff")
 	}
 	if changed := len(regexp.MustCompile(`(?m)^\+[^+]`).FindAllString(diff, -1)); changed > 10 {
@@ -55,11 +48,11 @@ func TestGoInTheManualIsCompiled(t *testing.T) {
 	var sources []string
 	harness.Must(t, filepath.WalkDir(harness.Root(t, "controller"), func(path string, _ fs.DirEntry, err error) error {
 		if err == nil && strings.HasSuffix(path, ".go") {
-			sources = append(sources, squeeze(read(t, path)))
+			sources = append(sources, squeeze(harness.ReadFile(t, path)))
 		}
 		return err
 	}))
-	sources = append(sources, squeeze(read(t, harness.Root(t, "observability/example_test.go"))))
+	sources = append(sources, squeeze(harness.ReadFile(t, harness.Root(t, "observability/example_test.go"))))
 
 	for path, page := range manual(t) {
 		for _, block := range blocks(page, "go") {

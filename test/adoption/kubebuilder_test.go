@@ -115,7 +115,7 @@ func (g *guestbooks) kubectl(args ...string) string {
 func (g *guestbooks) start(id, program string, args ...string) {
 	t := g.t
 	t.Helper()
-	probes, webhooks := freeAddress(t), freeAddress(t)
+	probes, webhooks := harness.FreeAddress(t), harness.FreeAddress(t)
 	cmd := cluster.Command(t, cluster.As(t, id, "guestbook"), program, append(args, "--health-probe-bind-address", probes,
 		"--webhook-cert-path", g.certificates, "--webhook-port", strconv.Itoa(portOf(t, webhooks)))...)
 	cmd.Env = append(cmd.Env, "POD_NAME="+id)
@@ -137,7 +137,7 @@ func (g *guestbooks) start(id, program string, args ...string) {
 	// The API server reads its webhooks from a cache.
 	harness.Eventually(t, "the webhook to reach "+id, func() error {
 		err := denied(t, g.book("for-"+id, ""), "a guestbook needs a foo")()
-		return errors.Join(err, expect(strings.Contains(g.processes[id].Logs(), "for-"+id), "it has not"))
+		return errors.Join(err, harness.Expect(strings.Contains(g.processes[id].Logs(), "for-"+id), "it has not"))
 	})
 }
 
@@ -173,7 +173,7 @@ func (g *guestbooks) awaitPages(books []*unstructured.Unstructured, foo string, 
 			writers[page.Data["by"]] = true
 		}
 		got := slices.Sorted(maps.Keys(writers))
-		return expect(slices.Equal(got, by), "they are from %v", got)
+		return harness.Expect(slices.Equal(got, by), "they are from %v", got)
 	})
 }
 

@@ -68,7 +68,7 @@ func (o *operator) createProtected(name string) *corev1.ConfigMap {
 	object := o.create(name, nil)
 	harness.Eventually(o.t, "the finalizer", func() error {
 		object = refresh(o.t, object)
-		return expect(len(object.Finalizers) > 0, "there is none")
+		return harness.Expect(len(object.Finalizers) > 0, "there is none")
 	})
 	return object
 }

@@ -3,7 +3,6 @@ package adoption
 import (
 	"context"
 	"flag"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -108,7 +107,7 @@ func (o *operator) noted(subject string) []string {
 func (o *operator) has(subject string, want ...string) func() error {
 	return func() error {
 		got := o.noted(subject)
-		return expect(slices.Equal(got, want), "%s has %q, want %q", subject, got, want)
+		return harness.Expect(slices.Equal(got, want), "%s has %q, want %q", subject, got, want)
 	}
 }
 
@@ -174,15 +173,8 @@ func awaitGone(t *testing.T, object client.Object) {
 	t.Helper()
 	harness.Eventually(t, object.GetName()+" to go", func() error {
 		err := exists(t, object)()
-		return expect(apierrors.IsNotFound(err), "it has the finalizers %v (%v)", object.GetFinalizers(), err)
+		return harness.Expect(apierrors.IsNotFound(err), "it has the finalizers %v (%v)", object.GetFinalizers(), err)
 	})
-}
-
-func expect(holds bool, format string, args ...any) error {
-	if holds {
-		return nil
-	}
-	return fmt.Errorf(format, args...)
 }
 
 func expectError(t *testing.T, err error, text string) {

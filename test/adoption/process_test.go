@@ -9,7 +9,6 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -25,7 +24,7 @@ type process struct {
 func (o *operator) run(id string, options manager.Options) process {
 	o.t.Helper()
 	shards := o.shards
-	shards.Environment, options.HealthProbeBindAddress = environmentOf(id), freeAddress(o.t)
+	shards.Environment, options.HealthProbeBindAddress = environmentOf(id), harness.FreeAddress(o.t)
 	mgr, err := shards.NewManager(o.config, options)
 	harness.Must(o.t, err)
 	harness.Must(o.t, o.setup(mgr, id))
@@ -55,15 +54,8 @@ func probe(address, path string, want int) func() error {
 		}
 		defer response.Body.Close()
 		body, _ := io.ReadAll(response.Body)
-		return expect(response.StatusCode == want, "%s answers %s: %s", path, response.Status, body)
+		return harness.Expect(response.StatusCode == want, "%s answers %s: %s", path, response.Status, body)
 	}
 }
 
 func ready(address string) func() error { return probe(address, "/readyz", http.StatusOK) }
-
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	address, err := sandbox.FreeAddress()
-	harness.Must(t, err)
-	return address
-}

@@ -51,7 +51,7 @@ func (o *operator) try(timeout time.Duration, test func(*shardtest.Operator)) er
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}
-	return expect(len(t.failures) == 0, "%s", strings.Join(t.failures, "\n"))
+	return harness.Expect(len(t.failures) == 0, "%s", strings.Join(t.failures, "\n"))
 }
 
 func TestShardtestCanFail(t *testing.T) {

@@ -55,7 +55,7 @@ func TestSingletonsRunOnceAndOnlyInTheDefaultEnvironment(t *testing.T) {
 	o.awaitNotes("plain controller", "prod-1", "prod-2")
 	stopSecond()
 	harness.Consistently(t, "the laptop to start none", time.Second, func() error {
-		return expect(!isClosed(elected["laptop"]), "it was elected")
+		return harness.Expect(!isClosed(elected["laptop"]), "it was elected")
 	})
 	o.awaitNotes("singleton", "prod-1 starts", "prod-1 stops", "prod-2 starts", "prod-2 stops")
 }

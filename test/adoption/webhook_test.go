@@ -43,7 +43,7 @@ func TestWebhooksAreServedEverywhereReadyOrNot(t *testing.T) {
 	dir, authority := servingCertificate(t)
 	processes := map[string]process{}
 	for _, id := range []string{"prod-1", "prod-2", "laptop"} {
-		address, options := freeAddress(t), o.manager
+		address, options := harness.FreeAddress(t), o.manager
 		options.WebhookServer = webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: portOf(t, address), CertDir: dir})
 		processes[id] = o.run(id, options)
 		// Each instance has a say in the Secrets that are labelled with its id.
@@ -77,7 +77,7 @@ func TestWebhooksAreServedEverywhereReadyOrNot(t *testing.T) {
 func denied(t *testing.T, object client.Object, reason string) func() error {
 	return func() error {
 		err := cluster.Client.Create(t.Context(), object.DeepCopyObject().(client.Object), client.DryRunAll)
-		return expect(err != nil && strings.Contains(err.Error(), reason), "the answer is %v", err)
+		return harness.Expect(err != nil && strings.Contains(err.Error(), reason), "the answer is %v", err)
 	}
 }
 

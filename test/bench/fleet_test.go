@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/bench/internal/replica"
@@ -74,8 +73,7 @@ func (f *fleet) launch(environment string) *process {
 }
 
 func (f *fleet) address() string {
-	address, err := sandbox.FreeAddress()
-	harness.Must(f.t, err)
+	address := harness.FreeAddress(f.t)
 	return address
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -26,10 +25,8 @@ func newEnvironment() string { return "env-" + rand.String(6) }
 // into its environment.
 func start(t *testing.T, environment string, args ...string) *instance {
 	t.Helper()
-	metrics, err := sandbox.FreeAddress()
-	harness.Must(t, err)
-	probes, err := sandbox.FreeAddress()
-	harness.Must(t, err)
+	metrics := harness.FreeAddress(t)
+	probes := harness.FreeAddress(t)
 	cmd := cluster.Command(t, cluster.As(t, environment, "couriers"), cluster.Build(t, harness.Courier),
 		"--environment="+environment, "--metrics-bind-address="+metrics, "--metrics-secure=false", "--health-probe-bind-address="+probes,
 		"--lease-duration=60s", // so that a loaded machine does not look like a crash

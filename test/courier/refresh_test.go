@@ -2,6 +2,8 @@ package courier
 
 import (
 	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -89,6 +91,25 @@ func TestRefresh(t *testing.T) {
 		s.eventually("three calls", func() error { return is(len(c.called("token")) >= 3, true) })
 		s.must(is(len(c.called("revoke")), 0))
 		s.remove(token)
+	})
+
+	courier.subtest(t, "gives a JWT no more time for being handed out again", func(s *space) {
+		c := server.credentials(s, 0)
+		claims := base64.RawURLEncoding.EncodeToString([]byte(`{"iat":1000,"exp":4600}`))
+		c.answer(oddReply(`{"access_token":"e30.` + claims + `.unsigned","id":"%s"}`))
+		token := s.oauth2Token("api", "read")
+		stored := func() (record struct{ Issued, Expiry time.Time }) {
+			s.await(token, "Ready", "Issued")
+			secret := s.secret("api")
+			s.must(s.get(secret))
+			s.must(json.Unmarshal([]byte(secret.Annotations["courier.envshard.dev/record"]), &record))
+			return record
+		}
+		first := stored()
+		s.patch(token, `{"spec":{"oauth2":{"scopes":["write"]}}}`)
+		if second := stored(); !second.Issued.After(first.Issued) || !second.Expiry.Equal(first.Expiry) {
+			s.Errorf("it was stored as %+v, and then as %+v", first, second)
+		}
 	})
 }
 

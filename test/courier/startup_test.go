@@ -9,7 +9,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -48,8 +47,7 @@ func TestABadStartGivesOneLineWithTheCauseAndTheFix(t *testing.T) {
 	expectOneLine(t, &cluster, cluster.As(t, "nobody"), "--environment=x", "forbidden", "leases in courier-system", "create serviceaccounts/token", "Grant")
 
 	unreachable := rest.CopyConfig(user)
-	address, err := sandbox.FreeAddress()
-	harness.Must(t, err)
+	address := harness.FreeAddress(t)
 	unreachable.Host = "https://" + address
 	expectOneLine(t, &cluster, unreachable, "--environment=x", address, "KUBECONFIG")
 }

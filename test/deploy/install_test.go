@@ -176,8 +176,7 @@ func TestRelease(t *testing.T) {
 
 func freePort(t *testing.T) string {
 	t.Helper()
-	address, err := sandbox.FreeAddress()
-	harness.Must(t, err)
+	address := harness.FreeAddress(t)
 	_, port, err := net.SplitHostPort(address)
 	harness.Must(t, err)
 	return port

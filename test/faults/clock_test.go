@@ -57,7 +57,7 @@ func buildSkewed(t *testing.T) string {
 		paths, err := filepath.Glob(filepath.Join(dir, "*.go"))
 		harness.Must(t, err)
 		for _, path := range paths {
-			source := read(t, path)
+			source := harness.ReadFile(t, path)
 			if strings.HasSuffix(path, "_test.go") || !readings.MatchString(source) {
 				continue
 			}

@@ -51,7 +51,7 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 		t.Run(m.safeguard, func(t *testing.T) {
 			t.Parallel()
 			path := harness.Root(t, m.file)
-			source := read(t, path)
+			source := harness.ReadFile(t, path)
 			if strings.Count(source, m.code) != 1 {
 				t.Fatalf("%s does not have %q exactly once: bring this table up to date", m.file, m.code)
 			}

@@ -31,10 +31,3 @@ func buildWith(t *testing.T, contents map[string]string) (program string) {
 	}
 	return program
 }
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	harness.Must(t, err)
-	return string(content)
-}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"testing"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/proxy"
 )
@@ -30,8 +29,7 @@ func TestProbesFollowTheLease(t *testing.T) {
 type probes string
 
 func newProbes(t *testing.T) probes {
-	address, err := sandbox.FreeAddress()
-	harness.Must(t, err)
+	address := harness.FreeAddress(t)
 	return probes(address)
 }
 

@@ -118,7 +118,7 @@ func replaceUnderADeafOwner(t *testing.T, uncached []client.Object) {
 	recreated := o.create("w", "laptop")
 	o.await(reconciled, "laptop", recreated)
 	prod.deaf.Unlock()
-	harness.Eventually(t, "prod is told", func() error { return expect(len(k.told()) > 0, "nobody is") })
+	harness.Eventually(t, "prod is told", func() error { return harness.Expect(len(k.told()) > 0, "nobody is") })
 	cluster.ExpectQuiet(t, o.writes(), time.Second)
 	if told := k.told(); !slices.Equal(told, []string{"prod"}) {
 		t.Errorf("%v saw it as not found", told)

@@ -40,7 +40,7 @@ func (o *operator) unwatch(object client.Object) {
 
 func (o *operator) awaitWatched(object client.Object) {
 	o.t.Helper()
-	harness.Eventually(o.t, "the label is back", func() error { return expect(o.get(object).GetLabels()[watched] == "yes", "it is not") })
+	harness.Eventually(o.t, "the label is back", func() error { return harness.Expect(o.get(object).GetLabels()[watched] == "yes", "it is not") })
 	o.awaitEvent(object, "LabelRestored", watched)
 }
 
@@ -167,7 +167,7 @@ func TestMoreChildrenThanOneBurstOfRepairsAreRestored(t *testing.T) {
 	harness.Eventually(t, "the children are cached", func() error {
 		var list corev1.SecretList
 		harness.Must(t, prod.client.List(t.Context(), &list))
-		return expect(len(list.Items) == len(children), "%d are", len(list.Items))
+		return harness.Expect(len(list.Items) == len(children), "%d are", len(list.Items))
 	})
 	for _, child := range children {
 		o.unwatch(child)

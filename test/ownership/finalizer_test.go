@@ -159,7 +159,7 @@ func TestCleanupThatKeepsFailing(t *testing.T) {
 
 	t.Run("holds the object by default", func(t *testing.T) {
 		o, object := begin(t, bucket)
-		harness.Eventually(t, "it is retried", func() error { return expect(len(o.of(object, finalized)) >= 6, "not yet") })
+		harness.Eventually(t, "it is retried", func() error { return harness.Expect(len(o.of(object, finalized)) >= 6, "not yet") })
 		o.awaitState(object, "prod", o.keys.Finalizer)
 		o.onCall(nil)
 		o.awaitGone(object)

@@ -153,7 +153,7 @@ func TestANewOwnerWaitsForItsCacheToCatchUp(t *testing.T) {
 		}
 	}
 	first.stop()
-	harness.Eventually(t, "the partitions move", func() error { return expect(o.countLogs(`"count"=256`) == 2, "not yet") })
+	harness.Eventually(t, "the partitions move", func() error { return harness.Expect(o.countLogs(`"count"=256`) == 2, "not yet") })
 	stale := func() error {
 		for _, object := range moving {
 			for _, c := range o.of(object, reconciled) {

@@ -119,10 +119,10 @@ func (j *journal) await(h hook, by string, objects ...client.Object) {
 		harness.Eventually(j.t, string(h)+" of "+object.GetName()+" by "+by, func() error {
 			calls := j.of(object, h)
 			if len(calls) == 0 {
-				return expect(false, "there was no such call")
+				return harness.Expect(false, "there was no such call")
 			}
 			last := calls[len(calls)-1].instance
-			return expect(strings.HasPrefix(last, by), "the last was by %s", last)
+			return harness.Expect(strings.HasPrefix(last, by), "the last was by %s", last)
 		})
 	}
 }

@@ -76,7 +76,7 @@ func (o *operator) awaitGone(objects ...client.Object) {
 	for _, object := range objects {
 		harness.Eventually(o.t, object.GetName()+" goes", func() error {
 			live, err := o.fetch(object)
-			return expect(apierrors.IsNotFound(err), "it has the finalizers %v (%v)", live.GetFinalizers(), err)
+			return harness.Expect(apierrors.IsNotFound(err), "it has the finalizers %v (%v)", live.GetFinalizers(), err)
 		})
 	}
 }
@@ -87,7 +87,7 @@ func (o *operator) awaitState(object client.Object, holder string, finalizers ..
 	harness.Eventually(o.t, fmt.Sprintf("%s is held by %q with the finalizers %v", object.GetName(), holder, finalizers), func() error {
 		live := o.get(object)
 		claimant, _, _ := strings.Cut(live.GetAnnotations()[o.keys.Claim], "/")
-		return expect(claimant == holder && live.GetLabels()[o.keys.Holder] == holder && slices.Equal(live.GetFinalizers(), finalizers),
+		return harness.Expect(claimant == holder && live.GetLabels()[o.keys.Holder] == holder && slices.Equal(live.GetFinalizers(), finalizers),
 			"it has %v, %v and %v", live.GetAnnotations()[o.keys.Claim], live.GetLabels(), live.GetFinalizers())
 	})
 }

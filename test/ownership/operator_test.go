@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -144,7 +143,7 @@ func (o *operator) start(id string, setups ...setup) *instance {
 		in.cut.Store(false)
 		in.stop()
 	})
-	harness.Eventually(t, id+" has partitions", func() error { return expect(seated.Load(), "it has none") })
+	harness.Eventually(t, id+" has partitions", func() error { return harness.Expect(seated.Load(), "it has none") })
 	return in
 }
 
@@ -183,11 +182,4 @@ func (o *operator) writes() sandbox.Filter {
 	return sandbox.Filter{Resource: o.resource, Since: time.Now(), Where: func(r sandbox.Request) bool {
 		return strings.HasPrefix(r.User, o.name+"-")
 	}}
-}
-
-func expect(holds bool, format string, args ...any) error {
-	if holds {
-		return nil
-	}
-	return fmt.Errorf(format, args...)
 }

@@ -64,7 +64,7 @@ func TestAPartitionedCacheHoldsOnlyItsShare(t *testing.T) {
 				objects, secrets := in.cached()
 				allObjects, allSecrets = allObjects+objects, allSecrets+secrets
 			}
-			return expect(allObjects == count && allSecrets == count, "they hold %d objects and %d Secrets", allObjects, allSecrets)
+			return harness.Expect(allObjects == count && allSecrets == count, "they hold %d objects and %d Secrets", allObjects, allSecrets)
 		})
 	}
 	awaitShares(first)

@@ -29,13 +29,13 @@ func (o *operator) awaitSpread(objects []client.Object, ids ...string) {
 		for _, object := range objects {
 			calls := o.of(object, reconciled)
 			if len(calls) == 0 {
-				return expect(false, "%s was never reconciled", object.GetName())
+				return harness.Expect(false, "%s was never reconciled", object.GetName())
 			}
 			owners = append(owners, calls[len(calls)-1].instance)
 		}
 		slices.Sort(owners)
 		owners = slices.Compact(owners)
-		return expect(slices.Equal(owners, ids), "the owners are %v", owners)
+		return harness.Expect(slices.Equal(owners, ids), "the owners are %v", owners)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestReplicasJoinLeaveAndDieWithNoObjectWrite(t *testing.T) {
 	harness.Eventually(t, "the Leases of the other two are removed", func() error {
 		var list coordinationv1.LeaseList
 		harness.Must(t, cluster.Client.List(t.Context(), &list, client.InNamespace(o.name)))
-		return expect(len(list.Items) == 2, "there are %d Leases", len(list.Items))
+		return harness.Expect(len(list.Items) == 2, "there are %d Leases", len(list.Items))
 	})
 }
 

@@ -31,7 +31,7 @@ type backend struct {
 }
 
 func startCollector(t *testing.T) *backend {
-	b := &backend{grpc: freeAddress(t), http: freeAddress(t), seen: map[string]bool{}}
+	b := &backend{grpc: harness.FreeAddress(t), http: harness.FreeAddress(t), seen: map[string]bool{}}
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if err := b.receive(r); err != nil {
 			t.Errorf("cannot read what the Collector sent: %v", err)

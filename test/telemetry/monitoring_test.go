@@ -34,14 +34,14 @@ func TestMonitoringOfARealRun(t *testing.T) {
 	for _, c := range []struct{ environment, protocol, endpoint string }{
 		{"prod", "grpc", backend.grpc}, {"prod", "grpc", backend.grpc}, {"laptop", "http/protobuf", backend.http},
 	} {
-		address := freeAddress(t)
+		address := harness.FreeAddress(t)
 		targets = append(targets, address)
 		couriers = append(couriers, startCourier(t, namespace,
 			[]string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + c.endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL=" + c.protocol},
 			"--environment", c.environment, "--metrics-bind-address", address, "--metrics-secure=false", "--export-kinds=Missing.example.com"))
 	}
 
-	o, address := newOperator(t), freeAddress(t)
+	o, address := newOperator(t), harness.FreeAddress(t)
 	slowBegan, wake := make(chan struct{}), make(chan struct{})
 	var once sync.Once
 	o.reconciling = func(ctx context.Context, c client.Client, object *corev1.ConfigMap) error {

@@ -168,6 +168,17 @@ func (o *operator) deleteAll() {
 	harness.Must(o.t, cluster.Client.DeleteAllOf(o.t.Context(), &corev1.ConfigMap{}, client.InNamespace(o.name)))
 }
 
+// wrote checks that some write to these paths has a span with this outcome.
+func (o *operator) wrote(paths, outcome string) error {
+	var outcomes []string
+	for _, span := range o.spans.Ended() {
+		if attributeOf(span, "envshard.write.paths") == paths {
+			outcomes = append(outcomes, attributeOf(span, "envshard.write.outcome"))
+		}
+	}
+	return harness.Expect(slices.Contains(outcomes, outcome), "the writes to %s have the outcomes %q", paths, outcomes)
+}
+
 // awaitEvent returns an Event of the operator's namespace.
 func (o *operator) awaitEvent(reason string) corev1.Event {
 	o.t.Helper()

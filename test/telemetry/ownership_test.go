@@ -15,6 +15,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.21.0"
 	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -150,11 +151,18 @@ func TestAPatchThatRemovesNothingIsNoChange(t *testing.T) {
 	cluster.Create(t, object)
 	o.await("prod", 1)
 	harness.Must(t, cluster.Client.Patch(t.Context(), object, merge(`{"data":{"poked":"yes"}}`)))
-	harness.Eventually(t, "a write is found to change nothing", func() error {
-		return equal(slices.ContainsFunc(o.spans.Ended(), func(span sdktrace.ReadOnlySpan) bool {
-			return attributeOf(span, "envshard.write.paths") == `["data.absent"]` && attributeOf(span, "envshard.write.outcome") == "no change"
-		}), true)
-	})
+	harness.Eventually(t, "a write is found to change nothing", func() error { return o.wrote(`["data.absent"]`, "no change") })
+}
+
+func TestAnAuthorsOwnHTTPClientIsTraced(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	own, err := rest.HTTPClientFor(cluster.AsAdmin(t, o.name))
+	harness.Must(t, err)
+	o.start("prod", func(options *manager.Options, _ *controller.Options) { options.Client.HTTPClient = own })
+	cluster.Create(t, configMap(o.name, "a"))
+	// Its User-Agent, and so its field manager, is set out of our sight.
+	harness.Eventually(t, "the write is found to be applied", func() error { return o.wrote(`["data.by"]`, "applied") })
 }
 
 func TestAnIdleInstanceMakesNoSpans(t *testing.T) {

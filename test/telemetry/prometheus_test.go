@@ -16,7 +16,6 @@ import (
 	"strings"
 	"testing"
 
-	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -26,15 +25,9 @@ type prometheus struct {
 	address string
 }
 
-func freeAddress(t *testing.T) string {
-	address, err := sandbox.FreeAddress()
-	harness.Must(t, err)
-	return address
-}
-
 // startPrometheus shortens each rule's wait. testdata/alerts.yaml tests the real ones.
 func startPrometheus(t *testing.T, targets ...string) prometheus {
-	p, dir := prometheus{t, freeAddress(t)}, t.TempDir()
+	p, dir := prometheus{t, harness.FreeAddress(t)}, t.TempDir()
 	rules := regexp.MustCompile(`for: \w+`).ReplaceAll(shipped(t, "rules.yaml"), []byte("for: 3s"))
 	config := fmt.Sprintf(`
 global: {scrape_interval: 1s, evaluation_interval: 1s}

@@ -189,3 +189,15 @@ func TestManyWarsAreAllFollowed(t *testing.T) {
 		b.Close()
 	})
 }
+
+func TestDeletingAnObjectForgetsItsSubresources(t *testing.T) {
+	b := newBattlefield()
+	for _, subresource := range []string{"", "status", "scale"} {
+		b.After(Write{Target: wire.Target{Name: "child", Subresource: subresource}}, Reply{Head: wire.Head{ResourceVersion: "1"}})
+	}
+	known := b.objects.Len()
+	b.Deleted(wire.Target{Name: "child"})
+	if known != 3 || b.objects.Len() != 0 {
+		t.Errorf("of %d histories, %v are left", known, b.objects.Keys())
+	}
+}

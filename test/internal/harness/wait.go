@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"fmt"
 	"testing"
 	"time"
 )
@@ -39,4 +40,12 @@ func Consistently(t testing.TB, what string, period time.Duration, check func() 
 			return
 		}
 	}
+}
+
+// Expect returns what a check should: nil if a condition holds, or else what was seen.
+func Expect(holds bool, format string, args ...any) error {
+	if holds {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
 }
