@@ -52,7 +52,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	}
 	in := &steward.Instance{
 		Config: resolved, GiveUpAfter: o.GiveUpAfter, Partitioned: o.Cache == PartitionedCache,
-		Clock: lease.SystemClock(), Feeds: &feed.Feeds{Sharing: o.Cache == PartitionedCache},
+		Clock: lease.SystemClock(), Feeds: &feed.Feeds{Partitioned: o.Cache == PartitionedCache},
 		Log: logger.WithName("envshard").WithValues("environment", resolved.Environment),
 	}
 	m := &shardedManager{instance: in, cacheOptions: managerOptions.Cache, singletons: newSingletons()}

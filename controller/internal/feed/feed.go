@@ -4,7 +4,6 @@
 package feed
 
 import (
-	"context"
 	"reflect"
 	"sync"
 	"time"
@@ -20,14 +19,16 @@ type NewInformerFunc = func(toolscache.ListerWatcher, runtime.Object, time.Durat
 
 // Feeds are the sources of one cache's informers. The zero value is ready.
 type Feeds struct {
-	// Sharing has each informer keep one copy of the metadata that its objects have in common.
-	Sharing bool
+	// Partitioned must be set for [Feeds.Narrow]. It also has each informer keep
+	// one copy of the metadata that its objects have in common.
+	Partitioned bool
 
 	mu        sync.Mutex
 	selectors map[schema.GroupKind]string
-	// narrowed has the feeds that follow a selector and have listed.
-	narrowed map[*feed]struct{}
-	// changed, if not nil, is closed when a selector is set or applied.
+	// running has the feeds whose informers run, and says of each whether its
+	// informer holds all that the feed's applied selector matches.
+	running map[*feed]bool
+	// changed, if not nil, is closed at the next change to either.
 	changed chan struct{}
 }
 
@@ -42,8 +43,8 @@ func (f *Feeds) Informers(scheme *runtime.Scheme, next NewInformerFunc) NewInfor
 		feed := &feed{ListWatch: Patient(source), feeds: f, kind: kind.GroupKind(), example: zero(example)}
 		informer := next(feed, example, resync, indexers)
 		feed.store = informer.GetStore()
-		if f.Sharing {
-			return newSharing(informer)
+		if f.Partitioned {
+			return newSharing(tracked{informer, feed})
 		}
 		return informer
 	}
@@ -67,7 +68,7 @@ func (f *Feeds) Narrow(kind schema.GroupKind, selector string) {
 		return
 	}
 	if f.selectors == nil {
-		f.selectors, f.narrowed = map[schema.GroupKind]string{}, map[*feed]struct{}{}
+		f.selectors = map[schema.GroupKind]string{}
 	}
 	f.selectors[kind] = selector
 	f.broadcast()
@@ -79,55 +80,11 @@ func (f *Feeds) Narrowed(kind schema.GroupKind) bool {
 	return ok
 }
 
-// Await returns once a kind's informers hold what its latest selector matches.
-func (f *Feeds) Await(ctx context.Context, kind schema.GroupKind) error {
-	for {
-		changed := f.lagging(kind)
-		if changed == nil {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
-func (f *Feeds) lagging(kind schema.GroupKind) (changed <-chan struct{}) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for feed := range f.narrowed {
-		if feed.kind == kind && feed.applied != f.selectors[kind] {
-			return f.subscribe()
-		}
-	}
-	return nil
-}
-
 func (f *Feeds) wanted(kind schema.GroupKind) (selector string, ok bool, changed <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	selector, ok = f.selectors[kind]
 	return selector, ok, f.subscribe()
-}
-
-// apply notes the selector that a feed's informer now reflects. The informer
-// runs for as long as ctx.
-func (f *Feeds) apply(ctx context.Context, feed *feed, selector string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	feed.applied = selector
-	if _, known := f.narrowed[feed]; !known {
-		f.narrowed[feed] = struct{}{}
-		context.AfterFunc(ctx, func() {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			delete(f.narrowed, feed)
-			f.broadcast()
-		})
-	}
-	f.broadcast()
 }
 
 func (f *Feeds) subscribe() <-chan struct{} {

@@ -12,9 +12,9 @@ import (
 
 // controller-runtime starts an informer with the very object that a reconcile passed to Get.
 func TestWhatIsReadIntoTheExampleStaysOutOfEvents(t *testing.T) {
-	var events stream
+	var events *feed
 	newInformer := new(Feeds).Informers(scheme.Scheme, func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-		events.feed = source.(*feed)
+		events = source.(*feed)
 		return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
 	})
 	example := &corev1.Secret{}

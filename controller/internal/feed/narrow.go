@@ -30,6 +30,8 @@ type feed struct {
 	known map[toolscache.ObjectName]version
 	// listing is the selector of the pages of the reflector's list.
 	listing string
+	// newest is the last listed object that the store may not have yet.
+	newest client.Object
 	// applied is the selector that known reflects. Writing it takes feeds.mu too.
 	applied string
 }
@@ -51,7 +53,10 @@ func (f *feed) ListWithContext(ctx context.Context, options metav1.ListOptions) 
 	f.turn.Lock()
 	defer f.turn.Unlock()
 	if options.Continue == "" {
-		f.listing, f.known = selector, map[toolscache.ObjectName]version{}
+		f.listing, f.known, f.newest = selector, map[toolscache.ObjectName]version{}, nil
+	}
+	if f.listing != f.applied {
+		f.feeds.leave(f)
 	}
 	list, err := f.ListWatch.ListWithContext(withSelector(ctx, f.listing), options)
 	if err != nil {
@@ -59,6 +64,9 @@ func (f *feed) ListWithContext(ctx context.Context, options metav1.ListOptions) 
 	}
 	return list, meta.EachListItem(list, func(item runtime.Object) error {
 		f.note(watch.Event{Type: watch.Added, Object: item})
+		if object, ok := item.(client.Object); ok && !f.stored(object) {
+			f.newest = f.stub(toolscache.MetaObjectToName(object), version{object.GetUID(), object.GetResourceVersion()})
+		}
 		return nil
 	})
 }
@@ -68,11 +76,9 @@ func (f *feed) WatchWithContext(ctx context.Context, options metav1.ListOptions)
 		return f.ListWatch.WatchWithContext(ctx, options)
 	}
 	f.turn.Lock()
-	// A reflector watches once its list is with the informer.
-	f.feeds.apply(ctx, f, f.listing)
 	events := make(chan watch.Event)
 	outer := watch.NewProxyWatcher(events)
-	s := &stream{feed: f, informer: ctx, events: events, options: options}
+	s := &stream{feed: f, events: events, options: options}
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
@@ -99,4 +105,24 @@ func (f *feed) note(event watch.Event) {
 	case event.Type == watch.Added, event.Type == watch.Modified:
 		f.known[toolscache.MetaObjectToName(object)] = version{object.GetUID(), object.GetResourceVersion()}
 	}
+}
+
+func (f *feed) stored(object client.Object) bool {
+	item, _, _ := f.store.GetByKey(toolscache.MetaObjectToName(object).String())
+	stored, ok := item.(client.Object)
+	return ok && stored.GetResourceVersion() == object.GetResourceVersion()
+}
+
+func (f *feed) blank() client.Object {
+	object, _ := f.example.DeepCopyObject().(client.Object)
+	return object
+}
+
+func (f *feed) stub(name toolscache.ObjectName, v version) client.Object {
+	object := f.blank()
+	object.SetNamespace(name.Namespace)
+	object.SetName(name.Name)
+	object.SetUID(v.uid)
+	object.SetResourceVersion(v.resourceVersion)
+	return object
 }

@@ -21,16 +21,13 @@ const pageSize = 1000
 // A stream is the watch that a narrowed informer sees.
 type stream struct {
 	*feed
-	// informer ends when the informer stops.
-	informer context.Context
-	events   chan<- watch.Event
-	options  metav1.ListOptions
-	// newest is the last object sent by a change of selector.
-	newest client.Object
+	events  chan<- watch.Event
+	options metav1.ListOptions
 }
 
 func (s *stream) run(ctx context.Context) {
-	var err error
+	// A reflector watches once its list is with the informer.
+	err := s.arrive(ctx, s.listing)
 	for more := true; more && err == nil; {
 		if selector, _, _ := s.feeds.wanted(s.kind); selector != s.applied {
 			err = s.reselect(ctx, selector)
@@ -81,6 +78,7 @@ func (s *stream) follow(ctx context.Context) (more bool, err error) {
 // reselect sends the difference between what the informer has and what the
 // selector matches now.
 func (s *stream) reselect(ctx context.Context, selector string) error {
+	s.feeds.leave(s.feed)
 	unseen := maps.Clone(s.known)
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
 		list, err := s.ListWatch.ListWithContext(withSelector(ctx, selector), options)
@@ -112,13 +110,19 @@ func (s *stream) reselect(ctx context.Context, selector string) error {
 	if err := s.send(ctx, watch.Event{Type: watch.Bookmark, Object: bookmark}); err != nil {
 		return err
 	}
+	return s.arrive(ctx, selector)
+}
+
+// arrive applies a selector, once what was listed for it has passed through the
+// informer's queue and is in its store.
+func (s *stream) arrive(ctx context.Context, selector string) error {
 	for s.newest != nil && !s.stored(s.newest) {
 		if !sleep(ctx, time.Millisecond) {
 			return ctx.Err()
 		}
 	}
 	s.newest, s.listing = nil, selector
-	s.feeds.apply(s.informer, s.feed, selector)
+	s.feeds.apply(s.feed, selector)
 	return nil
 }
 
@@ -157,12 +161,6 @@ func (s *stream) withdraw(ctx context.Context, name toolscache.ObjectName) error
 	return s.send(ctx, watch.Event{Type: watch.Deleted, Object: last})
 }
 
-func (s *stream) stored(object client.Object) bool {
-	item, _, _ := s.store.GetByKey(toolscache.MetaObjectToName(object).String())
-	stored, ok := item.(client.Object)
-	return ok && stored.GetResourceVersion() == object.GetResourceVersion()
-}
-
 func (s *stream) send(ctx context.Context, event watch.Event) error {
 	// The object is the informer's as soon as it is sent.
 	s.note(event)
@@ -172,18 +170,4 @@ func (s *stream) send(ctx context.Context, event watch.Event) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (s *stream) blank() client.Object {
-	object, _ := s.example.DeepCopyObject().(client.Object)
-	return object
-}
-
-func (s *stream) stub(name toolscache.ObjectName, v version) client.Object {
-	object := s.blank()
-	object.SetNamespace(name.Namespace)
-	object.SetName(name.Name)
-	object.SetUID(v.uid)
-	object.SetResourceVersion(v.resourceVersion)
-	return object
 }
