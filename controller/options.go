@@ -38,7 +38,8 @@ type Options struct {
 	// environment, before the default one cleans it up. Default 5m.
 	OrphanGrace time.Duration
 	// GiveUpAfter frees an object whose cleanup has been failing for this long
-	// in one instance, and says so in an Event. Zero means never.
+	// in one instance, and says so in an Event. The last try begins once that
+	// time has passed. Zero means never.
 	GiveUpAfter time.Duration
 
 	// RouteAnnotation replaces the key OPERATOR.envshard.dev/environment.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,11 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
+	runtimecontroller "sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -129,11 +133,19 @@ func replaceUnderADeafOwner(t *testing.T, uncached []client.Object) {
 }
 
 func TestAKeptReconcilerThatFailsOnNotFoundGetsTheNextObject(t *testing.T) {
+	var failures atomic.Int32
+	var listeners sync.Mutex
 	o := newOperator(t, func(p *plan) {
-		p.build = func(in *instance, _ *builder.Builder) reconcile.Reconciler {
+		p.manager.Cache.NewInformer = harness.HoldingListeners(func(client.Object) {
+			listeners.Lock()
+			defer listeners.Unlock()
+		})
+		p.build = func(in *instance, b *builder.Builder) reconcile.Reconciler {
+			b.WithOptions(runtimecontroller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour)})
 			return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 				object := in.draft("", "")
 				if in.client.Get(ctx, request.NamespacedName, object) != nil {
+					failures.Add(1)
 					return reconcile.Result{}, errors.New("cannot get it")
 				}
 				return plain{in}.Reconcile(ctx, object)
@@ -141,11 +153,61 @@ func TestAKeptReconcilerThatFailsOnNotFoundGetsTheNextObject(t *testing.T) {
 		}
 	})
 	o.start("prod")
-	for range 2 {
-		object := o.create("w", "")
-		o.await(reconciled, "prod", object)
-		o.delete(object)
+	old := o.create("w", "")
+	o.await(reconciled, "prod", old)
+	o.delete(old)
+	harness.Eventually(t, "the reconciler backs off", func() error { return harness.Expect(o.countLogs("Reconciler error") > 0, "it has not failed") })
+	cluster.ExpectQuiet(t, o.writes(), time.Second)
+
+	// The controller hears of the new object before the library does, and backs off again.
+	var recreated client.Object
+	func() {
+		listeners.Lock()
+		defer listeners.Unlock()
+		before := failures.Load()
+		recreated = o.create("w", "")
+		harness.Eventually(t, "the reconciler fails again", func() error { return harness.Expect(failures.Load() > before, "it has not") })
+		cluster.ExpectQuiet(t, o.writes(), time.Second)
+	}()
+	o.await(reconciled, "prod", recreated)
+}
+
+func TestAnObjectThatIsDeletedInANewOwnersBacklogIsSeenOff(t *testing.T) {
+	o := newOperator(t, withoutFinalize, withCache(controller.PartitionedCache))
+	first := o.start("prod-1")
+	objects := o.createMany("w", "", 40)
+	o.awaitSpread(objects, "prod-1")
+
+	// prod-2's only worker is busy when the rest of the partitions come, and their objects go.
+	busy, proceed := context.WithCancel(t.Context())
+	o.onCall(func(_ context.Context, c call) error {
+		if c.instance == "prod-2" {
+			<-busy.Done()
+		}
+		return nil
+	})
+	o.start("prod-2", func(p *plan) { p.manager.Controller.MaxConcurrentReconciles = 1 })
+	o.awaitSpread(objects, "prod-1", "prod-2")
+	first.stop()
+	harness.Eventually(t, "prod-2 has every object", func() error { return harness.Expect(o.held() == len(objects), "it has %d", o.held()) })
+	o.delete(objects...)
+	cluster.ExpectQuiet(t, o.writes(), time.Second)
+	proceed()
+	o.await(deleted, "prod-2", objects...)
+}
+
+// held adds up envshard_objects_held over the operator's instances.
+func (o *operator) held() (sum int) {
+	families, err := metrics.Registry.Gather()
+	harness.Must(o.t, err)
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			if family.GetName() == "envshard_objects_held" && strings.Contains(m.String(), o.name) {
+				sum += int(m.GetGauge().GetValue())
+			}
+		}
 	}
+	return sum
 }
 
 func TestAWriteAfterAHandoverIsRefused(t *testing.T) {

@@ -172,6 +172,28 @@ func TestCleanupThatKeepsFailing(t *testing.T) {
 			t.Errorf("it was given up after %d tries", n)
 		}
 	})
+	t.Run("has a last try that begins after the limit", func(t *testing.T) {
+		const limit = time.Second
+		o := newOperator(t, func(p *plan) { p.options.GiveUpAfter = limit })
+		var first, last atomic.Pointer[time.Time]
+		o.onCall(func(_ context.Context, c call) error {
+			if c.hook != finalized {
+				return nil
+			}
+			if last.Store(new(time.Now())); !first.CompareAndSwap(nil, last.Load()) {
+				<-time.After(limit) // The second try begins before the limit, and fails after it.
+			}
+			return bucket
+		})
+		o.start("prod")
+		object := o.create("w", "")
+		o.await(reconciled, "prod", object)
+		o.delete(object)
+		o.awaitGone(object)
+		if after := last.Load().Sub(*first.Load()); after < limit {
+			t.Errorf("the last try began %s after the first", after)
+		}
+	})
 	t.Run("is given up at once on a terminal error", func(t *testing.T) {
 		o, object := begin(t, reconcile.TerminalError(bucket))
 		o.awaitGone(object)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"envshard.dev/envshard/controller/internal/scope"
+	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -15,6 +16,7 @@ type call struct {
 	tenancy    *tenancy
 	pass       *sharding.Pass
 	scope      *scope.Scope
+	began      lease.Instant
 	departed   bool
 	lost       []lostChild
 }

@@ -95,17 +95,18 @@ func (c *call) over(object client.Object, result reconcile.Result, err error) bo
 		}
 		d.failing = !succeeded
 	})
-	left := s.GiveUpAfter - now.AtLeast(d.failingSince)
+	// The last try begins after the limit, so the author's code can tell that it is the last.
+	lastTry := s.GiveUpAfter > 0 && c.began.AtLeast(d.failingSince) >= s.GiveUpAfter
 	switch {
 	case succeeded:
 		return true
-	case errors.Is(err, reconcile.TerminalError(nil)), s.GiveUpAfter > 0 && left <= 0:
+	case errors.Is(err, reconcile.TerminalError(nil)), lastTry:
 		c.duty(func(d *duty) { d.failing = false })
 		s.tellGaveUp(object, err)
 		return true
 	case s.GiveUpAfter > 0:
 		// The queue's backoff would overshoot the limit by minutes.
-		c.controller.enqueueAfter(c.entry.key, left)
+		c.controller.enqueueAfter(c.entry.key, s.GiveUpAfter-now.AtLeast(d.failingSince))
 	}
 	return false
 }

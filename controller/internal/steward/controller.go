@@ -82,8 +82,15 @@ func (c *Controller) enqueueAfter(key types.NamespacedName, delay time.Duration)
 // concerned reports whether the controller has work on an object that we have.
 // It needs the entry's lock.
 func (c *Controller) concerned(e *entry) bool {
-	t := e.tenancy
-	return e.wanted[c.index] || (c.hooks.Finalize != nil && t.owed && (t.departed || t.last.GetDeletionTimestamp() != nil))
+	switch t := e.tenancy; {
+	case e.wanted[c.index]:
+		return true
+	case t.departed && len(c.steward.controllers) == 1:
+		// Its request may still be queued. The claim shows that it wanted the object.
+		return true
+	default:
+		return c.hooks.Finalize != nil && t.owed && (t.departed || t.last.GetDeletionTimestamp() != nil)
+	}
 }
 
 // Reconcile lets a request through if the instance has its object. It drops
@@ -165,7 +172,8 @@ func (c *Controller) begin(e *entry) *call {
 		t.skipped = true
 		return nil
 	}
-	pass := e.custody.Begin(c.steward.Clock())
+	now := c.steward.Clock()
+	pass := e.custody.Begin(now)
 	if pass == nil {
 		return nil
 	}
@@ -174,7 +182,7 @@ func (c *Controller) begin(e *entry) *call {
 	}
 	lost := t.lost
 	t.lost = nil
-	return &call{controller: c, entry: e, tenancy: t, pass: pass, scope: d.scope, departed: t.departed, lost: lost}
+	return &call{controller: c, entry: e, tenancy: t, pass: pass, scope: d.scope, began: now, departed: t.departed, lost: lost}
 }
 
 // release calls Released. It runs on the steward's worker, where

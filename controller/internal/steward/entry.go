@@ -59,7 +59,8 @@ type tenancy struct {
 	last client.Object
 	// departed says that the object is known to be deleted.
 	departed bool
-	// skipped says that a reconcile was dropped while the object was not cached.
+	// skipped says that a call is due which no source may ask for, such as one
+	// that was dropped while the object was not cached.
 	skipped bool
 	// owed says that the object may have been reconciled, and not cleaned up.
 	owed bool

@@ -196,7 +196,10 @@ func (v visit) seeOff(ctx context.Context) outcome {
 		case sharding.Admit:
 			v.dispatch(true)
 			return outcome{action: sharding.Wait}
-		case sharding.Wait, sharding.Reconcile:
+		case sharding.Reconcile:
+			v.dispatch(false)
+			return outcome{action: sharding.Wait}
+		case sharding.Wait:
 			return outcome{action: sharding.Wait}
 		default:
 			v.logFor(e.key).Info("The instance lost a deleted object before its cleanup had succeeded")

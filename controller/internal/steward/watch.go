@@ -72,6 +72,9 @@ func (s *Steward) cachedChanged(item any) {
 		}
 		if had && e.tenancy.uid == object.GetUID() {
 			e.tenancy.last = object
+		} else if had && (last == nil || last.GetUID() != object.GetUID()) {
+			// A successor now waits for the last calls, which may be in backoff.
+			e.tenancy.skipped = true
 		}
 		if !same {
 			e.rest = outcome{}
@@ -107,10 +110,10 @@ func (s *Steward) cachedLeft(item any) {
 	if !ok {
 		return
 	}
-	view := s.Member.View()
 	e := s.change(client.ObjectKeyFromObject(object), func(e *entry) {
 		e.cached, e.rest = nil, outcome{}
-		e.stray = s.Filter.Selective() && s.marked(object) && view.Partitions().Has(e.partition)
+		// The view is read under the lock, so it is no older than that of a sweep which saw the object cached.
+		e.stray = s.Filter.Selective() && s.marked(object) && s.Member.View().Partitions().Has(e.partition)
 		if t := e.tenancy; t != nil && t.uid == object.GetUID() && !object.GetCreationTimestamp().Time.IsZero() {
 			t.last = object
 		}
