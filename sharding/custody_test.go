@@ -108,3 +108,16 @@ func TestTheCheckBeforeAReconcileDoesNotAllocate(t *testing.T) {
 		}
 	}
 }
+
+func TestASuspensionDoesNotWaitForAStep(t *testing.T) {
+	l := newLoner()
+	o, custody := l.admit()
+	l.Suspend(true)
+	if custody.Begin(l.clock()) != nil {
+		t.Fatal("a reconcile began")
+	}
+	l.run(time.Second)
+	l.Suspend(false)
+	l.run(time.Second)
+	l.expect(t, custody, o, Admit)
+}

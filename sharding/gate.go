@@ -28,6 +28,8 @@ type gate struct {
 	mu       sync.Mutex
 	view     *View
 	deadline lease.Deadline
+	// suspended holds the deadline in the past.
+	suspended bool
 	// keeper says that a keeper keeps the environment present.
 	keeper bool
 	// updatedAt is the member's last step, and wokeAt its last after a pause.
@@ -80,6 +82,14 @@ func (g *gate) margin(now lease.Instant) time.Duration {
 	return g.deadline.Left(now)
 }
 
+func (g *gate) suspend(suspended bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.suspended = suspended; suspended {
+		g.deadline = lease.Deadline{}
+	}
+}
+
 // check says whether the instance may work. It reads the clock for itself,
 // because after a pause a reconcile can get here before the member does.
 func (g *gate) check(now lease.Instant) error {
@@ -105,6 +115,9 @@ func (g *gate) update(view *View, deadline lease.Deadline, keeper bool, settled 
 	}
 	// The old deadline is judged first: a lapse counts even if it is over.
 	g.shutIfLapsed(now)
+	if g.suspended {
+		deadline = lease.Deadline{}
+	}
 	last := g.view
 	g.view, g.deadline, g.keeper, g.updatedAt = view, deadline, keeper, now
 	if g.shut && deadline.Left(now) > 0 {

@@ -42,7 +42,7 @@ type Member struct {
 	gate   *gate
 	outbox outbox
 
-	leave, standBy, suspended atomic.Bool
+	leave, standBy atomic.Bool
 
 	phase phase
 	// id is new for every Lease. A Lease that was lost is never taken back.
@@ -136,7 +136,7 @@ func (m *Member) StandBy(standBy bool) {
 // Suspend stops the member's work as a lapse would, until it is called with
 // false. The member keeps its Lease and its partitions.
 func (m *Member) Suspend(suspended bool) {
-	m.suspended.Store(suspended)
+	m.gate.suspend(suspended)
 	m.gate.poke()
 }
 

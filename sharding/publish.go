@@ -41,11 +41,7 @@ func (m *Member) publish(now lease.Instant) (drained bool) {
 	if !m.view.continues(last) {
 		m.applied = 0
 	}
-	deadline := m.hold.Deadline()
-	if m.suspended.Load() {
-		deadline = lease.Deadline{}
-	}
-	drained = m.gate.update(m.view, deadline, e.hasKeeper(now), m.settled, now)
+	drained = m.gate.update(m.view, m.hold.Deadline(), e.hasKeeper(now), m.settled, now)
 	m.settled = m.settled[:0]
 	if drained {
 		m.applied = e.record.Table.Sequence
