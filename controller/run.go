@@ -15,8 +15,11 @@ import (
 )
 
 // farewellTimeout is how long past the drain timeout an instance tries to leave
-// in good order. With the defaults that fits in a grace period of 10 s.
-const farewellTimeout = 3 * time.Second
+// in good order. With the defaults that fits in a grace period of 10 s. A longer
+// Lease tells of a slower API server, and costs the peers more if it is not released.
+func farewellTimeout(lease time.Duration) time.Duration {
+	return min(max(lease*3/10, 3*time.Second), 10*time.Second)
+}
 
 // run is the instance's life. Its work has a context of its own, because
 // leaving takes Lease writes and handovers after stop has ended.
@@ -58,7 +61,7 @@ func (m *shardedManager) run(stop context.Context) error {
 	in.Member.Leave()
 	select {
 	case <-left:
-	case <-time.After(in.Config.DrainTimeout + farewellTimeout):
+	case <-time.After(in.Config.DrainTimeout + farewellTimeout(in.Config.LeaseDuration)):
 		in.Log.Info("Could not release the Lease; peers will wait for it to run out")
 	}
 	cancel()
