@@ -21,8 +21,8 @@ import (
 	"envshard.dev/envshard/observability"
 )
 
-// undoTimeout bounds what is done about a token after its reconcile was cancelled.
-const undoTimeout = 3 * time.Second
+// readBackTimeout bounds the look at a Secret whose write has failed.
+const readBackTimeout = 3 * time.Second
 
 // A delivery is one reconcile of a Token: what is in its Secret, and what should be.
 type delivery struct {
@@ -135,10 +135,10 @@ func (d *delivery) store(ctx context.Context, g *grant, revocable bool) error {
 
 	err := d.write(ctx, next)
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-		defer cancel()
 		// A write can commit although its reply is lost.
-		secret, unread := d.secrets.getLive(ctx, d.token, secretName(d.token))
+		looking, cancel := context.WithTimeout(context.WithoutCancel(ctx), readBackTimeout)
+		defer cancel()
+		secret, unread := d.secrets.getLive(looking, d.token, secretName(d.token))
 		if !next.storedIn(secret) {
 			switch {
 			case known >= 0:

@@ -141,7 +141,9 @@ func (d *delivery) discard(ctx context.Context, g *grant) {
 	if g.client == nil {
 		return
 	}
-	if err := d.revokeAs(ctx, *g.client, g); err != nil {
+	detached, cancel := detach(ctx)
+	defer cancel()
+	if err := d.revokeAs(detached, *g.client, g); err != nil {
 		d.unrevoked.report(ctx, d.token, g.knownExpiry(), fmt.Errorf("it could not be stored either: %w", err))
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -91,7 +90,7 @@ func (u *unrevoked) report(ctx context.Context, token *v1alpha1.Token, expiry ti
 		ReportingInstance:   u.host,
 	}
 	// The fact stands even if the reconcile has lost its right to write.
-	detached, cancel := context.WithTimeout(trace.ContextWithSpan(context.Background(), trace.SpanFromContext(ctx)), undoTimeout)
+	detached, cancel := detach(ctx)
 	defer cancel()
 	if err := u.client.Create(detached, event); err != nil {
 		logger.Error(err, "Cannot raise the Event for a token that was not revoked")

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -12,9 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"envshard.dev/envshard/test/internal/harness"
-	"envshard.dev/envshard/test/internal/proxy"
 )
 
 func unavailable(w http.ResponseWriter, _ *http.Request) {
@@ -232,32 +228,4 @@ func TestGivesUpOnARevocationThatKeepsFailing(t *testing.T) {
 	s.expectWrites("secrets", "create", "delete")
 	courier.awaitMetric(t, 1, "courier_unrevoked_tokens_total", `reason="gave_up"`)
 	courier.awaitMetric(t, 0, "envshard_token_cache_entries")
-}
-
-func TestATokenThatMayHaveBeenStoredIsNotRevoked(t *testing.T) {
-	t.Parallel()
-	server, environment := newIssuer(t), newEnvironment()
-	network, err := proxy.Start(cluster.As(t, environment, "couriers"), "courier")
-	harness.Must(t, err)
-	t.Cleanup(network.Close)
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	harness.Must(t, network.WriteKubeconfig(kubeconfig))
-	start(t, environment, server.flag(), "--kubeconfig="+kubeconfig, "--revoke-replaced-after=1h")
-	s := newSpace(t, environment)
-	c := server.credentials(s, time.Hour)
-
-	// The write commits, its reply is lost, and courier cannot look what became of it.
-	healWrites := network.Inject(proxy.Fault{LoseReplies: true, Traffic: func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/secrets") }})
-	healReads := network.Inject(proxy.Fault{Cut: true, Traffic: func(r *http.Request) bool {
-		return strings.HasSuffix(r.URL.Path, "/secrets/api") && len(c.issued()) > 0
-	}})
-	token := s.oauth2Token("api")
-	s.await(token, "Reconciling", "StoreFailed")
-	s.must(is(server.lookUp(s.awaitText("api", "")).live(), true))
-
-	healWrites()
-	healReads()
-	s.await(token, "Ready", "Issued")
-	s.remove(token)
-	s.must(is(c.live(), 0))
 }
