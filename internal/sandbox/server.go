@@ -2,14 +2,10 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -137,18 +133,4 @@ func answers(client *http.Client, urls ...string) func(context.Context) error {
 		}
 		return nil
 	}
-}
-
-// FreeAddress returns a loopback host:port on which nothing listens. The port
-// is below the kernel's range for outgoing connections, any of which could
-// otherwise take it before its server starts, or while that is down.
-func FreeAddress() (string, error) {
-	const first, last = 10000, 32767
-	for range 100 {
-		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(first+rand.IntN(last-first)))
-		if listener, err := net.Listen("tcp", address); err == nil {
-			return address, listener.Close()
-		}
-	}
-	return "", errors.New("cannot listen on any port of 127.0.0.1")
 }

@@ -18,17 +18,26 @@ type exitHook struct {
 
 func atExit(script string, args ...string) (*exitHook, error) {
 	// The kernel sends SIGHUP to an orphaned group that has a paused member.
-	script = "trap '' HUP INT TERM; read -r _; " + script
+	script = "trap '' HUP INT TERM; echo; read -r _; " + script
 	shell := exec.Command("/bin/sh", append([]string{"-c", script, "sh"}, args...)...)
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	pipe, err := shell.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
+	trapped, err := shell.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
 	if err := shell.Start(); err != nil {
 		return nil, fmt.Errorf("cannot start the shell that cleans up: %w", err)
 	}
-	return &exitHook{shell: shell, pipe: pipe}, nil
+	hook := &exitHook{shell: shell, pipe: pipe}
+	if _, err := trapped.Read(make([]byte, 1)); err != nil {
+		hook.run()
+		return nil, fmt.Errorf("the shell that cleans up has ended: %w", err)
+	}
+	return hook, nil
 }
 
 // run runs the script now. Its status says nothing: a script may kill its shell.
