@@ -149,7 +149,7 @@ func TestServesAValidTokenWhileRefreshFails(t *testing.T) {
 				t.Fatalf("RefreshErr is %v", result.RefreshErr)
 			}
 		}
-		if !time.Now().Equal(expiry) {
+		if time.Since(expiry) > time.Millisecond { // The least that RequeueAfter returns.
 			t.Errorf("the caller came back %s after the expiry", time.Since(expiry))
 		}
 		if n := i.calls.Load(); n < 10 || n > 40 {

@@ -104,6 +104,10 @@ func (p *Providers) setUp(ctx context.Context, service Service) error {
 func (p *Providers) Shutdown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
+	return p.shutdown(ctx)
+}
+
+func (p *Providers) shutdown(ctx context.Context) error {
 	results := make(chan error, len(p.shutdowns))
 	for _, shutdown := range p.shutdowns {
 		go func() { results <- shutdown(ctx) }()

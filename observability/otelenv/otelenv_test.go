@@ -94,7 +94,7 @@ func TestShutdownFlushesWhatTheSamplerKept(t *testing.T) {
 	ctx, span := recorder.Reconcile(t.Context(), "token", observability.Object{})
 	recorder.Conflict(ctx, observability.Object{}, "label removed")
 	span.End(nil)
-	if err := providers.Shutdown(); err != nil {
+	if err := providers.shutdown(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 

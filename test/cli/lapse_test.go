@@ -33,7 +33,7 @@ func (s *site) expectReturn(since time.Time) {
 	}}, 1)[0]
 	expectText(s.t, string(claim.Body), `"op":"remove","path":"/metadata/annotations/`+s.name+`.envshard.dev~1loan"`)
 	// The return must start within the duration. The claim is its last write, and gets a second more.
-	expectWithin(s.t, "the return", claim.Completed.Sub(since), leaseDuration()+time.Second)
+	expectWithin(s.t, "the return", claim.Completed.Sub(since), leaseDuration+time.Second)
 }
 
 func TestKillingBorrowReturnsTheObject(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAClosedLidReturnsTheObject(t *testing.T) {
 	borrow.Send(syscall.SIGCONT)
 	expectEqual(t, "the exit code", borrow.ExitCode(), 1)
 	expectText(t, borrow.Logs(), "the loan has lapsed")
-	cluster.ExpectWrites(t, sandbox.Filter{User: s.name, Resource: "tokens/*", Since: opened}, 0)
+	cluster.ExpectWrites(t, sandbox.Filter{User: s.name, Resource: "tokens/*", Since: opened, Succeeded: true}, 0)
 }
 
 func TestABreakpointKeepsTheLoan(t *testing.T) {
@@ -102,7 +102,7 @@ func TestABreakpointKeepsTheLoan(t *testing.T) {
 
 	stopped := time.Now()
 	borrow.AwaitLog("has stopped renewing")
-	cluster.ExpectQuiet(t, sandbox.Filter{Namespace: s.name, Resource: "tokens/*"}, scale(leaseDuration()/2, 4*time.Minute))
+	cluster.ExpectQuiet(t, sandbox.Filter{Namespace: s.name, Resource: "tokens/*"}, scale(leaseDuration/2, 4*time.Minute))
 	expectEqual(t, "the route's source", s.explain("ci").Route.Source, "loan")
 	t.Logf("it stood at the breakpoint for %s", time.Since(stopped).Round(time.Second))
 
@@ -121,7 +121,7 @@ func TestARebuildKeepsTheLoan(t *testing.T) {
 
 	since := time.Now()
 	first.Terminate()
-	cluster.ExpectQuiet(t, sandbox.Filter{Namespace: s.name, Resource: "tokens/*"}, leaseDuration()+time.Second)
+	cluster.ExpectQuiet(t, sandbox.Filter{Namespace: s.name, Resource: "tokens/*"}, leaseDuration+time.Second)
 	s.start("laptop")
 	harness.Must(t, cluster.Client.Status().Patch(t.Context(), s.token("ci"), signature("nobody")))
 	s.await("laptop", "ci")

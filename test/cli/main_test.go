@@ -21,7 +21,7 @@ import (
 
 var (
 	cluster  harness.Cluster
-	fullSize = flag.Bool("full-size", false, "Use 10,000 objects, the default lease duration and a breakpoint of minutes, and check times.")
+	fullSize = flag.Bool("full-size", false, "Use 10,000 objects and a breakpoint of minutes, and check times.")
 	update   = flag.Bool("update", false, "Rewrite the files in testdata. A released field must stay as it is.")
 )
 
@@ -32,7 +32,8 @@ func scale[T int | time.Duration](quick, full T) T {
 	return quick
 }
 
-func leaseDuration() time.Duration { return scale(6*time.Second, 10*time.Second) }
+// leaseDuration is the default. A shorter one would lapse on a busy machine.
+const leaseDuration = 10 * time.Second
 
 // expectWithin logs a time, and checks it where the machine may be taken to be idle.
 func expectWithin(t *testing.T, what string, took, limit time.Duration) {

@@ -61,7 +61,7 @@ func (s *site) key(name string) string { return s.name + ".envshard.dev/" + name
 func (s *site) operator() []string {
 	program, err := os.Executable()
 	harness.Must(s.t, err)
-	return []string{program, "operator", s.name, "--lease-duration", leaseDuration().String()}
+	return []string{program, "operator", s.name, "--lease-duration", leaseDuration.String()}
 }
 
 func (s *site) start(environment string, flags ...string) *harness.Process {

@@ -101,9 +101,9 @@ func TestStatusWatchShowsChanges(t *testing.T) {
 	watch.AwaitLog("2 objects, 0 without an owner")
 	prod.Kill()
 	watch.AwaitLog("2 objects, 2 without an owner")
-	expectText(t, watch.Logs(), "working dead", "AbsentEnvironment")
 	watch.Send(syscall.SIGINT)
 	expectEqual(t, "the exit code", watch.ExitCode(), 0)
+	expectText(t, watch.Logs(), "working dead", "AbsentEnvironment")
 }
 
 func TestLivenessGoesByRenewalsAndNotByTimestamps(t *testing.T) {

@@ -113,6 +113,7 @@ func TestExport(t *testing.T) {
 		s.allow(s.configMap("a"))
 		b := s.export("b", "v1", "ConfigMap", "a", "b{.data.value}")
 		s.awaitValue("b", "bax")
+		s.await(b, "Ready", "Exported")
 		s.allow(s.configMap("b"))
 
 		for _, source := range []string{"b", "a"} {

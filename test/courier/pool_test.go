@@ -97,6 +97,7 @@ func TestAPooledKindLeavesNothingBehind(t *testing.T) {
 	courier.awaitEmpty(t, goroutines)
 	s.eventually("the API server to have no watch", func() error { return is(s.openWatches(kind), 0) })
 
+	courier.AwaitLog("Cannot watch a kind")
 	errorLines := func() int { return strings.Count(courier.Logs(), `"level":"error"`) }
 	harness.Consistently(t, "one error in the log, for the CRD's removal", quietPeriod, func() error { return is(errorLines(), 1) })
 }

@@ -28,10 +28,7 @@ func TestProbesFollowTheLease(t *testing.T) {
 // probes is the address at which one process serves its probes.
 type probes string
 
-func newProbes(t *testing.T) probes {
-	address := harness.FreeAddress(t)
-	return probes(address)
-}
+func newProbes(t *testing.T) probes { return probes(harness.FreeAddress(t)) }
 
 func (p probes) flag() string { return "--health-probe-bind-address=" + string(p) }
 

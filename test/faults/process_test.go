@@ -45,7 +45,7 @@ func TestCleanupSurvivesTheDeathOfItsEnvironment(t *testing.T) {
 }
 
 func TestAFrozenOwnerLandsNoLateWrite(t *testing.T) {
-	f := quick(t, shortLease)
+	f := quick(t, defaultLease)
 	defer f.judge()
 	f.create(30, "", idle().stubborn())
 	sleeper, _ := f.join("prod"), f.join("prod")

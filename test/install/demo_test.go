@@ -38,8 +38,8 @@ func TestPrograms(t *testing.T) {
 		expectDemo(t, envshard)
 	})
 
+	// By itself: beside two more control planes, the demo could take longer to start than a test waits.
 	t.Run("Ctrl-C fails the demo and leaves nothing", func(t *testing.T) {
-		t.Parallel()
 		m := newMachine(t)
 		demo := harness.Spawn(t, "the demo", m.command(envshard, "demo"))
 		demo.AwaitLog("1. Three prod replicas")

@@ -87,8 +87,8 @@ func TestRoutesAsPeopleTypeThem(t *testing.T) {
 func TestAMisspeltEnvironmentIsReportedAndDeletionCompletes(t *testing.T) {
 	const grace = 2 * time.Second
 	o := newOperator(t, func(p *plan) { p.options.OrphanGrace = grace })
+	o.start("laptop") // First, so that prod knows of it from the start.
 	o.start("prod")
-	o.start("laptop")
 	object := o.create("w", "")
 	o.await(reconciled, "prod", object)
 	o.route(object, "labtop")

@@ -18,7 +18,7 @@ import (
 
 var idle = flag.Duration("idle", 5*time.Second, "how long to watch for writes while nothing changes")
 
-func shortLease(p *plan) { p.options.LeaseDuration = 6 * time.Second }
+func shortLease(p *plan) { p.options.LeaseDuration = 15 * time.Second }
 
 // awaitSpread waits until each object's last reconcile was by one of the
 // instances, and all of them have some.

@@ -71,7 +71,7 @@ func (o *operator) start(environment string, adjust ...func(*manager.Options, *c
 			if i.cutOff.Load() && strings.Contains(req.URL.Path, "/leases") {
 				return nil, errors.New("cut off")
 			}
-			return next.RoundTrip(req)
+			return next.RoundTrip(unhurried(req))
 		})
 	})
 	managerOptions := manager.Options{

@@ -106,6 +106,7 @@ func TestEveryWriteOfARunHasExactlyOneSpan(t *testing.T) {
 func TestAHandoversSpanIncludesItsDrain(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
+	const drain = 2 * time.Second
 	began, cancelled := make(chan struct{}), make(chan time.Time, 1)
 	var first atomic.Bool
 	o.reconciling = func(ctx context.Context, _ client.Client, _ *corev1.ConfigMap) error {
@@ -116,15 +117,16 @@ func TestAHandoversSpanIncludesItsDrain(t *testing.T) {
 		}
 		return ctx.Err()
 	}
-	o.start("prod", func(_ *manager.Options, options *controller.Options) { options.DrainTimeout = 2 * time.Second })
+	o.start("prod", func(_ *manager.Options, options *controller.Options) { options.DrainTimeout = drain })
 	o.start("laptop")
 	cluster.Create(t, configMap(o.name, "slow"))
 	<-began
+	routed := time.Now()
 	o.route("slow", "laptop")
 	drained := <-cancelled
-	harness.Eventually(t, "a handover spans the end of the reconcile", func() error {
+	harness.Eventually(t, "a handover spans the drain", func() error {
 		return equal(slices.ContainsFunc(o.spans.Ended(), func(span sdktrace.ReadOnlySpan) bool {
-			return span.Name() == "handover" && span.StartTime().Before(drained) && span.EndTime().After(drained)
+			return span.Name() == "handover" && span.StartTime().Before(drained) && span.EndTime().Sub(routed) >= drain
 		}), true)
 	})
 }
@@ -160,7 +162,9 @@ func TestAnAuthorsOwnHTTPClientIsTraced(t *testing.T) {
 	own, err := rest.HTTPClientFor(cluster.AsAdmin(t, o.name))
 	harness.Must(t, err)
 	o.start("prod", func(options *manager.Options, _ *controller.Options) { options.Client.HTTPClient = own })
-	cluster.Create(t, configMap(o.name, "a"))
+	object := configMap(o.name, "a")
+	object.Data = map[string]string{"any": "field"} // The server keeps no managedFields for an object that began with none.
+	cluster.Create(t, object)
 	// Its User-Agent, and so its field manager, is set out of our sight.
 	harness.Eventually(t, "the write is found to be applied", func() error { return o.wrote(`["data.by"]`, "applied") })
 }

@@ -39,6 +39,15 @@ type transportFunc func(*http.Request) (*http.Response, error)
 
 func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
+// unhurried lifts the time limit from the detector's look at an object. A look
+// that timed out would put a war off by a round, and tests count the rounds.
+func unhurried(req *http.Request) *http.Request {
+	if req.Method != http.MethodGet || req.URL.Query().Has("watch") {
+		return req
+	}
+	return req.WithContext(context.WithoutCancel(req.Context()))
+}
+
 func newWriter(t *testing.T) *writer {
 	t.Helper()
 	w := &writer{namespace: cluster.Namespace(t), spans: tracetest.NewSpanRecorder()}
@@ -66,7 +75,7 @@ func newWriter(t *testing.T) *writer {
 			if req.Method != http.MethodGet && w.beforeWrite != nil {
 				w.beforeWrite()
 			}
-			return next.RoundTrip(req)
+			return next.RoundTrip(unhurried(req))
 		}))
 	})
 	w.Client, err = client.New(config, client.Options{Scheme: cluster.Scheme})
