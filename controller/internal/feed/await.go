@@ -8,6 +8,21 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
+// A standing says how an informer's store stands to its feed's applied selector.
+type standing int
+
+const (
+	// unlisted has yet to list with a selector, and will take the latest.
+	unlisted standing = iota
+	// syncing is in its first list. Its readers wait for that by themselves, so
+	// nobody else has to, should it never succeed.
+	syncing
+	// whole has all that the selector matches.
+	whole
+	// changing is on its way to another selector, even if this one is wanted again.
+	changing
+)
+
 // Await returns once a kind's informers hold what its latest selector matches.
 func (f *Feeds) Await(ctx context.Context, kind schema.GroupKind) error {
 	for {
@@ -26,23 +41,28 @@ func (f *Feeds) Await(ctx context.Context, kind schema.GroupKind) error {
 func (f *Feeds) lagging(kind schema.GroupKind) (changed <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	selector, narrowed := f.selectors[kind]
-	for feed, whole := range f.running {
-		if narrowed && feed.kind == kind && (!whole || feed.applied != selector) {
+	for feed, standing := range f.running {
+		if feed.kind == kind && standing != unlisted && (standing == changing || feed.applied != f.selectors[kind]) {
 			return f.subscribe()
 		}
 	}
 	return nil
 }
 
-// leave notes that a feed's informer is about to lose what the applied selector
-// matches. That selector may be wanted again before the next is applied.
-func (f *Feeds) leave(feed *feed) {
+// aim returns the selector that a feed is to follow, and notes that it will.
+func (f *Feeds) aim(feed *feed) (selector string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.running[feed] {
-		f.running[feed] = false
+	selector = f.selectors[feed.kind]
+	switch standing, runs := f.running[feed]; {
+	case !runs:
+	case standing == unlisted, standing == syncing:
+		f.running[feed], feed.applied = syncing, selector
+		f.broadcast()
+	case selector != feed.applied:
+		f.running[feed] = changing
 	}
+	return selector
 }
 
 // apply notes the selector that a feed's informer now reflects.
@@ -51,12 +71,12 @@ func (f *Feeds) apply(feed *feed, selector string) {
 	defer f.mu.Unlock()
 	feed.applied = selector
 	if _, runs := f.running[feed]; runs {
-		f.running[feed] = true
+		f.running[feed] = whole
 	}
 	f.broadcast()
 }
 
-// A tracked informer counts for [Feeds.Await] from before its first list until it stops.
+// A tracked informer counts for [Feeds.Await] for as long as it runs.
 type tracked struct {
 	toolscache.SharedIndexInformer
 	feed *feed
@@ -68,9 +88,9 @@ func (t tracked) RunWithContext(ctx context.Context) {
 	f := t.feed.feeds
 	f.mu.Lock()
 	if f.running == nil {
-		f.running = map[*feed]bool{}
+		f.running = map[*feed]standing{}
 	}
-	f.running[t.feed] = false
+	f.running[t.feed] = unlisted
 	f.mu.Unlock()
 	defer func() {
 		f.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,7 +27,9 @@ type rig struct {
 	answers chan []corev1.Secret
 	// store is what the feed takes for the informer's. Only the test fills it.
 	store toolscache.Store
-	stop  func()
+	// events go to whichever watch is open.
+	events chan watch.Event
+	stop   func()
 }
 
 type withStore struct {
@@ -38,7 +41,7 @@ func (w withStore) GetStore() toolscache.Store { return w.store }
 
 func newRig(t *testing.T, selector string) *rig {
 	ctx, stop := context.WithCancel(t.Context())
-	r := &rig{Feeds: &Feeds{Partitioned: true}, t: t, answers: make(chan []corev1.Secret), stop: stop}
+	r := &rig{Feeds: &Feeds{Partitioned: true}, t: t, answers: make(chan []corev1.Secret), events: make(chan watch.Event), stop: stop}
 	r.store = toolscache.NewStore(toolscache.MetaNamespaceKeyFunc)
 	newInformer := r.Informers(scheme.Scheme, func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 		return withStore{toolscache.NewSharedIndexInformer(source, example, resync, indexers), r.store}
@@ -52,7 +55,9 @@ func newRig(t *testing.T, selector string) *rig {
 			}
 			return list, ctx.Err()
 		},
-		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
+		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+			return watch.NewProxyWatcher(r.events), nil
+		},
 	}, &corev1.Secret{}, 0, nil)
 	r.Narrow(secrets, selector)
 	go informer.RunWithContext(ctx)
@@ -75,6 +80,7 @@ func (r *rig) expectWait(when string, want bool) {
 func TestAwaitCoversAnInformerThatIsStillInItsFirstList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, "a")
+		r.expectWait("during a list that its own readers wait for", false)
 		r.Narrow(secrets, "b")
 		r.expectWait("during the list for the old selector", true)
 		r.answer()
@@ -99,18 +105,29 @@ func TestAwaitCoversASelectorThatComesBack(t *testing.T) {
 	})
 }
 
-func TestAwaitLastsUntilAListIsInTheStore(t *testing.T) {
+func TestAwaitLastsUntilTheStoreShowsAList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "a")
-		for _, selector := range []string{"a", "b"} { // The reflector's list, and then the feed's own.
-			r.Narrow(secrets, selector)
-			secret := corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: selector, ResourceVersion: "1"}}
-			r.answer(secret)
-			r.expectWait("while the list of "+selector+" is in the informer's queue", true)
-			if err := errors.Join(r.store.Add(&secret), r.Await(t.Context(), secrets)); err != nil {
+		r := newRig(t, "none")
+		r.answer()
+		secret := corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: "1"}}
+		catchUp := func(what string, change func(any) error) {
+			r.expectWait("while "+what+" is in the informer's queue", true)
+			if err := errors.Join(change(&secret), r.Await(t.Context(), secrets)); err != nil {
 				t.Error(err)
 			}
 		}
+		r.Narrow(secrets, "a")
+		r.answer(secret)
+		catchUp("an addition", r.store.Add)
+		r.Narrow(secrets, "none")
+		r.answer()
+		catchUp("a withdrawal", r.store.Delete)
+
+		r.events <- watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("too old").ErrStatus}
+		synctest.Wait()
+		r.Narrow(secrets, "a")
+		r.answer(secret)
+		catchUp("the reflector's own list", r.store.Add)
 	})
 }
 

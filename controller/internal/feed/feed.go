@@ -25,9 +25,8 @@ type Feeds struct {
 
 	mu        sync.Mutex
 	selectors map[schema.GroupKind]string
-	// running has the feeds whose informers run, and says of each whether its
-	// informer holds all that the feed's applied selector matches.
-	running map[*feed]bool
+	// running has the feeds whose informers run.
+	running map[*feed]standing
 	// changed, if not nil, is closed at the next change to either.
 	changed chan struct{}
 }

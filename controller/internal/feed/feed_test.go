@@ -12,9 +12,9 @@ import (
 
 // controller-runtime starts an informer with the very object that a reconcile passed to Get.
 func TestWhatIsReadIntoTheExampleStaysOutOfEvents(t *testing.T) {
-	var events *feed
+	var events stream
 	newInformer := new(Feeds).Informers(scheme.Scheme, func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-		events = source.(*feed)
+		events.feed = source.(*feed)
 		return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
 	})
 	example := &corev1.Secret{}

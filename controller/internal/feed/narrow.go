@@ -30,8 +30,8 @@ type feed struct {
 	known map[toolscache.ObjectName]version
 	// listing is the selector of the pages of the reflector's list.
 	listing string
-	// newest is the last listed object that the store may not have yet.
-	newest client.Object
+	// last is the last change that a list has made, until the store shows it.
+	last *change
 	// applied is the selector that known reflects. Writing it takes feeds.mu too.
 	applied string
 }
@@ -41,22 +41,28 @@ type version struct {
 	resourceVersion string
 }
 
+func versionOf(object client.Object) version {
+	return version{object.GetUID(), object.GetResourceVersion()}
+}
+
+// A change gives a name a version, or the zero one to remove it.
+type change struct {
+	name toolscache.ObjectName
+	to   version
+}
+
 // IsWatchListSemanticsUnSupported makes the reflector of a narrowed kind list
 // and then watch, so that the two can be told apart.
 func (f *feed) IsWatchListSemanticsUnSupported() bool { return f.feeds.Narrowed(f.kind) }
 
 func (f *feed) ListWithContext(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	selector, narrowed, _ := f.feeds.wanted(f.kind)
-	if !narrowed {
+	if !f.feeds.Narrowed(f.kind) {
 		return f.ListWatch.ListWithContext(ctx, options)
 	}
 	f.turn.Lock()
 	defer f.turn.Unlock()
 	if options.Continue == "" {
-		f.listing, f.known, f.newest = selector, map[toolscache.ObjectName]version{}, nil
-	}
-	if f.listing != f.applied {
-		f.feeds.leave(f)
+		f.listing, f.known, f.last = f.feeds.aim(f), map[toolscache.ObjectName]version{}, nil
 	}
 	list, err := f.ListWatch.ListWithContext(withSelector(ctx, f.listing), options)
 	if err != nil {
@@ -64,8 +70,10 @@ func (f *feed) ListWithContext(ctx context.Context, options metav1.ListOptions) 
 	}
 	return list, meta.EachListItem(list, func(item runtime.Object) error {
 		f.note(watch.Event{Type: watch.Added, Object: item})
-		if object, ok := item.(client.Object); ok && !f.stored(object) {
-			f.newest = f.stub(toolscache.MetaObjectToName(object), version{object.GetUID(), object.GetResourceVersion()})
+		if object, ok := item.(client.Object); ok {
+			if c := (change{toolscache.MetaObjectToName(object), versionOf(object)}); !f.shows(c) {
+				f.last = &c
+			}
 		}
 		return nil
 	})
@@ -103,26 +111,15 @@ func (f *feed) note(event watch.Event) {
 	case event.Type == watch.Deleted:
 		delete(f.known, toolscache.MetaObjectToName(object))
 	case event.Type == watch.Added, event.Type == watch.Modified:
-		f.known[toolscache.MetaObjectToName(object)] = version{object.GetUID(), object.GetResourceVersion()}
+		f.known[toolscache.MetaObjectToName(object)] = versionOf(object)
 	}
 }
 
-func (f *feed) stored(object client.Object) bool {
-	item, _, _ := f.store.GetByKey(toolscache.MetaObjectToName(object).String())
-	stored, ok := item.(client.Object)
-	return ok && stored.GetResourceVersion() == object.GetResourceVersion()
-}
-
-func (f *feed) blank() client.Object {
-	object, _ := f.example.DeepCopyObject().(client.Object)
-	return object
-}
-
-func (f *feed) stub(name toolscache.ObjectName, v version) client.Object {
-	object := f.blank()
-	object.SetNamespace(name.Namespace)
-	object.SetName(name.Name)
-	object.SetUID(v.uid)
-	object.SetResourceVersion(v.resourceVersion)
-	return object
+// shows reports whether a change has passed through the informer's queue.
+func (f *feed) shows(c change) bool {
+	item, _, _ := f.store.GetByKey(c.name.String())
+	if stored, ok := item.(client.Object); ok {
+		return stored.GetResourceVersion() == c.to.resourceVersion
+	}
+	return c.to == version{}
 }

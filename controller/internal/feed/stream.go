@@ -29,7 +29,7 @@ func (s *stream) run(ctx context.Context) {
 	// A reflector watches once its list is with the informer.
 	err := s.arrive(ctx, s.listing)
 	for more := true; more && err == nil; {
-		if selector, _, _ := s.feeds.wanted(s.kind); selector != s.applied {
+		if selector := s.feeds.aim(s.feed); selector != s.applied {
 			err = s.reselect(ctx, selector)
 		} else {
 			more, err = s.follow(ctx)
@@ -78,7 +78,6 @@ func (s *stream) follow(ctx context.Context) (more bool, err error) {
 // reselect sends the difference between what the informer has and what the
 // selector matches now.
 func (s *stream) reselect(ctx context.Context, selector string) error {
-	s.feeds.leave(s.feed)
 	unseen := maps.Clone(s.known)
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
 		list, err := s.ListWatch.ListWithContext(withSelector(ctx, selector), options)
@@ -113,15 +112,14 @@ func (s *stream) reselect(ctx context.Context, selector string) error {
 	return s.arrive(ctx, selector)
 }
 
-// arrive applies a selector, once what was listed for it has passed through the
-// informer's queue and is in its store.
+// arrive applies a selector, once the store shows what was listed for it.
 func (s *stream) arrive(ctx context.Context, selector string) error {
-	for s.newest != nil && !s.stored(s.newest) {
+	for s.last != nil && !s.shows(*s.last) {
 		if !sleep(ctx, time.Millisecond) {
 			return ctx.Err()
 		}
 	}
-	s.newest, s.listing = nil, selector
+	s.last, s.listing = nil, selector
 	s.feeds.apply(s.feed, selector)
 	return nil
 }
@@ -145,7 +143,7 @@ func (s *stream) offer(ctx context.Context, item runtime.Object, unseen map[tool
 			return err
 		}
 	}
-	s.newest = s.stub(name, version{object.GetUID(), object.GetResourceVersion()})
+	s.last = &change{name, versionOf(object)}
 	return s.send(ctx, event)
 }
 
@@ -158,6 +156,7 @@ func (s *stream) withdraw(ctx context.Context, name toolscache.ObjectName) error
 			last, _ = stored.DeepCopyObject().(client.Object)
 		}
 	}
+	s.last = &change{name: name}
 	return s.send(ctx, watch.Event{Type: watch.Deleted, Object: last})
 }
 
@@ -170,4 +169,18 @@ func (s *stream) send(ctx context.Context, event watch.Event) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (s *stream) blank() client.Object {
+	object, _ := s.example.DeepCopyObject().(client.Object)
+	return object
+}
+
+func (s *stream) stub(name toolscache.ObjectName, v version) client.Object {
+	object := s.blank()
+	object.SetNamespace(name.Namespace)
+	object.SetName(name.Name)
+	object.SetUID(v.uid)
+	object.SetResourceVersion(v.resourceVersion)
+	return object
 }

@@ -86,7 +86,7 @@ func (c *Controller) concerned(e *entry) bool {
 	case e.wanted[c.index]:
 		return true
 	case t.departed && len(c.steward.controllers) == 1:
-		// Its request may still be queued. The claim shows that it wanted the object.
+		// Its request may still be queued. It wanted the object once, or there would be no claim.
 		return true
 	default:
 		return c.hooks.Finalize != nil && t.owed && (t.departed || t.last.GetDeletionTimestamp() != nil)
