@@ -9,9 +9,10 @@ test-monitoring: bin/tools/collector bin/tools/promtool ## Test the dashboard, a
 	bin/tools/promtool test rules test/telemetry/testdata/alerts.yaml
 	go test -C test -count=1 -timeout 20m -tags monitoring -run Monitoring ./telemetry
 
-bin/tools/collector: test/telemetry/collector/go.mod test/telemetry/collector/main.go
-	go build -C test/telemetry/collector -o "$(CURDIR)/$@" .
-	@touch $@
+bin/tools/collector: test/telemetry/collector/go.mod test/telemetry/collector/components.yaml
+	go tool -C test/telemetry/collector builder --config components.yaml
+	@mkdir -p $(@D)
+	cp bin/collector/collector $@
 
 # conda-forge's prometheus has no promtool. Debian's is unpacked here, not installed.
 bin/tools/promtool:
