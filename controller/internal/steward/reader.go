@@ -2,6 +2,7 @@ package steward
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"strings"
 
@@ -11,9 +12,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+var errUnclaimed = errors.New("the object has lost its claim, and is no longer this instance's")
+
 // A Reader is the manager's cache as the author sees it. It keeps an object
 // that is merely outside the cache from looking deleted, and keeps a reconcile
-// from seeing a new object in place of its own.
+// from seeing a new object in place of its own, or its own without the claim.
 type Reader struct {
 	cache.Cache
 	in *Instance
@@ -24,12 +27,25 @@ func (in *Instance) Reader() Reader { return Reader{in.Cache, in} }
 
 // Get implements [client.Reader].
 func (r Reader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	c := callFrom(ctx)
+	if err := r.get(ctx, c, key, object, options); err != nil {
+		return err
+	}
+	// The steward will cancel such a reconcile, but the cache can be ahead of it.
+	if c != nil && key == c.entry.key && object.GetUID() == c.tenancy.uid &&
+		object.GetAnnotations()[r.in.Config.Profile.Keys.Claim] != r.in.Member.View().Claim() {
+		return errUnclaimed
+	}
+	return nil
+}
+
+// get reads for a call, which is nil outside a reconcile.
+func (r Reader) get(ctx context.Context, c *call, key client.ObjectKey, object client.Object, options []client.GetOption) error {
 	err := r.Cache.Get(ctx, key, object, options...)
 	missed := apierrors.IsNotFound(err)
 	if err != nil && !missed {
 		return err
 	}
-	c := callFrom(ctx)
 	if !missed && (c == nil || (!c.departed && object.GetUID() == c.tenancy.uid)) {
 		return nil
 	}
