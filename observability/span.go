@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,6 +19,8 @@ import (
 // A Span is a reconcile or a Step that is under way.
 type Span struct {
 	span trace.Span
+	// shared is set for a reconcile.
+	shared *sharedActivity
 	// The rest is set for a Step.
 	recorder  *Recorder
 	operation Operation
@@ -34,11 +37,19 @@ type activity struct {
 
 func (a activity) claims() bool { return a.operation == Claim || a.operation == Takeover }
 
+// A sharedActivity is a context's, which many goroutines may use.
+type sharedActivity struct {
+	mu sync.Mutex
+	activity
+}
+
 type activityKey struct{}
 
 func activityOf(ctx context.Context) (activity, bool) {
-	if a, ok := ctx.Value(activityKey{}).(*activity); ok {
-		return *a, true
+	if a, ok := ctx.Value(activityKey{}).(*sharedActivity); ok {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.activity, true
 	}
 	return activity{}, false
 }
@@ -50,7 +61,19 @@ func (r *Recorder) Reconcile(ctx context.Context, controller string, object Obje
 	if span.IsRecording() {
 		span.SetAttributes(append(r.attributes(object), attr.Controller.String(controller))...)
 	}
-	return r.enter(ctx, span, object, ""), Span{span: span}
+	ctx = r.enter(ctx, span, object, "")
+	shared, _ := ctx.Value(activityKey{}).(*sharedActivity)
+	return ctx, Span{span: span, shared: shared}
+}
+
+// Saw takes the version at which a reconcile has read its object. Its writes
+// from then on are judged against that, in place of [Object.ResourceVersion].
+func (s Span) Saw(resourceVersion string) {
+	if s.shared != nil {
+		s.shared.mu.Lock()
+		defer s.shared.mu.Unlock()
+		s.shared.object.ResourceVersion = resourceVersion
+	}
 }
 
 // End ends the span. It records the type of err and not its text, in which the
@@ -80,7 +103,7 @@ func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, op
 	if object.Name == "" {
 		object = outer.object
 	}
-	return context.WithValue(ctx, activityKey{}, &activity{object: object, operation: operation, logged: id})
+	return context.WithValue(ctx, activityKey{}, &sharedActivity{activity: activity{object: object, operation: operation, logged: id}})
 }
 
 func (r *Recorder) logger(ctx context.Context) logr.Logger {

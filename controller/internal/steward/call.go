@@ -2,11 +2,17 @@ package steward
 
 import (
 	"context"
+	"errors"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
+
+var errUnclaimed = errors.New("the object has lost its claim, and is no longer this instance's")
 
 // A call is one reconcile, and its context.
 type call struct {
@@ -16,6 +22,7 @@ type call struct {
 	tenancy    *tenancy
 	pass       *sharding.Pass
 	scope      *scope.Scope
+	span       observability.Span
 	began      lease.Instant
 	departed   bool
 	lost       []lostChild
@@ -36,4 +43,19 @@ func (c *call) Value(key any) any {
 func callFrom(ctx context.Context) *call {
 	c, _ := ctx.Value(callKey{}).(*call)
 	return c
+}
+
+// saw takes what a Get is about to return. The call is nil outside a reconcile.
+// Its own object can be newer than any that the steward has heard of, and so
+// may have lost the claim before the steward has cancelled the call.
+func (c *call) saw(object client.Object) error {
+	if c == nil || object.GetUID() != c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
+		return nil
+	}
+	s := c.controller.steward
+	if object.GetAnnotations()[s.Config.Profile.Keys.Claim] != s.Member.View().Claim() {
+		return errUnclaimed
+	}
+	c.span.Saw(object.GetResourceVersion())
+	return nil
 }

@@ -46,8 +46,8 @@ func (a authorsClient) label(ctx context.Context, object client.Object) {
 	}
 }
 
-// APIReader does for reads that bypass the cache what [Reader] does for the rest:
-// it keeps a reconcile from seeing a new object in place of its own.
+// APIReader guards a reconcile's reads of its own object that bypass the cache,
+// as [Reader] guards the rest.
 func APIReader(next client.Reader) client.Reader { return apiReader{next} }
 
 type apiReader struct{ client.Reader }
@@ -58,7 +58,7 @@ func (r apiReader) Get(ctx context.Context, key client.ObjectKey, object client.
 	}
 	c := callFrom(ctx)
 	if c == nil || object.GetUID() == c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
-		return nil
+		return c.saw(object)
 	}
 	s := c.controller.steward
 	if gvk, err := s.Live.GroupVersionKindFor(object); err == nil && gvk.GroupKind() == s.GVK.GroupKind() {

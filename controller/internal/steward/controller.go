@@ -120,8 +120,8 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		call.Context, cancel = context.WithDeadline(call.Context, deadline)
 		defer cancel()
 	}
-	ctx, span := s.Recorder.Reconcile(call, s.name, call.identify())
-	defer func() { span.End(err) }()
+	ctx, call.span = s.Recorder.Reconcile(call, s.name, call.identify())
+	defer func() { call.span.End(err) }()
 	call.recoverChildren(ctx)
 	switch {
 	case call.departed:

@@ -2,7 +2,6 @@ package steward
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"strings"
 
@@ -11,8 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
-
-var errUnclaimed = errors.New("the object has lost its claim, and is no longer this instance's")
 
 // A Reader is the manager's cache as the author sees it. It keeps an object
 // that is merely outside the cache from looking deleted, and keeps a reconcile
@@ -31,12 +28,7 @@ func (r Reader) Get(ctx context.Context, key client.ObjectKey, object client.Obj
 	if err := r.get(ctx, c, key, object, options); err != nil {
 		return err
 	}
-	// The steward will cancel such a reconcile, but the cache can be ahead of it.
-	if c != nil && key == c.entry.key && object.GetUID() == c.tenancy.uid &&
-		object.GetAnnotations()[r.in.Config.Profile.Keys.Claim] != r.in.Member.View().Claim() {
-		return errUnclaimed
-	}
-	return nil
+	return c.saw(object)
 }
 
 // get reads for a call, which is nil outside a reconcile.

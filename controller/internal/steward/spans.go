@@ -22,14 +22,13 @@ func (s *Steward) identifyKey(key types.NamespacedName, uid types.UID) observabi
 	return observability.Object{APIVersion: s.apiVersion, Kind: s.GVK.Kind, Namespace: key.Namespace, Name: key.Name, UID: uid}
 }
 
-// identify names the object of a reconcile, at the version that it is about to
-// read. That is the cache's: the entry's copy comes by a listener, which may trail.
+// identify names the object of a reconcile. The version may trail the cache's,
+// and stands only until the reconcile reads the object.
 func (c *call) identify() observability.Object {
-	s := c.controller.steward
-	object, cached := s.identifyKey(c.entry.key, c.tenancy.uid), s.empty()
-	if s.Cache.Get(c, c.entry.key, cached, client.UnsafeDisableDeepCopy) == nil && cached.GetUID() == object.UID {
-		object.ResourceVersion = cached.GetResourceVersion()
-	}
+	object := c.controller.steward.identifyKey(c.entry.key, c.tenancy.uid)
+	c.entry.mu.Lock()
+	defer c.entry.mu.Unlock()
+	object.ResourceVersion = c.tenancy.last.GetResourceVersion()
 	return object
 }
 
