@@ -100,7 +100,8 @@ func (m *shardedManager) Add(runnable manager.Runnable) error {
 	return m.Manager.Add(runnable)
 }
 
-// GetAPIReader never shows a reconcile a new object in place of its own.
+// GetAPIReader never shows a reconcile a new object in place of its own, or its
+// own without the claim.
 func (m *shardedManager) GetAPIReader() client.Reader {
 	return steward.APIReader(m.Manager.GetAPIReader())
 }

@@ -67,7 +67,8 @@ func (r *Recorder) Reconcile(ctx context.Context, controller string, object Obje
 }
 
 // Saw takes the version at which a reconcile has read its object. Its writes
-// from then on are judged against that, in place of [Object.ResourceVersion].
+// from then on, outside any Step, are judged against that in place of
+// [Object.ResourceVersion].
 func (s Span) Saw(resourceVersion string) {
 	if s.shared != nil {
 		s.shared.mu.Lock()

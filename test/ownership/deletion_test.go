@@ -135,11 +135,7 @@ func replaceUnderADeafOwner(t *testing.T, uncached []client.Object) {
 func TestAKeptReconcilerThatFailsOnNotFoundGetsTheNextObject(t *testing.T) {
 	var failures atomic.Int32
 	var listeners sync.Mutex
-	o := newOperator(t, func(p *plan) {
-		p.manager.Cache.NewInformer = harness.HoldingListeners(func(client.Object) {
-			listeners.Lock()
-			defer listeners.Unlock()
-		})
+	o := newOperator(t, heldBy(&listeners), func(p *plan) {
 		p.build = func(in *instance, b *builder.Builder) reconcile.Reconciler {
 			b.WithOptions(runtimecontroller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour)})
 			return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {

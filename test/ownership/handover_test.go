@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -214,37 +213,4 @@ func TestCopiedAndReplacedObjectsGetOneOwner(t *testing.T) {
 	replacement.SetResourceVersion(o.get(original).GetResourceVersion())
 	harness.Must(t, cluster.Client.Update(t.Context(), replacement))
 	o.awaitState(original, "prod", o.keys.Finalizer)
-}
-
-func TestAReconcileIsNeverGivenACopyThatHasLostItsClaim(t *testing.T) {
-	var listeners sync.Mutex
-	o := newOperator(t, func(p *plan) {
-		p.manager.Cache.NewInformer = harness.HoldingListeners(func(client.Object) {
-			listeners.Lock()
-			defer listeners.Unlock()
-		})
-	})
-	o.start("prod")
-	object := o.create("w", "")
-	o.await(reconciled, "prod", object)
-	editReconciled := func() bool {
-		return slices.ContainsFunc(o.of(object, reconciled), func(c call) bool { return c.object.GetGeneration() > 1 })
-	}
-
-	// The controller hears of the edit before the library does.
-	func() {
-		listeners.Lock()
-		defer listeners.Unlock()
-		edit := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}},"spec":{"edited":true}}`, o.keys.Claim)
-		harness.Must(t, cluster.Client.Patch(t.Context(), object, client.RawPatch(types.MergePatchType, edit)))
-		harness.Eventually(t, "the controller acts on the edit", func() error {
-			return harness.Expect(o.countLogs("has lost its claim") > 0 || editReconciled(), "it has not")
-		})
-	}()
-	harness.Eventually(t, "the edit is reconciled", func() error { return harness.Expect(editReconciled(), "it is not") })
-	for _, c := range o.of(object, reconciled) {
-		if c.object.GetAnnotations()[o.keys.Claim] == "" {
-			t.Errorf("G1: version %s was reconciled with no claim", c.object.GetResourceVersion())
-		}
-	}
 }

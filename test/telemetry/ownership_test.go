@@ -134,7 +134,7 @@ func TestAHandoversSpanIncludesItsDrain(t *testing.T) {
 func TestAPatchThatRemovesNothingIsNoChange(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
-	// The server stamps no removal, so only the version that the reconcile began with can tell.
+	// The server stamps no removal, so only the version that the reconcile read can tell.
 	o.reconciling = func(ctx context.Context, c client.Client, object *corev1.ConfigMap) error {
 		if object.Data["poked"] == "" {
 			return nil

@@ -12,7 +12,7 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-var errUnclaimed = errors.New("the object has lost its claim, and is no longer this instance's")
+var errUnclaimed = errors.New("this copy of the object lacks the instance's claim: somebody overwrote it, or the cache is behind")
 
 // A call is one reconcile, and its context.
 type call struct {
@@ -52,8 +52,7 @@ func (c *call) saw(object client.Object) error {
 	if c == nil || object.GetUID() != c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
 		return nil
 	}
-	s := c.controller.steward
-	if object.GetAnnotations()[s.Config.Profile.Keys.Claim] != s.Member.View().Claim() {
+	if !c.controller.steward.claimed(object) {
 		return errUnclaimed
 	}
 	c.span.Saw(object.GetResourceVersion())

@@ -85,7 +85,7 @@ func (c *call) finalize(ctx context.Context, object client.Object) (reconcile.Re
 func (c *call) over(object client.Object, result reconcile.Result, err error) bool {
 	s := c.controller.steward
 	succeeded := err == nil && result.IsZero()
-	if !succeeded && c.pass.Err() != nil {
+	if !succeeded && (c.pass.Err() != nil || errors.Is(err, errUnclaimed)) {
 		return false // We stopped it ourselves.
 	}
 	now := s.Clock()
@@ -138,7 +138,7 @@ func (c *call) removeFinalizer(ctx context.Context, object client.Object) (err e
 		if object == nil || object.GetUID() != c.tenancy.uid || !s.protected(object) {
 			return nil
 		}
-		if object.GetAnnotations()[keys.Claim] != s.Member.View().Claim() {
+		if !s.claimed(object) {
 			return errors.New("cannot remove the finalizer: the object's claim is no longer ours")
 		}
 		err = s.patchInto(ctx, object, sharding.FinalizePatch(sharding.Object{Meta: object, Keys: keys}))

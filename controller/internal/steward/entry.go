@@ -147,6 +147,11 @@ func (s *Steward) marked(object metav1.Object) bool {
 	return object.GetAnnotations()[keys.Claim] != "" || labels[keys.Holder] != "" || labels[keys.Partition] != "" || s.protected(object)
 }
 
+// claimed reports whether an object carries the claim of our current term.
+func (s *Steward) claimed(object metav1.Object) bool {
+	return object.GetAnnotations()[s.Config.Profile.Keys.Claim] == s.Member.View().Claim()
+}
+
 func (s *Steward) protected(object metav1.Object) bool {
 	return slices.ContainsFunc(object.GetFinalizers(), s.Config.Profile.Keys.OwnsFinalizer)
 }
