@@ -70,8 +70,7 @@ func (f *fence) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	// Hanging up would not stop the write, only hide when it ends.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(request.Context()), writeTimeout)
+	ctx, cancel := pass.gate.detach(request.Context())
 	response, err := f.next.RoundTrip(request.WithContext(ctx))
 	pass.EndWrite(unknownOutcome(response, err), f.clock())
 	if err != nil {
@@ -85,6 +84,18 @@ func (f *fence) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	response.Body = &cancelOnClose{response.Body, cancel}
 	return response, nil
+}
+
+// detach returns the context of a write that was let through. Hanging up would
+// not stop it, only hide when it ends. Once the member has stopped nobody needs
+// to know that, and waiting would hold up the process's exit.
+func (g *gate) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	stop := context.AfterFunc(g.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 func (f *fence) begin(ctx context.Context, pass *Pass) error {

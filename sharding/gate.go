@@ -1,6 +1,7 @@
 package sharding
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ var (
 type gate struct {
 	duration, drainTimeout time.Duration
 	pokes                  chan struct{}
+	// life lasts until the member has stopped for good.
+	life context.Context
+	end  context.CancelFunc
 
 	mu       sync.Mutex
 	view     *View
@@ -55,9 +59,10 @@ type gate struct {
 }
 
 func newGate(config Config, view *View) *gate {
+	life, end := context.WithCancel(context.Background())
 	return &gate{
 		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, view: view,
-		pokes: make(chan struct{}, 1), asked: map[inquiry]bool{},
+		life: life, end: end, pokes: make(chan struct{}, 1), asked: map[inquiry]bool{},
 		watched: map[*Custody]struct{}{}, stalled: map[*Custody]struct{}{},
 	}
 }

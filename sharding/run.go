@@ -31,6 +31,7 @@ type Shell struct {
 func (m *Member) Run(ctx context.Context, shell Shell) error {
 	ctx, cancel := context.WithCancel(ctx)
 	r := &runner{Shell: shell, member: m, inputs: make(chan func())}
+	defer m.gate.end()
 	defer shell.Client.Close()
 	defer r.tasks.Wait()
 	defer cancel()

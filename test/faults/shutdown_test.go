@@ -95,7 +95,13 @@ func TestSIGTERMEndsAProcessThatIsCutOff(t *testing.T) {
 	f.populate("")
 	r, _ := f.join("prod"), f.join("prod")
 	f.settle()
+	name := r.objects()[0]
+	_, proceed := r.stopMidReconcile(name)
 	r.Inject(proxy.Fault{Traffic: proxy.Everything, Cut: true})
+	proceed()
+	f.await("a write that gets no reply", func() error {
+		return harness.Expect(!f.history().Latest(name).Writing.IsZero(), "none has been sent")
+	})
 	at := time.Now()
 	r.terminate()
 	took := time.Since(at).Round(time.Millisecond)
