@@ -1,8 +1,10 @@
 .PHONY: lint
 lint: lint-go lint-modules lint-generated lint-api ## Check the code, the modules, the generated files and the exported API
 
-# golangci-lint runs go vet's analyzers too.
+# golangci-lint runs go vet's analyzers too. Its cache is keyed by content but holds absolute
+# paths, so in another checkout, or a moved one, it replays findings that no exclusion matches.
 .PHONY: lint-go
+lint-go: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache$(CURDIR)
 lint-go:
 	@linter=$(call tool,golangci-lint); status=0; for module in $(MODULES); do \
 		echo "golangci-lint run $$module/..."; \
