@@ -61,8 +61,7 @@ func (r *Recorder) Reconcile(ctx context.Context, controller string, object Obje
 	if span.IsRecording() {
 		span.SetAttributes(append(r.attributes(object), attr.Controller.String(controller))...)
 	}
-	ctx = r.enter(ctx, span, object, "")
-	shared, _ := ctx.Value(activityKey{}).(*sharedActivity)
+	ctx, shared := r.enter(ctx, span, object, "")
 	return ctx, Span{span: span, shared: shared}
 }
 
@@ -95,7 +94,7 @@ func (s Span) End(err error) {
 	s.span.End()
 }
 
-func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, operation Operation) context.Context {
+func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, operation Operation) (context.Context, *sharedActivity) {
 	outer, _ := activityOf(ctx)
 	id := span.SpanContext().TraceID()
 	if id.IsValid() && id != outer.logged {
@@ -104,7 +103,8 @@ func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, op
 	if object.Name == "" {
 		object = outer.object
 	}
-	return context.WithValue(ctx, activityKey{}, &sharedActivity{activity: activity{object: object, operation: operation, logged: id}})
+	shared := &sharedActivity{activity: activity{object: object, operation: operation, logged: id}}
+	return context.WithValue(ctx, activityKey{}, shared), shared
 }
 
 func (r *Recorder) logger(ctx context.Context) logr.Logger {

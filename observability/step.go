@@ -46,7 +46,7 @@ func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span)
 			attr.Reason.String(step.Reason), attr.From.String(step.From), attr.To.String(step.To),
 			attr.Transfer.String(r.transfer(step)))...)
 	}
-	ctx = r.enter(ctx, span, step.Object, step.Operation)
+	ctx, _ = r.enter(ctx, span, step.Object, step.Operation)
 	values := []any{"operation", string(step.Operation), "reason", step.Reason}
 	if step.Object.Name != "" {
 		values = append(values, "object", step.Object.text())

@@ -26,6 +26,9 @@ type call struct {
 	began      lease.Instant
 	departed   bool
 	lost       []lostChild
+	// version is the steward's when the call began. It may trail the cache's,
+	// and stands in the span only until the reconcile reads the object.
+	version string
 }
 
 type callKey struct{}
@@ -45,11 +48,17 @@ func callFrom(ctx context.Context) *call {
 	return c
 }
 
-// saw takes what a Get is about to return. The call is nil outside a reconcile.
-// Its own object can be newer than any that the steward has heard of, and so
-// may have lost the claim before the steward has cancelled the call.
+// named reports whether an object has the name of the call's own. The call is
+// nil outside a reconcile.
+func (c *call) named(object client.Object) bool {
+	return c != nil && client.ObjectKeyFromObject(object) == c.entry.key
+}
+
+// saw takes what a Get is about to return. The call's own object can be newer
+// than any that the steward has heard of, and so may have lost the claim before
+// the steward has cancelled the call.
 func (c *call) saw(object client.Object) error {
-	if c == nil || object.GetUID() != c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
+	if !c.named(object) || object.GetUID() != c.tenancy.uid {
 		return nil
 	}
 	if !c.controller.steward.claimed(object) {

@@ -86,7 +86,7 @@ func (c *call) over(object client.Object, result reconcile.Result, err error) bo
 	s := c.controller.steward
 	succeeded := err == nil && result.IsZero()
 	if !succeeded && (c.pass.Err() != nil || errors.Is(err, errUnclaimed)) {
-		return false // We stopped it ourselves.
+		return false // We cancelled it, or refused its read.
 	}
 	now := s.Clock()
 	d := c.duty(func(d *duty) {

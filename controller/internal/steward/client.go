@@ -57,12 +57,11 @@ func (r apiReader) Get(ctx context.Context, key client.ObjectKey, object client.
 		return err
 	}
 	c := callFrom(ctx)
-	if c == nil || object.GetUID() == c.tenancy.uid || client.ObjectKeyFromObject(object) != c.entry.key {
-		return c.saw(object)
+	if c.named(object) && object.GetUID() != c.tenancy.uid {
+		s := c.controller.steward
+		if gvk, err := s.Live.GroupVersionKindFor(object); err == nil && gvk.GroupKind() == s.GVK.GroupKind() {
+			return notFound(object, gvk, key)
+		}
 	}
-	s := c.controller.steward
-	if gvk, err := s.Live.GroupVersionKindFor(object); err == nil && gvk.GroupKind() == s.GVK.GroupKind() {
-		return notFound(object, gvk, key)
-	}
-	return nil
+	return c.saw(object)
 }

@@ -182,7 +182,10 @@ func (c *Controller) begin(e *entry) *call {
 	}
 	lost := t.lost
 	t.lost = nil
-	return &call{controller: c, entry: e, tenancy: t, pass: pass, scope: d.scope, began: now, departed: t.departed, lost: lost}
+	return &call{
+		controller: c, entry: e, tenancy: t, pass: pass, scope: d.scope,
+		began: now, departed: t.departed, lost: lost, version: t.last.GetResourceVersion(),
+	}
 }
 
 // release calls Released. It runs on the steward's worker, where

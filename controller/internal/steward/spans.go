@@ -22,13 +22,9 @@ func (s *Steward) identifyKey(key types.NamespacedName, uid types.UID) observabi
 	return observability.Object{APIVersion: s.apiVersion, Kind: s.GVK.Kind, Namespace: key.Namespace, Name: key.Name, UID: uid}
 }
 
-// identify names the object of a reconcile. The version may trail the cache's,
-// and stands only until the reconcile reads the object.
 func (c *call) identify() observability.Object {
 	object := c.controller.steward.identifyKey(c.entry.key, c.tenancy.uid)
-	c.entry.mu.Lock()
-	defer c.entry.mu.Unlock()
-	object.ResourceVersion = c.tenancy.last.GetResourceVersion()
+	object.ResourceVersion = c.version
 	return object
 }
 
