@@ -33,12 +33,13 @@ func fromConda(ctx context.Context, prefix, program string, progress io.Writer) 
 			return "", errors.New("micromamba is not on PATH")
 		}
 	}
-	verb := "install"
-	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
-		verb = "create"
+	// This makes the prefix an environment. "micromamba create" would refuse one
+	// in which the user has put a program.
+	if err := os.MkdirAll(filepath.Join(prefix, "conda-meta"), 0o750); err != nil {
+		return "", err
 	}
 	fmt.Fprintf(progress, "Installing %s from conda-forge into %s\n", condaPackage(program), prefix)
-	_, err = run(ctx, micromamba, verb, "--yes", "--quiet", "--prefix", prefix,
+	_, err = run(ctx, micromamba, "install", "--yes", "--quiet", "--prefix", prefix,
 		"--override-channels", "--channel", "conda-forge", condaPackage(program))
 	if err != nil {
 		return "", err

@@ -56,18 +56,19 @@ func TestEachPlaceOverridesTheOnesBefore(t *testing.T) {
 	}
 }
 
-func TestMicromambaCreatesThePrefixOnceAndThenAddsToIt(t *testing.T) {
+func TestMicromambaAddsEachProgramOnceBesideTheUsersOwn(t *testing.T) {
 	path, installed := bareMachine(t)
+	script(t, installed, "helm", "")
 	script(t, path, "micromamba", `
+[ -d "$5/conda-meta" ] || { echo Non-conda folder exists at prefix >&2; exit 1; }
 for package; do :; done
-mkdir -p "$5/bin" "$5/conda-meta"
 echo "$1 $package" >>"$HOME/calls"
 cp "$0" "$5/bin/${package%=*}"`)
-	for _, program := range []string{"etcd", "etcd", "kustomize"} {
+	for _, program := range []string{"etcd", "etcd", "helm", "kustomize"} {
 		expectFound(t, program, filepath.Join(installed, program))
 	}
 	calls, err := os.ReadFile(filepath.Join(os.Getenv("HOME"), "calls"))
-	if want := "create etcd\ninstall kustomize\n"; string(calls) != want {
+	if want := "install etcd\ninstall kustomize\n"; string(calls) != want {
 		t.Errorf("got %q, %v; want %q", calls, err, want)
 	}
 }
