@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  allow-serial-runners: true
+  allow-parallel-runners: true
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

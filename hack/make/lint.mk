@@ -8,7 +8,7 @@ lint-go: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache$(CURDIR)
 lint-go:
 	@linter=$(call tool,golangci-lint); status=0; for module in $(MODULES); do \
 		echo "golangci-lint run $$module/..."; \
-		(cd $$module && $(AS_TESTS) "$$linter" run --config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
+		(cd -P $$module && $(AS_TESTS) "$$linter" run --config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
 	done; exit $$status
 
 .PHONY: lint-modules

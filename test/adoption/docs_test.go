@@ -14,11 +14,8 @@ import (
 
 // manual returns the text of the README and the docs, by path.
 func manual(t *testing.T) map[string]string {
-	root := harness.Root(t)
-	top, _ := filepath.Glob(filepath.Join(root, "*.md"))
-	docs, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
 	pages := map[string]string{}
-	for _, path := range slices.Concat(top, docs) {
+	for _, path := range slices.Concat(harness.Glob(t, "*.md"), harness.Glob(t, "docs/*.md")) {
 		pages[path] = harness.ReadFile(t, path)
 	}
 	return pages

@@ -54,9 +54,7 @@ func buildSkewed(t *testing.T) string {
 	for _, name := range []string{"lease", "sharding", "controller"} {
 		dir := harness.Root(t, name)
 		contents[filepath.Join(dir, "skew.go")] = "package " + name + skewSource
-		paths, err := filepath.Glob(filepath.Join(dir, "*.go"))
-		harness.Must(t, err)
-		for _, path := range paths {
+		for _, path := range harness.Glob(t, name+"/*.go") {
 			source := harness.ReadFile(t, path)
 			if strings.HasSuffix(path, "_test.go") || !readings.MatchString(source) {
 				continue

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path"
@@ -46,8 +47,8 @@ func BuildInto(t testing.TB, dir, importPath string) string {
 // build runs in the root module, since only that requires what the programs import.
 func build(root, dir, importPath string) (string, error) {
 	program := filepath.Join(dir, path.Base(importPath))
-	// Without debug information it links sooner.
-	args := []string{"build", "-C", root, "-ldflags=-s -w", "-o", program}
+	// Without debug information it links sooner, and without git's it builds in anyone's checkout.
+	args := []string{"build", "-C", root, "-ldflags=-s -w", "-buildvcs=false", "-o", program}
 	if raceDetector() {
 		args = append(args, "-race")
 	}
@@ -76,6 +77,21 @@ func Root(t testing.TB, elem ...string) string {
 	out, err := findRoot()
 	Must(t, err)
 	return filepath.Join(append([]string{strings.TrimSpace(string(out))}, elem...)...)
+}
+
+// Glob returns the paths of the files that match a pattern below Root, whose own
+// name may have a pattern's characters. It fails if there is none.
+func Glob(t testing.TB, pattern string) []string {
+	t.Helper()
+	paths, err := fs.Glob(os.DirFS(Root(t)), pattern)
+	Must(t, err)
+	if len(paths) == 0 {
+		t.Fatalf("no file matches %s", pattern)
+	}
+	for i := range paths {
+		paths[i] = Root(t, paths[i])
+	}
+	return paths
 }
 
 var findRoot = sync.OnceValues(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "envshard.dev/envshard").Output)
