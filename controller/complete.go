@@ -50,7 +50,7 @@ func Build(
 			option(&chosen)
 		}
 	}
-	m, ok := mgr.(*shardedManager)
+	m, ok := mgr.(controllerBuilder)
 	switch shape := chosen.shape; {
 	case !ok:
 		return nil, errors.New("a sharded controller needs a manager from controller.Options.NewManager")
@@ -69,10 +69,16 @@ func Build(
 	if err := chosen.shape.Check(hooks); err != nil {
 		return nil, err
 	}
-	return m.build(m.instance.NewGate(hooks), build, chosen.shape)
+	return m.buildController(hooks, build, chosen.shape)
 }
 
-func (m *shardedManager) build(gate *ownership.Gate, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape ownership.Shape) (_ ctrlcontroller.Controller, err error) {
+// A controllerBuilder is a manager from [Options.NewManager]: an instance's, or a shadow's.
+type controllerBuilder interface {
+	buildController(ownership.Hooks, func(reconcile.Reconciler) (ctrlcontroller.Controller, error), ownership.Shape) (ctrlcontroller.Controller, error)
+}
+
+func (m *shardedManager) buildController(hooks ownership.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape ownership.Shape) (_ ctrlcontroller.Controller, err error) {
+	gate := m.instance.NewGate(hooks)
 	m.building.Lock()
 	defer m.building.Unlock()
 	// build may add the controller to the manager, which would take it for a singleton.

@@ -44,9 +44,14 @@ import (
 //
 // The readiness check "envshard" fails while the instance cannot work. One that
 // serves a conversion webhook passes it while its caches sync, since they may need that.
+//
+// Under "envshard diff" the manager is a shadow's: see [IsShadow].
 func (o Options) NewManager(config *rest.Config, managerOptions manager.Options) (manager.Manager, error) {
 	if config == nil {
 		return nil, errors.New("NewManager needs a rest.Config, and got nil")
+	}
+	if IsShadow(context.Background()) {
+		return o.newShadowManager(config, managerOptions)
 	}
 	resolved, err := o.resolve()
 	if err != nil {

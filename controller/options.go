@@ -57,6 +57,10 @@ type Options struct {
 	// PartitionByNamespace keeps the objects of a namespace on one instance.
 	PartitionByNamespace bool
 
+	// AllowShadow lets "envshard diff" run this build on objects that it does not
+	// own. Set it once [IsShadow] guards every effect outside the cluster.
+	AllowShadow bool
+
 	// Version is shown by "envshard status". It defaults to the main module's.
 	Version string
 	// TracerProvider defaults to the global one.

@@ -26,7 +26,6 @@ import (
 
 	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
-	"envshard.dev/envshard/controller/courier/internal/issuer"
 	"envshard.dev/envshard/controller/informerpool"
 	"envshard.dev/envshard/controller/tokencache"
 	"envshard.dev/envshard/observability"
@@ -54,7 +53,8 @@ type Options struct {
 // NewManager returns a manager that runs courier. It first checks that the
 // cluster has the CRDs and the Lease namespace, and grants the permissions.
 func NewManager(ctx context.Context, config *rest.Config, options Options) (manager.Manager, error) {
-	issuers, err := issuer.NewClient(options.AllowedIssuers)
+	options.Envshard.AllowShadow = true
+	issuers, err := newIssuers(ctx, options.AllowedIssuers)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	return mgr, nil
 }
 
-func addTokens(mgr manager.Manager, options Options, sources sources, issuers *issuer.Client) error {
+func addTokens(mgr manager.Manager, options Options, sources sources, issuers issuers) error {
 	meters := options.Envshard.MeterProvider
 	tokens, err := tokencache.New[*holding](tokencache.Options{Name: "tokens", Size: maxHoldings, MeterProvider: meters})
 	if err != nil {

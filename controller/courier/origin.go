@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/controller/courier/internal/issuer"
 	"envshard.dev/envshard/controller/tokencache"
 )
@@ -93,6 +94,11 @@ func (a serviceAccount) inputs(d *delivery) string {
 
 func (a serviceAccount) issue(ctx context.Context, d *delivery) (*grant, error) {
 	spec := d.token.Spec.ServiceAccount
+	// A TokenRequest has no dry run.
+	if now := time.Now(); controller.IsShadow(ctx) {
+		expiry := now.Add(time.Duration(spec.ExpirationSeconds) * time.Second)
+		return &grant{Text: standInText(), record: record{Issuer: string(a.UID), Issued: now, Expiry: expiry}}, nil
+	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		Audiences:         spec.Audiences,
 		ExpirationSeconds: &spec.ExpirationSeconds,

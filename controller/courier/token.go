@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
-	"envshard.dev/envshard/controller/courier/internal/issuer"
 	"envshard.dev/envshard/controller/tokencache"
 )
 
@@ -27,7 +26,7 @@ type tokenReconciler struct {
 	secrets   children[corev1.Secret, *corev1.Secret]
 	sources   sources
 	cache     *tokencache.Cache[*holding]
-	issuers   *issuer.Client
+	issuers   issuers
 	unrevoked *unrevoked
 
 	// grace is how long a replaced token stays valid.

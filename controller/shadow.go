@@ -1,0 +1,169 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/controller/internal/shadow"
+	"envshard.dev/envshard/internal/shadowapi"
+	"envshard.dev/envshard/sharding"
+)
+
+// IsShadow reports whether "envshard diff" runs this code, on objects that
+// production owns. Its writes to the cluster are then dry runs. Any other effect,
+// such as a call to a cloud API or to another cluster, is real, so leave it out.
+//
+// A shadow is a whole process. The answer holds for any context, also for one
+// that has been detached from its reconcile.
+func IsShadow(context.Context) bool { return shadow.Active() }
+
+// A shadowManager is controller-runtime's manager without what a shadow must not
+// run. It has no Lease and never leads, and it listens on no port.
+type shadowManager struct {
+	manager.Manager
+	shadow *shadow.Shadow
+	// webhooks takes registrations, and is never started.
+	webhooks webhook.Server
+
+	mu     sync.Mutex
+	notRun []manager.Runnable
+}
+
+func (o Options) newShadowManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
+	o.Environment = cmp.Or(strings.TrimSpace(o.Environment), shadowapi.Environment)
+	resolved, err := o.resolve()
+	if err != nil {
+		return nil, err
+	}
+	s, err := shadow.Connect(config, shadowapi.Hello{Operator: resolved.Operator, Allowed: o.AllowShadow, OwnKeys: ownKeys(resolved)})
+	if err != nil {
+		return nil, err
+	}
+	m := &shadowManager{shadow: s, webhooks: options.WebhookServer}
+	if m.webhooks == nil {
+		m.webhooks = webhook.NewServer(webhook.Options{})
+	}
+	config = rest.CopyConfig(config)
+	config.Wrap(shadow.Transport)
+	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, shadow.Transport)
+	options.LeaderElection = false
+	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
+	newCache := options.NewCache
+	if newCache == nil {
+		newCache = cache.New
+	}
+	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
+		s.Cache, err = newCache(config, options)
+		return s.Reader(), err
+	}
+	if m.Manager, err = manager.New(config, options); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.Live = m.GetAPIReader()
+	return m, nil
+}
+
+// ownKeys has the route only under the library's key. One of the author's is the author's to write.
+func ownKeys(config sharding.Config) []string {
+	keys := config.Profile.Keys
+	own := []string{sharding.DefaultKeys(config.Operator).Route, keys.Claim, keys.Loan, keys.Wake(), keys.Holder, keys.Partition, keys.Finalizer}
+	return append(own, keys.FormerFinalizers...)
+}
+
+// Start returns once the chosen objects have been reconciled.
+func (m *shadowManager) Start(ctx context.Context) error {
+	defer m.shadow.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	err := m.Manager.Add(everyInstance(func(ctx context.Context) error {
+		err := m.shadow.Run(ctx, m.namesNotRun)
+		if err == nil {
+			stop()
+		}
+		return err
+	}))
+	if err != nil {
+		return err
+	}
+	return m.Manager.Start(ctx)
+}
+
+// Add leaves out what needs a leader, and a controller that is not built with
+// [Complete], which would reconcile objects that were not chosen.
+func (m *shadowManager) Add(runnable manager.Runnable) error {
+	if _, isController := nameOf(runnable); !isController && !isSingleton(runnable) {
+		return m.Manager.Add(runnable)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.notRun = append(m.notRun, runnable)
+	return nil
+}
+
+// takeBack reports whether a controller was given to Add, and takes it off the list.
+func (m *shadowManager) takeBack(controller manager.Runnable) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := len(m.notRun)
+	m.notRun = slices.DeleteFunc(m.notRun, func(r manager.Runnable) bool { return sameRunnable(r, controller) })
+	return len(m.notRun) < before
+}
+
+func (m *shadowManager) namesNotRun() (names []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, runnable := range m.notRun {
+		name, _ := nameOf(runnable)
+		names = append(names, name)
+	}
+	return names
+}
+
+func (m *shadowManager) GetWebhookServer() webhook.Server { return m.webhooks }
+
+// Elected is never closed.
+func (m *shadowManager) Elected() <-chan struct{} { return make(chan struct{}) }
+
+func (m *shadowManager) buildController(hooks ownership.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape ownership.Shape) (ctrlcontroller.Controller, error) {
+	if shape.Object == nil {
+		// Its keys name no object, so none can be chosen.
+		return build(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
+	}
+	gate, err := m.shadow.NewGate(m.GetScheme(), hooks, shape)
+	if err != nil {
+		return nil, err
+	}
+	built, err := build(gate)
+	if err != nil {
+		return nil, err
+	}
+	workers := controllerField(built, "MaxConcurrentReconciles")
+	if workers.Kind() != reflect.Int {
+		return nil, errors.New("in a shadow, the function given to controller.Build must return controller-runtime's own controller, unwrapped")
+	}
+	for _, s := range append([]source.Source{gate}, shape.Forwarded...) {
+		if err := built.Watch(s); err != nil {
+			return nil, err
+		}
+	}
+	name, _ := nameOf(built)
+	if m.shadow.Add(gate, name, int(workers.Int())); !m.takeBack(built) {
+		return built, nil // It is the author's to start.
+	}
+	return built, m.Manager.Add(built)
+}
