@@ -1,4 +1,4 @@
-// Package child runs the COMMAND of "envshard borrow".
+// Package child runs the COMMAND of "envshard borrow" and "envshard diff".
 //
 // The command shares our process group, so that it can read the terminal and
 // gets Ctrl-C and Ctrl-Z as it would on its own. The price is that no one
@@ -38,30 +38,22 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	return c, nil
 }
 
-// Supervise waits for the end of the command or of ctx. If an operator that is
-// not built on envshard starts below the command, as it does under "go run",
-// it kills them all at once: that one has nothing to hand over.
-func (c *Child) Supervise(ctx context.Context) error {
-	type run struct {
-		pid  int
-		path string
-	}
-	known := map[run]program{}
+// Supervise waits for the end of the command or of ctx. If an operator that
+// must not run starts below the command, as it does under "go run", it kills
+// them all at once: that one has nothing to hand over.
+func (c *Child) Supervise(ctx context.Context, programs *Programs) error {
 	for {
 		// An operator takes a few tenths of a second to fill its caches. While
 		// the right one runs, no other is about to start.
 		pause := 50 * time.Millisecond
 		family := descendants(processes(), c.cmd.Process.Pid)
 		for _, pid := range family {
-			r := run{pid, executable(pid)}
-			if _, ok := known[r]; !ok {
-				known[r] = identify(r.path)
-			}
-			switch known[r] {
-			case plainOperator:
+			path := executable(pid)
+			if err := programs.Check(path); err != nil {
 				kill(family)
-				return notSharded(r.path)
-			case shardedOperator:
+				return err
+			}
+			if programs.identify(path) != otherProgram {
 				pause = 500 * time.Millisecond
 			}
 		}

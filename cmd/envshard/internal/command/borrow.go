@@ -100,7 +100,7 @@ func (o *borrowOptions) check(args []string) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot run the command: %w", err)
 	}
-	return child.CheckProgram(program)
+	return new(child.Programs).Check(program)
 }
 
 func (a *app) borrow(ctx context.Context, o *borrowOptions) error {

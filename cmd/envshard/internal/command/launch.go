@@ -74,7 +74,7 @@ func (a *app) runCommand(ctx context.Context, o *borrowOptions, v variables) (*c
 		if err != nil {
 			return nil, err
 		}
-		if err := run.Supervise(ctx); err != nil {
+		if err := run.Supervise(ctx, &child.Programs{}); err != nil {
 			return run, err
 		}
 		if !o.rerun || ctx.Err() != nil {

@@ -111,7 +111,7 @@ library, and learns about those from their Leases.`,
 	})
 	a.globalFlags(root)
 	root.AddCommand(
-		a.statusCommand(), a.explainCommand(), a.routeCommand(), a.borrowCommand(), a.releaseCommand(),
+		a.statusCommand(), a.explainCommand(), a.routeCommand(), a.diffCommand(), a.borrowCommand(), a.releaseCommand(),
 		a.rbacCommand(), a.sandboxCommand(), a.demoCommand(), a.versionCommand(),
 	)
 	return root

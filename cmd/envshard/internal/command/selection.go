@@ -19,6 +19,9 @@ import (
 type selection struct {
 	selector      string
 	allNamespaces bool
+	// wholeTypes lets a TYPE without a name stand for all its objects. That is for
+	// a command that writes nothing.
+	wholeTypes bool
 
 	// refs has no entry for a selector without a type.
 	refs []ref
@@ -38,12 +41,17 @@ func (r ref) isNamespace() bool {
 
 func (s *selection) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&s.selector, "selector", "l", "", "Choose objects by label, as in app=billing. Without a TYPE, of every kind that the operator has.")
-	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "With --selector, look in every namespace.")
+	usage := "With --selector, look in every namespace."
+	if s.wholeTypes {
+		usage = "With --selector or a TYPE alone, look in every namespace."
+	}
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, usage)
 }
 
 // parse reads "TYPE/NAME...", "TYPE NAME..." or, beside a selector, "[TYPE]".
 func (s *selection) parse(args []string) error {
-	if s.selector = strings.TrimSpace(s.selector); s.selector != "" {
+	whole := s.wholeTypes && len(args) == 1 && !strings.Contains(args[0], "/")
+	if s.selector = strings.TrimSpace(s.selector); s.selector != "" || whole {
 		if _, err := labels.Parse(s.selector); err != nil {
 			return fmt.Errorf("--selector: %w", err)
 		}
@@ -57,7 +65,9 @@ func (s *selection) parse(args []string) error {
 		}
 		return nil
 	}
-	if s.allNamespaces {
+	if s.allNamespaces && s.wholeTypes {
+		return errors.New("--all-namespaces needs --selector or a TYPE alone, as in tokens,exports: a name is in one namespace")
+	} else if s.allNamespaces {
 		return errors.New("--all-namespaces needs --selector: a name is in one namespace")
 	}
 	var typed string

@@ -1,0 +1,165 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"envshard.dev/envshard/cmd/envshard/internal/child"
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/dryrun"
+	"envshard.dev/envshard/cmd/envshard/internal/mask"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/shadowapi"
+)
+
+// logTail is how many lines of a command that went wrong are shown.
+const logTail = 20
+
+// runShadow runs diff's command behind a proxy, until it has reconciled the target's objects.
+func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record dryrun.Record, secrets mask.Mask, _ error) {
+	proxy, err := startProxy(t)
+	if err != nil {
+		return record, secrets, err
+	}
+	defer proxy.Close()
+	dir, err := os.MkdirTemp("", "envshard-")
+	if err != nil {
+		return record, secrets, err
+	}
+	defer os.RemoveAll(dir)
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	if err := clientcmd.WriteToFile(proxy.Kubeconfig(a.contextName(), o.namespace), kubeconfig); err != nil {
+		return record, secrets, fmt.Errorf("cannot write a kubeconfig for the command: %w", err)
+	}
+	// An operator's log may quote a Secret or a terminal escape, so it does not go straight to the screen.
+	logs, err := os.Create(filepath.Join(dir, "log"))
+	if err != nil {
+		return record, secrets, err
+	}
+	defer logs.Close()
+
+	cmd := exec.Command(o.command[0], o.command[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), shadowVariables(t.operator, proxy.URL, kubeconfig)), logs, logs
+	run, err := child.Start(cmd)
+	if err != nil {
+		return record, secrets, err
+	}
+	a.term.Notef("Trying the command on %s at %s. Its writes there are dry runs.", terminal.Count(len(t.objects), "object"), t.connection.Server())
+	showTail, err := a.awaitShadow(ctx, o, run, proxy.Session)
+	a.term.EndProgress()
+	stopping, stop := interruptible(context.WithoutCancel(ctx))
+	defer stop()
+	run.Stop(stopping, 0)
+
+	secrets = proxy.Secrets.Mask()
+	if o.showLogs || showTail {
+		a.printLogs(logs.Name(), secrets, o.showLogs)
+	}
+	return proxy.Record(), secrets, err
+}
+
+func startProxy(t target) (*dryrun.Proxy, error) {
+	session := &dryrun.Session{Operator: t.operator.Name}
+	for _, object := range t.objects {
+		session.Objects = append(session.Objects, shadowapi.Object(report.ReferenceTo(object)))
+	}
+	for _, kind := range t.operator.Kinds {
+		session.Groups = append(session.Groups, kind.Group)
+	}
+	server, transport, err := t.connection.Transport()
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	return dryrun.Start(server, transport, session)
+}
+
+func shadowVariables(operator cluster.Operator, proxy, kubeconfig string) variables {
+	return variables{
+		shadowapi.Variable + "=" + proxy, clientcmd.RecommendedConfigPathEnvVar + "=" + kubeconfig,
+		environmentVariable + "=" + shadowapi.Environment, lentToVariable + "=",
+		leaseNamespaceVariable + "=" + operator.LeaseNamespace, defaultEnvironmentVariable + "=" + operator.DefaultEnvironment,
+		// In a pod, these would lead a client past the proxy.
+		"KUBERNETES_SERVICE_HOST=", "KUBERNETES_SERVICE_PORT=",
+	}
+}
+
+// awaitShadow returns nil once the shadow has finished. showTail says that its log may explain the error.
+func (a *app) awaitShadow(ctx context.Context, o *diffOptions, run *child.Child, session *dryrun.Session) (showTail bool, _ error) {
+	supervising, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- run.Supervise(supervising, &o.programs) }()
+
+	var last dryrun.Progress
+	changed := time.Now()
+	err := cluster.Poll(ctx, func() (bool, error) {
+		// This is asked first: a shadow reports that it has finished, and then exits.
+		hasEnded := len(ended) > 0
+		p := session.Progress()
+		if p != last {
+			last, changed = p, time.Now()
+		}
+		switch {
+		case p.Err != nil || p.Finished:
+			return true, p.Err
+		case hasEnded:
+			if err := <-ended; err != nil {
+				return false, err
+			}
+			showTail = true
+			return false, errEndedEarly(run.ExitCode(), p)
+		case time.Since(changed) > o.timeout:
+			showTail = true
+			return false, fmt.Errorf("gave up waiting for %s after %s (--timeout waits longer)", awaited(p), terminal.Duration(o.timeout))
+		case p.Reconciles > 0 && p.AwaitedKind == "":
+			a.term.Progressf("Reconciles so far: %d", p.Reconciles)
+		case time.Since(changed) > 2*time.Second:
+			a.term.Progressf("Waiting for %s.", awaited(p))
+		}
+		return false, nil
+	})
+	return showTail, err
+}
+
+func awaited(p dryrun.Progress) string {
+	switch {
+	case !p.Greeted:
+		return "the command to start an operator that is built on envshard"
+	case p.AwaitedKind != "":
+		return "the build to start a controller of " + p.AwaitedKind
+	default:
+		return "a reconcile to end"
+	}
+}
+
+func errEndedEarly(code int, p dryrun.Progress) error {
+	if !p.Greeted {
+		return fmt.Errorf("the command exited with %d, and had not started an operator that is built on envshard and may be a shadow", code)
+	}
+	return fmt.Errorf("the command exited with %d before it had reconciled the objects", code)
+}
+
+func (a *app) printLogs(file string, secrets mask.Mask, whole bool) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		a.term.Warnf("cannot read the command's output: %v", err)
+	}
+	// It is masked in one piece, since a value may have several lines.
+	lines := slices.Collect(strings.Lines(secrets.Text(string(content))))
+	if !whole && len(lines) > logTail {
+		lines = lines[len(lines)-logTail:]
+		a.term.Notef("The command's output ends as follows. --show-logs prints all of it.")
+	}
+	for _, line := range lines {
+		a.term.Notef("| %s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "  "))
+	}
+}
