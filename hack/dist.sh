@@ -17,7 +17,6 @@ for platform; do
 	programs=(./cmd/courier ./cmd/envshard)
 	# Windows gets the CLI alone: it cannot run the demo, which is what needs courier.
 	[[ $platform != windows/* ]] || programs=(./cmd/envshard)
-	# The Dockerfile builds with the same flags.
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
 		go build -trimpath -ldflags "$LDFLAGS" -o "$stage/$name/" "${programs[@]}"
 	for plugin in $PLUGIN_NAMES; do

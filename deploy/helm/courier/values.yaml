@@ -1,7 +1,7 @@
 replicaCount: 3
 
 image:
-  # No image is published: build the Dockerfile, push it, and name it here.
+  # No image is published: run "make image PUSH=REGISTRY/courier", and name it here.
   repository: courier
   # Default: the chart's appVersion.
   tag: ""
