@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -60,6 +61,7 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	config = rest.CopyConfig(config)
 	config.Wrap(shadow.Transport)
 	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, shadow.Transport)
+	options.Client.Cache = withoutReadingItsWrites(options.Client.Cache)
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
 	newCache := options.NewCache
@@ -76,6 +78,15 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	}
 	s.Live = m.GetAPIReader()
 	return m, nil
+}
+
+// withoutReadingItsWrites keeps a client from waiting for its cache to show a dry run.
+func withoutReadingItsWrites(options *client.CacheOptions) *client.CacheOptions {
+	if readsItsWrites(options) {
+		options = new(*options)
+		reflect.ValueOf(options).Elem().FieldByName("EnableReadYourWritesConsistency").Set(reflect.ValueOf(new(false)))
+	}
+	return options
 }
 
 // ownKeys has the route only under the library's key. One of the author's is the author's to write.

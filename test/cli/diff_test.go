@@ -20,13 +20,18 @@ import (
 
 var webPod = corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1"}}}
 
-func TestDiffShowsAChangedDefault(t *testing.T) {
-	s, _ := newProduction(t, "web", "ignored", "panic")
+func (s *site) webDeployment() {
+	s.t.Helper()
 	app := map[string]string{"app": "web"}
-	cluster.Create(t, &appsv1.Deployment{ObjectMeta: s.meta("web"), Spec: appsv1.DeploymentSpec{
+	cluster.Create(s.t, &appsv1.Deployment{ObjectMeta: s.meta("web"), Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: app},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: app}, Spec: webPod},
 	}})
+}
+
+func TestDiffShowsAChangedDefault(t *testing.T) {
+	s, _ := newProduction(t, "web", "ignored", "panic")
+	s.webDeployment()
 	// A shadow listens on no port, so production's may be taken.
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	harness.Must(t, err)
@@ -49,6 +54,7 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 	s.configMaps(nil, "kept", "doomed", "remade", "busy", "leaving")
 	s.configMaps(map[string]string{"batch": ""}, "batch-1", "batch-2")
 	cluster.Create(t, &corev1.ServiceAccount{ObjectMeta: s.meta("default")}, &corev1.Pod{ObjectMeta: s.meta("evicted"), Spec: webPod})
+	s.webDeployment()
 	s.follower("follower", "root")
 	s.follower("follows-another", "bystander")
 	s.kubectl("", "patch", "-n", s.name, "token/leaving", "--type=json", `-p=[{"op":"add","path":"/metadata/finalizers/-","value":"example.com/hold"}]`)
@@ -62,7 +68,8 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 		": create Lease/lock",
 		": delete Token/bystander",
 		"chain: create ConfigMap/made",
-		"chain: update ConfigMap/kept +b: patched +c: after patched +d: applied",
+		"chain: update ConfigMap/kept +b: patched +c: after patched +d: applied +labels: +e: labelled",
+		"chain: update Scale/web -replicas: 1 +replicas: 2",
 		`chain: update Token/chain +suspend: true -observedGeneration: -1 +expirationTimestamp: "2030-01-01T00:00:00Z" +observedGeneration: 7`,
 		"conflict: update ConfigMap/busy -a: old +a: new",
 		"delete: delete ConfigMap/batch-1",

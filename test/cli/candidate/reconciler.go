@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -103,7 +104,9 @@ func (r run) chain() error {
 	made = get(r, r.configMap("made"))
 	made.Data["second"] = made.Data["first"] + "+1"
 	must(r.Update(r.ctx, made))
-	must(r.Patch(r.ctx, made, client.RawPatch(types.StrategicMergePatchType, []byte(`{"data":{"first":null}}`))))
+	read := made.DeepCopy()
+	delete(made.Data, "first")
+	must(r.Patch(r.ctx, made, client.StrategicMergeFrom(read, client.MergeFromWithOptimisticLock{})))
 
 	kept := r.configMap("kept")
 	must(r.Patch(r.ctx, kept, merge(`{"data":{"a":"undone","b":"patched"}}`)))
@@ -112,6 +115,14 @@ func (r run) chain() error {
 	kept.Data["c"] = "after " + kept.Data["b"]
 	must(r.Update(r.ctx, kept))
 	must(r.Apply(r.ctx, coreapply.ConfigMap("kept", r.token.Namespace).WithData(map[string]string{"d": "applied"}), client.FieldOwner("candidate")))
+
+	metadata := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: r.named("kept")}
+	must(r.Patch(r.ctx, metadata, merge(`{"metadata":{"labels":{"e":"labelled"}}}`)))
+	if labels := get(r, metadata).Labels; labels["e"] == "" {
+		return fmt.Errorf("read back the labels %v", labels)
+	}
+	must(r.SubResource("scale").Update(r.ctx, &appsv1.Deployment{ObjectMeta: r.named("web")},
+		client.WithSubResourceBody(&autoscalingv1.Scale{ObjectMeta: r.named("web"), Spec: autoscalingv1.ScaleSpec{Replicas: 2}})))
 
 	must(r.Create(r.ctx, r.configMap("brief")))
 	must(r.Delete(r.ctx, r.configMap("brief")))

@@ -75,6 +75,10 @@ func (l *ledger) write(u *upstream, r *request) reply {
 	if err := r.readBody(); err != nil {
 		return failure(apierrors.NewBadRequest(err.Error()))
 	}
+	if r.isSecret() {
+		sent, _ := asJSON(r.contentType, r.body) // What cannot be read here, the server cannot quote.
+		u.secrets.Learn(sent)
+	}
 	// An unchanged operator raises Events too, so they are no difference.
 	if r.isReview() || r.isEvent() || isDryRunAlready(r) {
 		return u.sendAsIs(r)

@@ -128,8 +128,6 @@ func (u *upstream) send(r *request, method, path, contentType string, body []byt
 		return failure(apierrors.NewServiceUnavailable(err.Error()))
 	}
 	if r.isSecret() {
-		sent, _ := asJSON(contentType, body) // What cannot be read here, the server cannot quote.
-		u.secrets.Learn(sent)
 		u.secrets.Learn(answer.body)
 	}
 	return answer

@@ -17,6 +17,10 @@ import (
 // maxTries bounds the dry runs of a write to an object that production keeps changing.
 const maxTries = 5
 
+// firstVersion is the resourceVersion of an object that a dry run has created.
+// The server gives it none, and a patch with an optimistic lock needs one.
+const firstVersion = "1"
+
 // A writer carries out one write. The server forgets a dry run at once. So a
 // second write to an object is applied here, to the result of the first, and the
 // server is asked about the sum of the two.
@@ -47,7 +51,8 @@ func (w writer) create() reply {
 		if created.GetKind() == "Status" && err == nil {
 			created = wanted // A Binding is not sent back.
 		}
-		w.Name = created.GetName()
+		created.SetResourceVersion(firstVersion)
+		w.Name, answer.body = created.GetName(), encodeObject(created)
 		w.record(Change{After: created})
 	}
 	return answer
@@ -67,6 +72,7 @@ func (w writer) createAgain(c *Change, wanted object) reply {
 		return answer
 	}
 	created.SetName(w.Name)
+	created.SetResourceVersion(firstVersion)
 	created.SetGenerateName(wanted.GetGenerateName())
 	if c.After != nil {
 		created.SetUID(c.After.GetUID())
@@ -120,6 +126,10 @@ func (w writer) modify() reply {
 	c, status := w.change(), w.Subresource == "status"
 	if c == nil {
 		live, result, answer := w.compare(w.contentType, w.body)
+		if result != nil && live == nil {
+			result.SetResourceVersion(firstVersion)
+			answer.body = encodeObject(result)
+		}
 		if result != nil {
 			w.record(Change{Before: live, After: result, statusWritten: status})
 		}
