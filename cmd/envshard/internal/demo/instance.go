@@ -49,24 +49,33 @@ func (s *stage) startInstances(ctx context.Context, courier string) error {
 		{name: "prod-3", environment: prod},
 		{name: laptop, environment: laptop},
 	} {
-		config, err := s.cluster.User(i.name, sandbox.AdminGroup)
-		if err != nil {
-			return err
-		}
-		kubeconfig, err := s.cluster.Kubeconfig(config)
+		kubeconfig, err := s.kubeconfig(i.name)
 		if err != nil {
 			return err
 		}
 		cmd := exec.Command(courier, "--kubeconfig="+kubeconfig, "--environment="+i.environment,
 			"--lease-duration="+leaseDuration.String(), "--health-probe-bind-address=0")
-		// The user's ENVSHARD_ variables are meant for their own operator.
-		cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ENVSHARD_") })
+		cmd.Env = ownVariables()
 		if i.Process, err = process.Start(cmd, s.cluster.Path(i.name+".log")); err != nil {
 			return err
 		}
 		s.instances = append(s.instances, i)
 	}
 	return s.await(ctx, s.balanced)
+}
+
+// kubeconfig returns the path of one for a new user, who may do anything.
+func (s *stage) kubeconfig(user string) (string, error) {
+	config, err := s.cluster.User(user, sandbox.AdminGroup)
+	if err != nil {
+		return "", err
+	}
+	return s.cluster.Kubeconfig(config)
+}
+
+// ownVariables leaves out the user's ENVSHARD_ variables, which are meant for their own operator.
+func ownVariables() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ENVSHARD_") })
 }
 
 func (s *stage) kill(name string) {

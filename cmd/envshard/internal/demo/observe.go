@@ -74,7 +74,9 @@ func (s *stage) writes(since time.Time, verb, resource string) ([]sandbox.Reques
 	return s.cluster.Audit(sandbox.Filter{Since: since, Verb: verb, Resource: resource, Succeeded: true, Where: byCourier})
 }
 
-func byCourier(r sandbox.Request) bool { return r.User != sandbox.AdminUser && r.User != rivalUser }
+func byCourier(r sandbox.Request) bool {
+	return !slices.Contains([]string{sandbox.AdminUser, rivalUser, diffUser}, r.User)
+}
 
 // expectWrites checks the number of writes. It waits for them, since the audit
 // log can be a moment behind what a read shows.
