@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
@@ -26,8 +25,8 @@ const (
 	toConsole = "console"
 )
 
-func spanExporters(ctx context.Context) ([]sdktrace.SpanExporter, error) {
-	return exporters("TRACES", func(way string) (sdktrace.SpanExporter, error) {
+func spanExporters(ctx context.Context, env *environment) ([]sdktrace.SpanExporter, error) {
+	return exporters(env, "TRACES", func(way string) (sdktrace.SpanExporter, error) {
 		switch way {
 		case overGRPC:
 			return otlptracegrpc.New(ctx)
@@ -38,8 +37,8 @@ func spanExporters(ctx context.Context) ([]sdktrace.SpanExporter, error) {
 	})
 }
 
-func metricExporters(ctx context.Context) ([]sdkmetric.Exporter, error) {
-	return exporters("METRICS", func(way string) (sdkmetric.Exporter, error) {
+func metricExporters(ctx context.Context, env *environment) ([]sdkmetric.Exporter, error) {
+	return exporters(env, "METRICS", func(way string) (sdkmetric.Exporter, error) {
 		switch way {
 		case overGRPC:
 			return otlpmetricgrpc.New(ctx)
@@ -51,34 +50,38 @@ func metricExporters(ctx context.Context) ([]sdkmetric.Exporter, error) {
 }
 
 // exporters makes those that the environment asks for, for TRACES or METRICS.
-func exporters[E any](signal string, open func(way string) (E, error)) ([]E, error) {
-	if setting("OTEL_SDK_DISABLED") == "true" {
+//
+// OpenTelemetry's autoexport is not used. Its version 0.73 takes no list and no capitals,
+// fails on an unknown value, exports when nothing is set, and opens a port for "prometheus".
+// It would also link six more modules into courier, four of them for logs.
+func exporters[E any](env *environment, signal string, open func(way string) (E, error)) ([]E, error) {
+	if env.oneOf("OTEL_SDK_DISABLED", "true", "false") == "true" {
 		return nil, nil
 	}
-	variable := "OTEL_" + signal + "_EXPORTER"
-	names := setting(variable)
-	if names == "" && os.Getenv(otlpVariable(signal, "ENDPOINT")) != "" {
-		names = "otlp"
+	variable, known := "OTEL_"+signal+"_EXPORTER", []string{"otlp", toConsole, "none"}
+	if signal == "METRICS" {
+		known = append(known, "prometheus") // They are served in any case.
 	}
-	var ways []string
-	for name := range strings.SplitSeq(names, ",") {
-		switch name = strings.TrimSpace(name); {
-		case name == "", name == "none", name == "prometheus" && signal == "METRICS":
-		case name == toConsole:
-			ways = append(ways, toConsole)
-		case name == "otlp":
-			way, err := otlpProtocol(signal)
-			if err != nil {
-				return nil, err
-			}
-			ways = append(ways, way)
-		default:
-			return nil, fmt.Errorf("%s names the unknown exporter %q: use otlp, console or none", variable, name)
+	var names, ways []string
+	for name := range strings.SplitSeq(setting(variable), ",") {
+		if name = env.check(variable, strings.TrimSpace(name), known); name != "" {
+			names = append(names, name)
 		}
 	}
-	slices.Sort(ways)
+	if slices.Contains(names, toConsole) {
+		ways = append(ways, toConsole)
+	}
+	if endpoint := endpointVariable(signal); slices.Contains(names, "otlp") || (names == nil && setting(endpoint) != "") {
+		protocol := cmp.Or(env.oneOf("OTEL_EXPORTER_OTLP_"+signal+"_PROTOCOL", overGRPC, overHTTP), env.oneOf("OTEL_EXPORTER_OTLP_PROTOCOL", overGRPC, overHTTP), overHTTP)
+		if usable(setting(endpoint), protocol) {
+			ways = append(ways, protocol)
+		} else {
+			// The exporters would send to localhost instead.
+			env.ignore(endpoint, "it is not a URL, so nothing is sent by OTLP: write it like http://collector:4318")
+		}
+	}
 	var all []E
-	for _, way := range slices.Compact(ways) {
+	for _, way := range ways {
 		exporter, err := open(way)
 		if err != nil {
 			return nil, fmt.Errorf("cannot set up the %s exporter for %s: %w", way, strings.ToLower(signal), err)
@@ -88,28 +91,16 @@ func exporters[E any](signal string, open func(way string) (E, error)) ([]E, err
 	return all, nil
 }
 
-func otlpProtocol(signal string) (string, error) {
-	variable := otlpVariable(signal, "PROTOCOL")
-	protocol := cmp.Or(setting(variable), overHTTP)
-	if protocol != overGRPC && protocol != overHTTP {
-		return "", fmt.Errorf("%s is %q: use %s or %s", variable, protocol, overGRPC, overHTTP)
-	}
-	// The exporters would ignore an endpoint that is no URL, and send to localhost.
-	// gRPC has targets with no host, such as dns:///collector:4317. The error does
-	// not quote the endpoint, since it may hold a password.
-	variable = otlpVariable(signal, "ENDPOINT")
-	if endpoint := strings.TrimSpace(os.Getenv(variable)); endpoint != "" {
-		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && protocol == overHTTP {
-			return "", fmt.Errorf("%s is not a URL: write it like http://collector:4318", variable)
-		}
-	}
-	return protocol, nil
+// usable allows for gRPC's targets with no host, such as dns:///collector:4317.
+func usable(endpoint, protocol string) bool {
+	u, err := url.Parse(endpoint)
+	return endpoint == "" || (err == nil && (u.Host != "" || protocol == overGRPC))
 }
 
-// otlpVariable returns the signal's own variable if that is set, else the common one.
-func otlpVariable(signal, suffix string) string {
-	if own := "OTEL_EXPORTER_OTLP_" + signal + "_" + suffix; os.Getenv(own) != "" {
+// endpointVariable returns the signal's own variable if that is set, else the common one.
+func endpointVariable(signal string) string {
+	if own := "OTEL_EXPORTER_OTLP_" + signal + "_ENDPOINT"; setting(own) != "" {
 		return own
 	}
-	return "OTEL_EXPORTER_OTLP_" + suffix
+	return "OTEL_EXPORTER_OTLP_ENDPOINT"
 }

@@ -11,8 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -23,6 +21,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/observability/internal/attr"
@@ -44,6 +43,7 @@ type Providers struct {
 }
 
 // Setup reads the environment. It does not wait for a collector. Call it once in a process.
+// A value that it cannot use is ignored, and logged to the logger of ctx or else controller-runtime's.
 func Setup(ctx context.Context, service Service) (*Providers, error) {
 	p := &Providers{TracerProvider: noop.NewTracerProvider()}
 	if err := p.setUp(ctx, service); err != nil {
@@ -53,27 +53,22 @@ func Setup(ctx context.Context, service Service) (*Providers, error) {
 }
 
 func (p *Providers) setUp(ctx context.Context, service Service) error {
-	spans, err := spanExporters(ctx)
+	env := &environment{log: log.FromContext(ctx)}
+	spans, err := spanExporters(ctx, env)
 	if err != nil {
 		return err
 	}
-	readings, err := metricExporters(ctx)
+	readings, err := metricExporters(ctx, env)
 	if err != nil {
 		return err
 	}
 	var res *resource.Resource
 	if len(spans)+len(readings) > 0 {
-		if res, err = describe(ctx, service); err != nil {
-			return err
-		}
+		res = describe(ctx, env, service)
 	}
 
 	if len(spans) > 0 {
-		sampler, err := chooseSampler()
-		if err != nil {
-			return err
-		}
-		options := []sdktrace.TracerProviderOption{sdktrace.WithResource(res), sdktrace.WithSampler(observability.Sampler(sampler))}
+		options := []sdktrace.TracerProviderOption{sdktrace.WithResource(res), sdktrace.WithSampler(observability.Sampler(chooseSampler(env)))}
 		for _, exporter := range spans {
 			// A batcher drops spans when its queue is full, so a dead collector blocks nobody.
 			options = append(options, sdktrace.WithBatcher(exporter))
@@ -125,7 +120,7 @@ func (p *Providers) shutdown(ctx context.Context) error {
 	return err
 }
 
-func describe(ctx context.Context, service Service) (*resource.Resource, error) {
+func describe(ctx context.Context, env *environment, service Service) *resource.Resource {
 	// Without an id of its own, each replica's metrics would overwrite the others'.
 	defaults := []attribute.KeyValue{attribute.String("service.instance.id", string(uuid.NewUUID()))}
 	for key, value := range map[attribute.Key]string{
@@ -137,10 +132,7 @@ func describe(ctx context.Context, service Service) (*resource.Resource, error) 
 	}
 	res, err := resource.New(ctx, resource.WithAttributes(defaults...), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, fmt.Errorf("cannot read OTEL_RESOURCE_ATTRIBUTES; write it as key=value,key=value: %w", err)
+		env.ignore("OTEL_RESOURCE_ATTRIBUTES", "a part of it cannot be read: write it as key=value,key=value")
 	}
-	return res, nil
+	return res
 }
-
-// setting returns a variable whose letter case does not matter.
-func setting(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }

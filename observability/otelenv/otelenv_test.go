@@ -9,9 +9,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 
 	"envshard.dev/envshard/observability"
 )
@@ -42,31 +46,49 @@ func TestChoiceOfExporters(t *testing.T) {
 		endpoint + " SDK_DISABLED=TRUE":                                                       "",
 		"EXPORTER_OTLP_METRICS_ENDPOINT=http://collector.invalid":                             "",
 		"EXPORTER_OTLP_ENDPOINT=dns:///collector.invalid:4317 EXPORTER_OTLP_PROTOCOL=grpc":    overGRPC,
+		endpoint + " EXPORTER_OTLP_PROTOCOL=grpc EXPORTER_OTLP_TRACES_PROTOCOL=http/json":     overGRPC,
+		"TRACES_EXPORTER=zipkin":                                                              "",
+		"TRACES_EXPORTER=zipkin,console":                                                      toConsole,
+		"TRACES_EXPORTER=otlp EXPORTER_OTLP_ENDPOINT=collector.invalid:4318":                  "",
 		"TRACES_EXPORTER=Console,otlp,console":                                                toConsole + " " + overHTTP,
 	} {
 		setEnv(t, strings.Fields(env)...)
-		ways, err := exporters("TRACES", func(way string) (string, error) { return way, nil })
+		ways, err := exporters(&environment{}, "TRACES", func(way string) (string, error) { return way, nil })
 		if got := strings.Join(ways, " "); got != want || err != nil {
 			t.Errorf("with %q: got %q, %v; want %q", env, got, err, want)
 		}
 	}
 }
 
-func TestBadSettingsNameTheirVariable(t *testing.T) {
+func TestABadSettingIsLoggedAndIgnored(t *testing.T) {
 	for _, bad := range [][]string{
 		{"TRACES_EXPORTER=zipkin"},
-		{"METRICS_EXPORTER=statsd"},
-		{"EXPORTER_OTLP_PROTOCOL=http/json", "TRACES_EXPORTER=otlp"},
-		{"EXPORTER_OTLP_ENDPOINT=user:hunter2@collector.invalid:4318"},
-		{"TRACES_SAMPLER=sometimes", "TRACES_EXPORTER=console"},
-		{"TRACES_SAMPLER_ARG=NaN", "TRACES_SAMPLER=traceidratio", "TRACES_EXPORTER=console"},
-		{"RESOURCE_ATTRIBUTES=team", "TRACES_EXPORTER=console"},
+		{"METRICS_EXPORTER=statsd,none"},
+		{"SDK_DISABLED=maybe"},
+		{"EXPORTER_OTLP_PROTOCOL=http/json"},
+		{"EXPORTER_OTLP_TRACES_PROTOCOL=smoke"},
+		{"EXPORTER_OTLP_METRICS_ENDPOINT=user:hunter2@collector.invalid:4318", "METRICS_EXPORTER=otlp"},
+		{"TRACES_SAMPLER=sometimes"},
+		{"TRACES_SAMPLER_ARG=NaN", "TRACES_SAMPLER=traceidratio"},
+		{"RESOURCE_ATTRIBUTES=team"},
 	} {
-		setEnv(t, bad...)
-		name, _, _ := strings.Cut(bad[0], "=")
-		_, err := Setup(t.Context(), Service{})
-		if err == nil || !strings.Contains(err.Error(), "OTEL_"+name) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("with %q: got %v", bad, err)
+		var arrived atomic.Bool
+		collector := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { arrived.Store(true) }))
+		t.Cleanup(collector.Close)
+		setEnv(t, append([]string{"EXPORTER_OTLP_ENDPOINT=" + collector.URL, "METRICS_EXPORTER=none"}, bad...)...)
+		var log string
+		providers, err := Setup(logr.NewContext(t.Context(), funcr.New(func(_, line string) { log += line }, funcr.Options{})), Service{})
+		if err != nil {
+			t.Errorf("with %q: %v", bad, err)
+			continue
+		}
+		_, span := providers.TracerProvider.Tracer("test").Start(t.Context(), "work")
+		span.End()
+		if err := providers.shutdown(t.Context()); err != nil || !arrived.Load() {
+			t.Errorf("with %q, no span arrived: %v", bad, err)
+		}
+		if name, _, _ := strings.Cut(bad[0], "="); strings.Count(log, `"OTEL_`+name+`"`) != 1 || strings.Contains(log, "hunter2") {
+			t.Errorf("with %q, the log is %s", bad, log)
 		}
 	}
 }
