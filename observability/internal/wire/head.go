@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/buger/jsonparser"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -25,37 +26,36 @@ func ReadHead(body []byte) Head {
 	if envelope, ok := bytes.CutPrefix(body, []byte(protobufMagic)); ok {
 		return protobufHead(envelope)
 	}
+	// The client decodes each reply anyway, and a second full decoding would cost more than
+	// all else that is done for a write. A malformed body just yields less.
 	var head Head
-	var metadata []byte
-	for key, value := range members(body) {
-		switch string(key) {
-		case "kind":
-			head.Kind = text(value)
-		case "metadata":
-			metadata = value
-		}
-		if head.Kind != "" && metadata != nil {
-			break
-		}
-	}
-	if head.Kind == "Status" {
+	if head.Kind, _ = jsonparser.GetString(body, "kind"); head.Kind == "Status" {
 		return head
 	}
-	for key, value := range members(metadata) {
+	_ = jsonparser.ObjectEach(body, func(key, value []byte, form jsonparser.ValueType, _ int) error {
 		switch string(key) {
 		case "name":
-			head.Name = text(value)
+			head.Name = text(value, form)
 		case "uid":
-			head.UID = types.UID(text(value))
+			head.UID = types.UID(text(value, form))
 		case "resourceVersion":
-			head.ResourceVersion = text(value)
+			head.ResourceVersion = text(value, form)
 		case "deletionTimestamp":
-			head.Terminating = text(value) != ""
+			head.Terminating = text(value, form) != ""
 		case "managedFields":
 			head.managedJSON = value
 		}
-	}
+		return nil
+	}, "metadata")
 	return head
+}
+
+// text returns the content of a JSON string, and "" for any other value.
+func text(value []byte, form jsonparser.ValueType) (content string) {
+	if form == jsonparser.String {
+		content, _ = jsonparser.ParseString(value)
+	}
+	return content
 }
 
 // The numbers of protobuf fields in ObjectMeta, and in its ManagedFieldsEntry.
@@ -86,20 +86,14 @@ func (h Head) stamps() iter.Seq2[string, time.Time] {
 				return
 			}
 		}
-		for entry := range parts(h.managedJSON) {
-			var manager, stamp string
-			for key, value := range members(entry) {
-				switch string(key) {
-				case "manager":
-					manager = text(value)
-				case "time":
-					stamp = text(value)
-				}
+		more := true
+		_, _ = jsonparser.ArrayEach(h.managedJSON, func(entry []byte, _ jsonparser.ValueType, _ int, _ error) {
+			manager, _ := jsonparser.GetString(entry, "manager")
+			stamp, _ := jsonparser.GetString(entry, "time")
+			if at, err := time.Parse(time.RFC3339, stamp); err == nil && more {
+				more = yield(manager, at)
 			}
-			if at, err := time.Parse(time.RFC3339, stamp); err == nil && !yield(manager, at) {
-				return
-			}
-		}
+		})
 	}
 }
 
