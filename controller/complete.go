@@ -109,7 +109,8 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	if err != nil {
 		return nil, err
 	}
-	sharded := shardedController{built}
+	wrapQueue(built, gate)
+	sharded := shardedController{built, gate}
 	if gate.Unmanaged {
 		return sharded, nil
 	}
@@ -118,8 +119,11 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 
 // A shardedController has no NeedLeaderElection. The embedded manager, whose own
 // election is off, therefore starts it at once and stops it after the drain.
-type shardedController struct{ ctrlcontroller.Controller }
+type shardedController struct {
+	ctrlcontroller.Controller
+	gate *ownership.Gate
+}
 
 func (c shardedController) Start(ctx context.Context) error {
-	return c.Controller.Start(ownership.InController(ctx))
+	return c.Controller.Start(c.gate.InController(ctx))
 }

@@ -5,8 +5,11 @@ import (
 	"reflect"
 	"strings"
 
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -60,6 +63,21 @@ func controllerField(runnable manager.Runnable, name string) reflect.Value {
 		return value.FieldByName(name)
 	}
 	return reflect.Value{}
+}
+
+// wrapQueue puts the gate in front of the queue that a controller will make. One of
+// another make keeps its queue: it then counts every request, and most triggers are unknown.
+func wrapQueue(controller manager.Runnable, gate *ownership.Gate) {
+	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	type limiter = workqueue.TypedRateLimiter[reconcile.Request]
+	field, do := controllerField(controller, "NewQueue"), controllerField(controller, "Do")
+	if !field.CanSet() || !do.IsValid() {
+		return
+	}
+	if newQueue, ok := reflect.TypeAssert[func(string, limiter) queue](field); ok && newQueue != nil {
+		direct := do.Equal(reflect.ValueOf(gate))
+		field.Set(reflect.ValueOf(func(name string, l limiter) queue { return gate.WrapQueue(newQueue(name, l), direct) }))
+	}
 }
 
 // nameOf returns a controller's name, or else the Runnable's type.

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"envshard.dev/envshard/observability/internal/attr"
 	"envshard.dev/envshard/observability/internal/served"
@@ -52,6 +53,10 @@ type Recorder struct {
 	wars *war.Detector
 	// kinds maps a resource to its kind, for the replies that do not give it.
 	kinds sync.Map
+	// lookUp is nil unless there is a cache.
+	lookUp    func(Object) runtime.Object
+	ownWrites ownWrites
+	steps     tally
 }
 
 // New returns a Recorder. Close it when the instance stops.
@@ -67,6 +72,7 @@ func New(config Config) (*Recorder, error) {
 	}
 	r := &Recorder{config: config, tracer: config.TracerProvider.Tracer(scopeName), seed: maphash.MakeSeed()}
 	r.SetInstance("")
+	r.ownWrites, r.steps.log = newOwnWrites(), config.Logger
 	r.wars = war.New(r.seed, r.warEnded)
 	if r.metrics, err = newMetrics(config, r.wars); err != nil {
 		return nil, fmt.Errorf("cannot create envshard's metrics: %w", err)
@@ -84,6 +90,7 @@ func (r *Recorder) Close() {
 		otel.Handle(err)
 	}
 	r.wars.Close()
+	r.steps.flush(true)
 }
 
 // SetInstance gives the identity that spans carry from now on.

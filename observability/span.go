@@ -25,6 +25,8 @@ type Span struct {
 	recorder  *Recorder
 	operation Operation
 	began     time.Time
+	// counted says that it is about one object, and so goes into the tally.
+	counted bool
 }
 
 // activity is what a context's writes are made for.
@@ -41,12 +43,32 @@ func (a activity) claims() bool { return a.operation == Claim || a.operation == 
 type sharedActivity struct {
 	mu sync.Mutex
 	activity
+	// outer is the reconcile that a Step is part of, or nil.
+	outer *sharedActivity
+	// copies are the versions that updates may build on, newest last. Only the outermost has any.
+	copies []knownCopy
+	// beforeEnd is set before the context is shared, if at all.
+	beforeEnd func()
+}
+
+func (a *sharedActivity) outermost() *sharedActivity {
+	for a.outer != nil {
+		a = a.outer
+	}
+	return a
 }
 
 type activityKey struct{}
 
-func activityOf(ctx context.Context) (activity, bool) {
-	if a, ok := ctx.Value(activityKey{}).(*sharedActivity); ok {
+// sharedActivityOf returns nil outside a reconcile or a Step.
+func sharedActivityOf(ctx context.Context) *sharedActivity {
+	a, _ := ctx.Value(activityKey{}).(*sharedActivity)
+	return a
+}
+
+// current returns a copy of the activity. The receiver may be nil.
+func (a *sharedActivity) current() (activity, bool) {
+	if a != nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		return a.activity, true
@@ -91,11 +113,18 @@ func (s Span) End(err error) {
 		m.operations.Record(trace.ContextWithSpan(context.Background(), s.span), time.Since(s.began).Seconds(),
 			m.with(attr.LabelOperation.String(string(s.operation)), result(err)))
 	}
+	if s.counted && err == nil {
+		s.recorder.steps.add(s.operation)
+	}
+	if s.shared != nil && s.shared.beforeEnd != nil {
+		s.shared.beforeEnd()
+	}
 	s.span.End()
 }
 
 func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, operation Operation) (context.Context, *sharedActivity) {
-	outer, _ := activityOf(ctx)
+	parent := sharedActivityOf(ctx)
+	outer, _ := parent.current()
 	id := span.SpanContext().TraceID()
 	if id.IsValid() && id != outer.logged {
 		ctx = logr.NewContext(ctx, r.logger(ctx).WithValues("traceID", id.String()))
@@ -103,7 +132,7 @@ func (r *Recorder) enter(ctx context.Context, span trace.Span, object Object, op
 	if object.Name == "" {
 		object = outer.object
 	}
-	shared := &sharedActivity{activity: activity{object: object, operation: operation, logged: id}}
+	shared := &sharedActivity{activity: activity{object: object, operation: operation, logged: id}, outer: parent}
 	return context.WithValue(ctx, activityKey{}, shared), shared
 }
 

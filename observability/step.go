@@ -35,7 +35,8 @@ type Step struct {
 	Since time.Time
 }
 
-// Begin starts the span of a Step, and logs it in the same words.
+// Begin starts the span of a Step, and logs it in the same words. One about a
+// single object is logged at verbosity 1, and otherwise only counted.
 func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span) {
 	if step.Since.IsZero() {
 		step.Since = time.Now()
@@ -48,8 +49,9 @@ func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span)
 	}
 	ctx, _ = r.enter(ctx, span, step.Object, step.Operation)
 	values := []any{"operation", string(step.Operation), "reason", step.Reason}
-	if step.Object.Name != "" {
-		values = append(values, "object", step.Object.text())
+	log, counted := r.logger(ctx), step.Object.Name != ""
+	if counted {
+		log, values = log.V(1), append(values, "object", step.Object.text())
 	}
 	if step.From != "" {
 		values = append(values, "from", step.From)
@@ -57,8 +59,8 @@ func (r *Recorder) Begin(ctx context.Context, step Step) (context.Context, Span)
 	if step.To != "" {
 		values = append(values, "to", step.To)
 	}
-	r.logger(ctx).Info("Ownership step", values...)
-	return ctx, Span{span: span, recorder: r, operation: step.Operation, began: step.Since}
+	log.Info("Ownership step", values...)
+	return ctx, Span{span: span, recorder: r, operation: step.Operation, began: step.Since, counted: counted}
 }
 
 // transfer returns a key that the giver and the receiver of an object each work

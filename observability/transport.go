@@ -42,7 +42,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !ok {
 		return t.next.RoundTrip(req)
 	}
-	activity, active := activityOf(req.Context())
+	activity, active := sharedActivityOf(req.Context()).current()
 	if !active && routine(request) {
 		return t.next.RoundTrip(req)
 	}
@@ -50,6 +50,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer span.End()
 
 	w := t.recorder.newWrite(request, activity)
+	if w.Verb == "update" && span.IsRecording() {
+		w.changed = w.changedPaths(ctx)
+	}
 	if w.look {
 		w.before = t.read(req, request.Target)
 	}

@@ -25,6 +25,7 @@ type write struct {
 	activity activity
 	sent     wire.Head     // of the object in a create or an update
 	patch    *fields.Patch // of a patch or an apply
+	changed  []string      // by an update, if that is known
 
 	look        bool
 	before      []byte // the object, if it was looked at
@@ -64,6 +65,9 @@ func (w *write) record(ctx context.Context, span trace.Span, to *url.URL) {
 		if w.errorType != "" {
 			fail(span, w.errorType)
 		}
+		if w.keepReply(ctx, object); w.outcome == applied {
+			r.ownWrites.add(w, span.SpanContext())
+		}
 	}
 	switch w.outcome {
 	case conflict, lostRace, fenced:
@@ -79,6 +83,8 @@ func (w *write) appendWrite(to []attribute.KeyValue) []attribute.KeyValue {
 		attr.FieldManager.String(w.FieldManager), attr.AuditID.String(w.auditID))
 	if w.patch != nil {
 		to = append(to, attr.Paths.StringSlice(w.patch.Paths(maxPaths)))
+	} else if w.changed != nil {
+		to = append(to, attr.Paths.StringSlice(w.changed))
 	}
 	if w.DryRun {
 		to = append(to, attr.DryRun.Bool(true))

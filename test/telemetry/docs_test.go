@@ -55,8 +55,8 @@ func matches(pattern, text string) []string {
 	return all
 }
 
-// source returns the product's Go files below a directory that mention a text.
-func source(t *testing.T, dir, mentioning string) string {
+// codeIn returns the product's Go files below a directory that mention a text.
+func codeIn(t *testing.T, dir, mentioning string) string {
 	var all strings.Builder
 	harness.Must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
@@ -82,8 +82,8 @@ func expectDocumented(t *testing.T, what string, inCode, inDocs []string) {
 func TestThePageListsWhatTheCodeHas(t *testing.T) {
 	t.Parallel()
 	p, root := readPage(t), harness.Root(t)
-	library := source(t, filepath.Join(root, "observability"), "")
-	raisers := source(t, filepath.Join(root, "controller"), "corev1.EventType")
+	library := codeIn(t, filepath.Join(root, "observability"), "")
+	raisers := codeIn(t, filepath.Join(root, "controller"), "corev1.EventType")
 
 	// A write's span is named after the write.
 	spans := slices.Concat([]string{"VERB RESOURCE"}, matches(` Operation = "(.+)"`, library), matches(`\.(?:Start|keep)\(ctx, "([^"]+)"`, library))
@@ -92,7 +92,7 @@ func TestThePageListsWhatTheCodeHas(t *testing.T) {
 	expectDocumented(t, "outcomes", matches(` outcome = "(.+)"`, library), p.column("Outcomes", 0))
 	expectDocumented(t, "Event reasons", slices.Concat(
 		matches(`(?:\treason[A-Z]\w* += |\tReason: +)"(\w+)"`, raisers),
-		matches(` Problem = "(.+)"`, source(t, filepath.Join(root, "sharding"), "")),
+		matches(` Problem = "(.+)"`, codeIn(t, filepath.Join(root, "sharding"), "")),
 	), p.column("Events", 0))
 
 	rules, entries := string(shipped(t, "rules.yaml")), matches(`\n### (Envshard\w+)`, string(p))

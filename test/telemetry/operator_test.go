@@ -39,6 +39,9 @@ type operator struct {
 	spans *tracetest.SpanRecorder
 	// reconciling, if set, is called before each reconcile's own work.
 	reconciling func(context.Context, client.Client, *corev1.ConfigMap) error
+	// setup, if set, adds controllers in place of the usual one.
+	setup     func(manager.Manager) error
+	verbosity int
 
 	mu        sync.Mutex
 	log       []string
@@ -82,7 +85,7 @@ func (o *operator) start(environment string, adjust ...func(*manager.Options, *c
 			o.mu.Lock()
 			defer o.mu.Unlock()
 			o.log = append(o.log, line)
-		}, funcr.Options{}),
+		}, funcr.Options{Verbosity: o.verbosity}),
 	}
 	options := controller.Options{
 		Operator: o.name, Environment: environment, DefaultEnvironment: "prod", LeaseNamespace: o.name,
@@ -97,7 +100,11 @@ func (o *operator) start(environment string, adjust ...func(*manager.Options, *c
 	mgr, err := options.NewManager(rest, managerOptions)
 	harness.Must(t, err)
 	i.client = mgr.GetClient()
-	harness.Must(t, controller.Complete(mgr, builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}), &corev1.ConfigMap{}, controller.Lifecycle(i)))
+	if o.setup != nil {
+		harness.Must(t, o.setup(mgr))
+	} else {
+		harness.Must(t, controller.Complete(mgr, builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}), &corev1.ConfigMap{}, controller.Lifecycle(i)))
+	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan error)
@@ -146,6 +153,16 @@ func (o *operator) logged() []string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return slices.Clone(o.log)
+}
+
+// awaitLog waits for one line that has all of these texts.
+func (o *operator) awaitLog(texts ...string) {
+	o.t.Helper()
+	harness.Eventually(o.t, fmt.Sprintf("a line with %q", texts), func() error {
+		return equal(slices.ContainsFunc(o.logged(), func(line string) bool {
+			return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) })
+		}), true)
+	})
 }
 
 func (o *operator) route(name, to string) {

@@ -27,6 +27,7 @@ import (
 func TestEveryWriteOfARunHasExactlyOneSpan(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
+	o.verbosity = 1
 	first, second, laptop := o.start("prod"), o.start("prod"), o.start("laptop", shortLease)
 	for i := range 12 {
 		cluster.Create(t, configMap(o.name, "object-"+strconv.Itoa(i)))

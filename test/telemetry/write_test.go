@@ -42,9 +42,9 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		write  func() error
 	}{
 		{"create secrets|Secret|applied|writer|", secret, func() error { return w.Create(w.ctx, secret) }},
-		{"update secrets|Secret|no change|writer|", secret, func() error { stale = secret.DeepCopy(); return w.Update(w.ctx, secret) }},
-		{"update secrets|Secret|applied|writer|", secret, func() error { secret.Data["token"] = nil; return w.Update(w.ctx, secret) }},
-		{"update secrets|Secret|conflict|writer|", secret, func() error { return w.Update(w.ctx, stale) }},
+		{"update secrets|Secret|no change|writer|[]", secret, func() error { stale = secret.DeepCopy(); return w.Update(w.ctx, secret) }},
+		{`update secrets|Secret|applied|writer|["data.token"]`, secret, func() error { secret.Data["token"] = nil; return w.Update(w.ctx, secret) }},
+		{"update secrets|Secret|conflict|writer|[]", secret, func() error { return w.Update(w.ctx, stale) }},
 		{`apply secrets|Secret|applied|applier|["data.applied"]`, secret, apply},
 		{`apply secrets|Secret|no change|applier|["data.applied"]`, secret, apply},
 		{"delete secrets|Secret|applied|writer|", secret, func() error { return w.Delete(w.ctx, secret) }},
@@ -69,7 +69,7 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 			return w.Patch(w.ctx, custom, merge(`{"metadata":{"finalizers":["example.com/a"]}}`))
 		}},
 		{"delete tokens|Token|applied|writer|", custom, func() error { return w.Delete(w.ctx, custom) }},
-		{"update tokens|Token|applied|writer|", custom, func() error {
+		{`update tokens|Token|applied|writer|["metadata.finalizers"]`, custom, func() error {
 			harness.Must(t, w.Get(w.ctx, client.ObjectKeyFromObject(custom), custom))
 			custom.Finalizers = nil
 			return w.Update(w.ctx, custom)

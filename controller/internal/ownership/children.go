@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -50,6 +51,11 @@ func (d *Driver) childDropped(kind *Kind, child client.Object) {
 	ours := e != nil && e.held != nil && e.Held().GetUID() == owner.UID && e.Held().GetDeletionTimestamp() == nil
 	if ours {
 		e.held.lost = append(e.held.lost, lostChild{kind, client.ObjectKeyFromObject(child), child.GetLabels()})
+		for controller, s := range e.held.scopes {
+			if g := d.gates[controller]; g != nil && s != nil {
+				g.triggers.Note(key, trigger.Removed(kind.GVK, child, false))
+			}
+		}
 	}
 	d.mu.Unlock()
 	if ours {
@@ -78,7 +84,7 @@ func (c *call) recoverChildren(ctx context.Context) {
 		d.mu.Lock()
 		c.held.lost = append(c.held.lost, lost)
 		d.mu.Unlock()
-		c.gate.enqueue(c.key, engine.RepairEvery, engine.Changed)
+		c.gate.retry(c.key, engine.RepairEvery)
 	}
 }
 
@@ -97,7 +103,7 @@ func (c *call) getChild(ctx context.Context, kind *Kind, key client.ObjectKey, c
 	case !c.keeps(child), !outside && (!partitioned || child.GetLabels()[label] == value):
 	case !c.spendRepair():
 		// No event will come from a child that is outside the cache.
-		c.gate.enqueue(c.key, engine.RepairEvery, engine.Changed)
+		c.gate.retry(c.key, engine.RepairEvery)
 	case outside:
 		err = d.restoreLabels(ctx, kind, child, lastLabels)
 	default:

@@ -7,13 +7,21 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/observability"
 )
 
 // Client returns the author's client. In a reconcile it keeps the library's keys out
 // of each write, and gives children their partition label, which saves a patch for
 // each. It reads as [APIReader] does.
-func (in *Instance) Client(next client.Client) client.Client { return authorsClient{next, in} }
+func (in *Instance) Client(next client.Client) client.Client {
+	in.Recorder.SetCache(func(o observability.Object) runtime.Object {
+		return in.Feeds.PeekWhole(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind), client.ObjectKey{Namespace: o.Namespace, Name: o.Name})
+	})
+	return authorsClient{next, in}
+}
 
 type authorsClient struct {
 	client.Client
@@ -65,9 +73,9 @@ func (a authorsClient) guard(ctx context.Context, object client.Object) (g keyGu
 	g.in = a.in
 	c := callFrom(ctx)
 	if c == nil {
-		return g, followerCallFrom(ctx) != nil
+		return g, reconcilingFrom(ctx) != nil
 	}
-	g.reconciled = c.Copy
+	g.reconciled, g.kind = c.Copy, c.driver.Kind
 	if object == nil || !a.in.Partitioned || !metav1.IsControlledBy(object, c.Copy) {
 		return g, true
 	}
@@ -92,9 +100,14 @@ func (r apiReader) Get(ctx context.Context, key client.ObjectKey, object client.
 	if err := r.Reader.Get(ctx, key, object, options...); err != nil {
 		return err
 	}
-	c := callFrom(ctx)
+	current := reconcilingFrom(ctx)
+	if current == nil {
+		return nil
+	}
+	current.span.Read(object)
+	c := current.claimed
 	if c == nil {
-		return followerCallFrom(ctx).checkOwn(object)
+		return current.following.checkOwn(object)
 	}
 	if key.Name != c.key.Name {
 		return nil

@@ -19,10 +19,10 @@ import (
 
 type controllerKey struct{}
 
-// InController marks the context of a sharded controller, and so those of its
+// InController marks the context of a sharded controller, and so those of its sources,
 // reconciles and map functions. They list only the instance's share.
-func InController(ctx context.Context) context.Context {
-	return context.WithValue(ctx, controllerKey{}, true)
+func (g *Gate) InController(ctx context.Context) context.Context {
+	return context.WithValue(ctx, controllerKey{}, g)
 }
 
 // An index is one of the author's field indexes.

@@ -9,6 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/observability"
 )
 
 // A Follower places the work of one controller whose objects carry no claim. It
@@ -115,7 +117,8 @@ func (f *Follower) enqueue(key engine.Key) {
 	asked := f.keys.Asked(key)
 	f.mu.Unlock()
 	if asked {
-		f.gate.enqueue(key, 0, engine.Bulk)
+		// Nothing is kept for a follower, so it may also have been here before.
+		f.gate.request(key, observability.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
 	}
 	if f.kind != nil {
 		f.enqueueFollowers(f.kind, key)

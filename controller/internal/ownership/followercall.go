@@ -24,72 +24,59 @@ var (
 	errTooManyKeys = errors.New("the controller has too many keys that name no object: use fewer, or run it on the leader alone")
 )
 
-// A followerCall is one reconcile of a key that has no claim, and its context.
+// A followerCall is one reconcile of a key that has no claim.
 type followerCall struct {
-	context.Context
+	reconciling
 	follower *Follower
 	key      engine.Key
 	root     *engine.Key
-	// since is a moment after the last owner's last write.
-	since feed.Mark
-	// scope lasts for this reconcile, since nothing is kept for a follower.
-	scope scope.Scope
+	subject  observability.Object
+	// pass is nil if the key could not be placed, and err then says why.
+	pass *sharding.Pass
+	err  error
 }
 
-type followerCallKey struct{}
-
-func (c *followerCall) Value(key any) any {
-	switch key.(type) {
-	case followerCallKey:
-		return c
-	case scope.Key:
-		return &c.scope
-	}
-	return c.Context.Value(key)
-}
-
-// followerCallFrom returns nil outside the reconcile of a follower.
-func followerCallFrom(ctx context.Context) *followerCall {
-	c, _ := ctx.Value(followerCallKey{}).(*followerCall)
-	return c
-}
-
-func (f *Follower) reconcile(ctx context.Context, g *Gate, key engine.Key) (_ reconcile.Result, err error) {
+func (f *Follower) admit(ctx context.Context, g *Gate, key engine.Key, triggers []observability.Trigger) admission {
 	var stored client.Object
-	subject, name := observability.Object{Namespace: key.Namespace, Name: key.Name}, g.Name
+	subject := observability.Object{Namespace: key.Namespace, Name: key.Name}
 	if f.kind != nil {
 		if !f.kind.Namespaced() {
 			key.Namespace = "" // A map function may have copied its source's.
 		}
-		if stored, name = f.stored(f.kind, key), strings.ToLower(f.kind.GVK.Kind); stored != nil {
+		if stored = f.stored(f.kind, key); stored != nil {
 			subject = f.kind.identify(stored)
 		}
 	}
 	root := f.requested(key, stored)
 	pass, since, err := f.place(ctx, key, root)
-	if pass == nil {
-		return reconcile.Result{}, err
+	if pass == nil && err == nil {
+		return nil
 	}
-	defer func() { pass.End(f.Clock()) }()
-	if f.Reconciled != nil && stored != nil {
-		defer f.Reconciled(subject.UID)
-	}
-	bound, done := g.bind(ctx, pass)
-	defer done()
-	c := &followerCall{Context: bound, follower: f, key: key, root: root, since: since}
-	c.scope.UID, c.scope.Enqueue = subject.UID, func() { g.enqueue(key, 0, engine.Changed) }
-	defer c.scope.End()
-	ctx, span := f.Recorder.Reconcile(c, name, subject)
-	defer func() { span.End(err) }()
+	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: pass, err: err}
+	// The scope lasts for this reconcile, since nothing is kept for a follower.
+	c.reconciling = reconciling{gate: g, scope: &scope.Scope{UID: subject.UID, Enqueue: g.enqueuer(key)}, since: since, triggers: triggers, following: c}
+	return c
+}
 
-	if g.Hooks.Ordinary != nil {
-		return g.Hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: key})
+func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
+	if c.err != nil {
+		return reconcile.Result{}, c.err
 	}
-	object := f.kind.copyOf(f.kind.Example)
-	if err := APIReader(f.Reader()).Get(ctx, key, object); err != nil {
-		return reconcile.Result{}, client.IgnoreNotFound(err)
+	f, hooks, name := c.follower, &c.gate.Hooks, c.gate.Name
+	if f.kind != nil {
+		name = strings.ToLower(f.kind.GVK.Kind)
 	}
-	return g.Hooks.Reconcile(ctx, object)
+	return c.under(ctx, c.pass, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
+		defer c.scope.End()
+		if hooks.Ordinary != nil {
+			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
+		}
+		object := f.kind.copyOf(f.kind.Example)
+		if err := APIReader(f.Reader()).Get(ctx, c.key, object); err != nil {
+			return reconcile.Result{}, client.IgnoreNotFound(err)
+		}
+		return hooks.Reconcile(ctx, object)
+	})
 }
 
 // requested notes a request, and returns the root that it goes by.
@@ -163,9 +150,9 @@ func (f *Follower) placeIfRootIsGone(ctx context.Context, root engine.Key) (*sha
 	return nil, 0, nil
 }
 
-// checkOwn takes what a read is about to return. The call may be nil.
+// checkOwn takes what a read is about to return.
 func (c *followerCall) checkOwn(object client.Object) error {
-	if c == nil || c.follower.root == nil || client.ObjectKeyFromObject(object) != c.key {
+	if c.follower.root == nil || client.ObjectKeyFromObject(object) != c.key {
 		return nil
 	}
 	// The author's function takes only the controller's own type.

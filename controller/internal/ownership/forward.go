@@ -14,12 +14,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"envshard.dev/envshard/controller/internal/trigger"
 )
 
 // forward returns what a controller must watch, so that the requests of sources which
 // only one instance hears reach their objects' owners. Instances do not talk to each
 // other, so a request travels as a change of an annotation on its object.
-func (d *Driver) forward(sources []source.Source) []source.Source {
+func (d *Driver) forward(g *Gate, sources []source.Source) []source.Source {
 	if len(sources) == 0 {
 		return nil
 	}
@@ -30,10 +32,10 @@ func (d *Driver) forward(sources []source.Source) []source.Source {
 		return now != "" && now != e.ObjectOld.GetAnnotations()[wake]
 	}
 	receiver := source.Kind[client.Object](d.Cache, d.copyOf(d.Example), &handler.EnqueueRequestForObject{}, woken)
-	return []source.Source{receiver, source.Func(func(ctx context.Context, own queue) error {
+	return []source.Source{forwarded{receiver, g}, source.Func(func(ctx context.Context, own queue) error {
 		outbox := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
 		context.AfterFunc(ctx, outbox.ShutDown)
-		go d.deliver(ctx, outbox, own)
+		go d.deliver(ctx, outbox, g.triggers.Because(trigger.Forwarded, g.unwrapped(own)))
 		for _, s := range sources {
 			if err := s.Start(ctx, outbox); err != nil {
 				return err
@@ -41,6 +43,16 @@ func (d *Driver) forward(sources []source.Source) []source.Source {
 		}
 		return nil
 	})}
+}
+
+// forwarded is the source of the requests that other instances have sent.
+type forwarded struct {
+	source.SyncingSource
+	gate *Gate
+}
+
+func (f forwarded) Start(ctx context.Context, own queue) error {
+	return f.SyncingSource.Start(ctx, f.gate.triggers.Because(trigger.Forwarded, f.gate.unwrapped(own)))
 }
 
 // deliver gives each request to the controller's own queue if the instance has the

@@ -4,16 +4,13 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -46,6 +43,13 @@ type Gate struct {
 	run atomic.Pointer[run]
 	// started is set when a worker runs, and so every source has synced.
 	started latch
+
+	triggers trigger.Ledger
+	// inner is the queue that [Gate.WrapQueue] took, or nil. It is set before any source starts.
+	inner queue
+	// mu guards admitted, which has the requests on their way from the queue to Reconcile.
+	mu       sync.Mutex
+	admitted map[reconcile.Request]admission
 }
 
 // A placer decides which of a controller's requests are this instance's.
@@ -54,11 +58,10 @@ type placer interface {
 	detach(*Gate)
 	// ready is set once requests can be decided.
 	ready() *latch
-	reconcile(context.Context, *Gate, types.NamespacedName) (reconcile.Result, error)
+	// admit returns nil for a request that is not this instance's now.
+	admit(context.Context, *Gate, types.NamespacedName, []observability.Trigger) admission
 	placement() sharding.Controller
 }
-
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 // A run is what a controller has once it is started.
 type run struct {
@@ -84,12 +87,13 @@ func (l *latch) set() {
 
 // NewGate returns a gate for [Instance.Add].
 func (in *Instance) NewGate(hooks Hooks) *Gate {
-	return &Gate{Hooks: hooks, in: in, started: latch{done: make(chan struct{})}}
+	return &Gate{Hooks: hooks, in: in, started: latch{done: make(chan struct{})}, admitted: map[reconcile.Request]admission{}}
 }
 
 // Start takes the controller's queue, so that objects can be enqueued past the
 // author's predicates.
 func (g *Gate) Start(ctx context.Context, queue queue) error {
+	queue = g.unwrapped(queue)
 	g.run.Store(&run{ctx, queue})
 	// No object has an empty name. It comes back once the workers run.
 	queue.Add(reconcile.Request{})
@@ -124,44 +128,9 @@ func (g *Gate) stopped() bool {
 	return r != nil && r.ctx.Err() != nil
 }
 
-// enqueue does nothing before the controller has started. That loses nothing, because
-// its sources are about to ask for every object.
-func (g *Gate) enqueue(key types.NamespacedName, after time.Duration, priority engine.Priority) {
-	r, request := g.run.Load(), reconcile.Request{NamespacedName: key}
-	if r == nil {
-		return
-	}
-	if prioritized, ok := r.queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok && priority == engine.Bulk {
-		prioritized.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, request)
-	} else {
-		r.queue.AddAfter(request, after)
-	}
-}
-
 func (g *Gate) backlogged() bool {
 	r := g.run.Load()
 	return r == nil || r.queue.Len() > 0
-}
-
-// Reconcile runs the author's code, if the request is this instance's.
-func (g *Gate) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	if g.started.set(); request == (reconcile.Request{}) {
-		return reconcile.Result{}, nil
-	}
-	if ready := g.placer.ready(); !ready.isSet() {
-		select {
-		case <-ready.done:
-		case <-ctx.Done():
-		case <-g.in.ended:
-			return reconcile.Result{}, nil
-		}
-		if !g.stopped() {
-			// The reconcile's timeout may be used up, so begin another.
-			g.enqueue(request.NamespacedName, 0, engine.Changed)
-		}
-		return reconcile.Result{}, nil
-	}
-	return g.placer.reconcile(ctx, g, request.NamespacedName)
 }
 
 // bind returns the context of a reconcile. It ends when the pass is revoked, or at the

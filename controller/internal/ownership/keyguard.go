@@ -23,14 +23,15 @@ const domain = ".envshard.dev/"
 // object's. That would strip the child's claim, or give it the parent's.
 type keyGuard struct {
 	in *Instance
-	// reconciled is the object that the reconcile is for. It is nil for a follower.
+	// reconciled is the object that the reconcile is for, and kind its kind. They are nil for a follower.
 	reconciled metav1.Object
+	kind       *Kind
 	// exempt is a key that the library itself has put into the write.
 	exempt string
 }
 
 // protects reports whether the write must not give a key this value. nil removes it.
-func (g keyGuard) protects(written metav1.Object, key string, value *string) bool {
+func (g keyGuard) protects(written client.Object, key string, value *string) bool {
 	keys := &g.in.Config.Profile.Keys
 	if key != keys.Route {
 		return key != g.exempt && slices.Contains([]string{keys.Claim, keys.Loan, keys.Holder, keys.Partition, keys.Wake()}, key)
@@ -38,15 +39,26 @@ func (g keyGuard) protects(written metav1.Object, key string, value *string) boo
 	// An operator may route objects on purpose. So a route is protected only from being
 	// removed from, or copied to, another object, and only under the library's own key.
 	switch {
-	case !strings.Contains(key, domain), g.reconciled != nil && written.GetUID() == g.reconciled.GetUID():
+	case !strings.Contains(key, domain), g.isReconciled(written):
 		return false
 	default:
 		return value == nil || (g.reconciled != nil && *value != "" && *value == g.reconciled.GetAnnotations()[key])
 	}
 }
 
+// isReconciled reports whether a write is to the reconcile's own object. A patch or an
+// apply often goes through an object that has a name and no uid.
+func (g keyGuard) isReconciled(written client.Object) bool {
+	r := g.reconciled
+	if r == nil || written.GetName() != r.GetName() || (g.kind.Namespaced() && written.GetNamespace() != r.GetNamespace()) {
+		return false
+	}
+	gvk, _ := g.in.Live.GroupVersionKindFor(written) // The write reports an unknown kind.
+	return g.kind.is(gvk.GroupKind()) && (written.GetUID() == "" || written.GetUID() == r.GetUID())
+}
+
 // restored returns an object's labels or annotations, with the protected keys as they are stored.
-func (g keyGuard) restored(object metav1.Object, written, stored map[string]string) map[string]string {
+func (g keyGuard) restored(object client.Object, written, stored map[string]string) map[string]string {
 	// The map may be shared with the parent or a pod template.
 	result := maps.Clone(written)
 	maps.DeleteFunc(result, func(key, value string) bool { return strings.Contains(key, domain) && g.protects(object, key, &value) })
@@ -61,12 +73,12 @@ func (g keyGuard) restored(object metav1.Object, written, stored map[string]stri
 	return result
 }
 
-func (g keyGuard) intact(object, stored metav1.Object) bool {
+func (g keyGuard) intact(object client.Object, stored metav1.Object) bool {
 	labels, annotations := object.GetLabels(), object.GetAnnotations()
 	return maps.Equal(labels, g.restored(object, labels, stored.GetLabels())) && maps.Equal(annotations, g.restored(object, annotations, stored.GetAnnotations()))
 }
 
-func (g keyGuard) restore(object, stored metav1.Object) {
+func (g keyGuard) restore(object client.Object, stored metav1.Object) {
 	if !g.intact(object, stored) {
 		object.SetLabels(g.restored(object, object.GetLabels(), stored.GetLabels()))
 		object.SetAnnotations(g.restored(object, object.GetAnnotations(), stored.GetAnnotations()))
@@ -128,7 +140,7 @@ func (p guardedPatch) Data(object client.Object) ([]byte, error) {
 
 // filter takes the protected keys out of a patch. In a merge patch a null removes a
 // whole map, and is replaced by a null for each other key of the copy from read.
-func (g keyGuard) filter(data []byte, object metav1.Object, read func() (client.Object, error)) ([]byte, error) {
+func (g keyGuard) filter(data []byte, object client.Object, read func() (client.Object, error)) ([]byte, error) {
 	var patch unstructured.Unstructured
 	suspect := func(text string) bool { return bytes.Contains(data, []byte(text)) }
 	if (!suspect(domain) && !suspect(`"labels":null`) && !suspect(`"annotations":null`)) || utiljson.Unmarshal(data, &patch.Object) != nil {
@@ -165,9 +177,6 @@ func (g keyGuard) filterConfiguration(config runtime.ApplyConfiguration) error {
 	if err != nil || !bytes.Contains(data, []byte(domain)) || json.Unmarshal(data, &object) != nil {
 		return nil // The client reports what it cannot send.
 	}
-	if r := g.reconciled; r != nil && r.GetNamespace() == object.Namespace && r.GetName() == object.Name && g.sameKind(r, &object) {
-		object.UID = r.GetUID()
-	}
 	if data, err = g.filter(data, &object, nil); err != nil {
 		return err
 	}
@@ -175,10 +184,4 @@ func (g keyGuard) filterConfiguration(config runtime.ApplyConfiguration) error {
 	// An unstructured one refuses this, and is replaced whole.
 	_ = json.Unmarshal([]byte(`{"metadata":{"labels":null,"annotations":null}}`), config)
 	return json.Unmarshal(data, config)
-}
-
-func (g keyGuard) sameKind(reconciled metav1.Object, other *metav1.PartialObjectMetadata) bool {
-	object, _ := reconciled.(client.Object)
-	gvk, _ := g.in.Live.GroupVersionKindFor(object)
-	return gvk.GroupKind() == other.GroupVersionKind().GroupKind()
 }

@@ -37,13 +37,21 @@ func (r Reader) List(ctx context.Context, list client.ObjectList, options ...cli
 
 // catchUp makes a reconcile wait until the cache shows all that the last owner wrote of a kind.
 func (r Reader) catchUp(ctx context.Context, example runtime.Object) error {
-	if c := callFrom(ctx); c != nil {
-		return r.in.Feeds.CatchUp(ctx, example, c.held.since)
-	}
-	if c := followerCallFrom(ctx); c != nil {
+	if c := reconcilingFrom(ctx); c != nil {
 		return r.in.Feeds.CatchUp(ctx, example, c.since)
 	}
 	return nil
+}
+
+// GetInformer lets a sharded controller see which event each of its requests comes from.
+func (r Reader) GetInformer(ctx context.Context, object client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
+	informer, err := r.Cache.GetInformer(ctx, object, options...)
+	g, ok := ctx.Value(controllerKey{}).(*Gate)
+	if err != nil || !ok {
+		return informer, err
+	}
+	gvk, _ := r.in.Live.GroupVersionKindFor(object) // The cache has just looked it up.
+	return g.triggers.Informer(informer, gvk), nil
 }
 
 // Get implements [client.Reader].

@@ -51,6 +51,7 @@ func (in *Instance) Add(g *Gate, shape Shape, late bool) (sources []source.Sourc
 		if kind, err = in.NewKind(shape.Object); err != nil {
 			return nil, err
 		}
+		g.triggers.Kind = kind.GVK.GroupKind()
 		if gk := kind.GVK.GroupKind(); (shape.Unclaimed && in.driverOf(gk) != nil) || (!shape.Unclaimed && in.followerOf(gk) != nil) {
 			return nil, fmt.Errorf("one controller of %s would claim its objects and another would not, so two instances could have the same one: give Follows or Unclaimed to all of them, or to none", gk)
 		}
@@ -60,7 +61,7 @@ func (in *Instance) Add(g *Gate, shape Shape, late bool) (sources []source.Sourc
 	} else {
 		var d *Driver
 		if d, err = in.addToDriver(g, kind, shape, late); err == nil {
-			g.placer, sources = d, d.forward(shape.Forwarded)
+			g.placer, sources = d, d.forward(g, shape.Forwarded)
 		}
 	}
 	if err != nil {

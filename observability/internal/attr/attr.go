@@ -22,6 +22,12 @@ const (
 	Field       attribute.Key = "envshard.war.field"
 	Rival       attribute.Key = "envshard.war.rival"
 
+	Trigger         attribute.Key = "envshard.trigger"
+	TriggerInferred attribute.Key = "envshard.trigger.inferred"
+	TriggerObject   attribute.Key = "envshard.trigger.object"
+	TriggerPaths    attribute.Key = "envshard.trigger.paths"
+	TriggerManagers attribute.Key = "envshard.trigger.managers"
+
 	Kind         attribute.Key = "k8s.object.kind"
 	Namespace    attribute.Key = "k8s.namespace.name"
 	Name         attribute.Key = "k8s.object.name"

@@ -104,3 +104,19 @@ func FuzzAnyBody(f *testing.F) {
 		}
 	})
 }
+
+func TestTheAuthorOfAChangeIsNeverGuessed(t *testing.T) {
+	const managed = `"metadata":{"managedFields":[
+		{"manager":"web","fieldsV1":{"f:shared":{},"f:ports":{"k:{\"port\":80,\"protocol\":\"TCP\"}":{"f:to":{}}}}},
+		{"manager":"tls","fieldsV1":{"f:shared":{},"f:ports":{"k:{\"port\":443,\"protocol\":\"TCP\"}":{"f:to":{}}}}}]}`
+	seed := maphash.MakeSeed()
+	read := func(to, rest string) Object {
+		object, _ := ReadObject(seed, []byte(`{`+managed+`,"ports":[{"port":80,"protocol":"TCP","to":1},{"port":443,"protocol":"TCP","to":`+to+`}],`+rest+`}`))
+		return object
+	}
+	before, after := read("1", `"shared":1,"gone":1`), read("2", `"shared":2`)
+	changed := Changed(before, after)
+	if names, authors := strings.Join(Names(changed, 8), " "), strings.Join(after.Authors(changed), " "); names != "gone ports shared" || authors != "tls" {
+		t.Errorf("%q changed %q", authors, names)
+	}
+}

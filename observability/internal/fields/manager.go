@@ -1,77 +1,108 @@
 package fields
 
 import (
-	"encoding/json"
+	"bytes"
 	"slices"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
-type managedEntry struct {
-	Manager string   `json:"manager"`
-	Fields  fieldSet `json:"fieldsV1"`
+// A managedSet is the fields that one manager has, below some path.
+type managedSet struct {
+	manager string
+	fields  *fieldpath.Set
 }
 
-// A fieldSet has keys such as f:spec, k:{"name":"app"} and v:"example.com/finalizer".
-type fieldSet map[string]fieldSet
+func readManaged(entries []metav1.ManagedFieldsEntry) (all []managedSet) {
+	for _, entry := range entries {
+		if set := fieldpath.NewSet(); entry.FieldsV1 != nil && set.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) == nil {
+			all = append(all, managedSet{entry.Manager, set})
+		}
+	}
+	return all
+}
 
 // Manager returns the field manager that set the field, or "". It returns self
 // only if no other has it. The server keeps no record of who removed a field.
-func (o Object) Manager(path Path, self string) string {
-	if o.Values[path] == 0 {
-		return ""
-	}
-	var owner string
-	for _, spelling := range path.spellings() {
-		for _, manager := range o.owners(spelling.steps()) {
-			if manager != self {
-				return manager
-			}
-			owner = manager
+func (o Object) Manager(path Path, self string) (owner string) {
+	for _, owner = range o.managers(path) {
+		if owner != self {
+			break
 		}
 	}
 	return owner
 }
 
-// owners follows every manager's set down a path together. A set that ends early
+// Authors returns the field managers that gave these fields their values, in order.
+// A field that several share was set by one of them, and so shows nothing.
+func (o Object) Authors(paths []Path) []string {
+	authors := sets.Set[string]{}
+	for _, path := range paths {
+		if managers := slices.Compact(o.managers(path)); len(managers) == 1 {
+			authors.Insert(managers[0])
+		}
+	}
+	return sets.List(authors)
+}
+
+func (o Object) managers(path Path) (all []string) {
+	if o.Values[path] != 0 {
+		for _, spelling := range path.spellings() {
+			for _, set := range o.descend(spelling) {
+				all = append(all, set.manager)
+			}
+		}
+	}
+	return all
+}
+
+// descend follows every manager's set down a path together. A set that ends early
 // may own an atomic map or list and all in it, or merely the map itself, as that
 // of an object's creator does once others have taken its keys. It is the latter
 // if any set goes deeper.
-func (o Object) owners(steps []string) []string {
-	level := o.managed
-	for depth, step := range steps {
-		var below []managedEntry
-		atomic := depth > 0
-		for _, entry := range level {
-			atomic = atomic && len(entry.Fields) == 0
-			for member, set := range entry.Fields {
-				if isStep(member, step) {
-					below = append(below, managedEntry{entry.Manager, set})
-				}
-			}
-		}
-		if atomic {
+func (o Object) descend(path Path) []managedSet {
+	level, reached := o.managed, Path("")
+	for _, step := range path.steps() {
+		if reached != "" && !slices.ContainsFunc(level, func(set managedSet) bool { return !set.fields.Empty() }) {
 			break
+		}
+		reached += Path(stepMark + step)
+		var below []managedSet
+		for _, set := range level {
+			if element, ok := o.elementFor(set.fields, reached, step); ok {
+				below = append(below, managedSet{set.manager, set.fields.WithPrefix(element)})
+			}
 		}
 		level = below
 	}
-	managers := make([]string, len(level))
-	for i, entry := range level {
-		managers[i] = entry.Manager
-	}
-	return managers
+	return level
 }
 
-func isStep(member, step string) bool {
-	form, rest, _ := strings.Cut(member, ":")
-	if step[:1] == keyMark {
-		return form == "f" && rest == step[1:]
+// elementFor returns the element by which a set knows the last step of a path.
+func (o Object) elementFor(set *fieldpath.Set, path Path, step string) (fieldpath.PathElement, bool) {
+	if name, isKey := strings.CutPrefix(step, keyMark); isKey {
+		element := fieldpath.FieldNameElement(name)
+		_, isParent := set.Children.Get(element)
+		return element, isParent || set.Members.Has(element)
 	}
-	var item any
-	if !slices.Contains([]string{"k", "v"}, form) || json.Unmarshal([]byte(rest), &item) != nil {
-		return false
+	// The server has its own keys for a list's items, such as a port and a protocol.
+	differs := func(key value.Field) bool { return !o.holds(path.Key(key.Name), key.Value) }
+	for _, e := range slices.AppendSeq(slices.Collect(set.Members.All()), set.Children.All()) {
+		if (e.Value != nil && o.holds(path, *e.Value)) || (e.Key != nil && !slices.ContainsFunc(*e.Key, differs)) {
+			return e, true
+		}
 	}
-	// A list that the server keys by something else, such as a port, has no
-	// item that matches by name: any of its items will do.
-	id := itemID(finalizers, -1, item)
-	return id == step[1:] || id == "-1"
+	return fieldpath.PathElement{}, false
+}
+
+// holds reports whether the leaf at a path has this value.
+func (o Object) holds(path Path, v value.Value) bool {
+	if v.IsInt() {
+		return o.Values[path] == hash(o.seed, float64(v.AsInt()))
+	}
+	return !v.IsMap() && !v.IsList() && o.Values[path] == hash(o.seed, v.Unstructured())
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"hash/maphash"
 	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Values holds a hash for each leaf. A field that is absent reads as 0.
@@ -12,7 +14,8 @@ type Values map[Path]uint64
 // An Object is one version of an object, without its values.
 type Object struct {
 	Values  Values
-	managed []managedEntry
+	seed    maphash.Seed
+	managed []managedSet
 }
 
 // ReadObject reads an object in JSON.
@@ -20,19 +23,34 @@ func ReadObject(seed maphash.Seed, body []byte) (Object, bool) {
 	var tree map[string]any
 	var head struct {
 		Metadata struct {
-			ManagedFields []managedEntry `json:"managedFields"`
+			ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields"`
 		} `json:"metadata"`
 	}
 	if json.Unmarshal(body, &tree) != nil || json.Unmarshal(body, &head) != nil {
 		return Object{}, false
 	}
-	object := Object{Values: Values{}, managed: head.Metadata.ManagedFields}
+	object := Object{Values: Values{}, seed: seed, managed: readManaged(head.Metadata.ManagedFields)}
 	walk("", withoutBookkeeping(tree), func(path Path, leaf any) {
 		if leaf != nil {
 			object.Values[path] = hash(seed, leaf)
 		}
 	})
 	return object, true
+}
+
+// Changed returns the leaves that differ between two versions, in no order.
+func Changed(before, after Object) (changed []Path) {
+	for path, value := range after.Values {
+		if before.Values[path] != value {
+			changed = append(changed, path)
+		}
+	}
+	for path := range before.Values {
+		if after.Values[path] == 0 {
+			changed = append(changed, path)
+		}
+	}
+	return changed
 }
 
 // withoutBookkeeping drops what identifies an object and what the server keeps.

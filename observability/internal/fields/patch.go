@@ -3,6 +3,7 @@ package fields
 import (
 	"encoding/json"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -151,18 +152,7 @@ func (p Patch) Touches(path Path) bool {
 	return sets || slices.ContainsFunc(p.replaced, func(parent Path) bool { return parent.Covers(path) })
 }
 
-// Paths lists what the patch touches, in order, up to limit. A list counts as one field.
+// Paths lists what the patch touches, as [Names] does.
 func (p Patch) Paths(limit int) []string {
-	paths := make([]string, 0, len(p.Values)+len(p.replaced))
-	for path := range p.Values {
-		paths = append(paths, path.list().String())
-	}
-	for _, path := range p.replaced {
-		paths = append(paths, path.list().String())
-	}
-	slices.Sort(paths)
-	if paths = slices.Compact(paths); len(paths) > limit {
-		paths = append(paths[:limit], "and "+strconv.Itoa(len(paths)-limit)+" more")
-	}
-	return paths
+	return Names(append(slices.Collect(maps.Keys(p.Values)), p.replaced...), limit)
 }

@@ -3,6 +3,7 @@
 package fields
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -52,6 +53,19 @@ func (p Path) list() Path {
 
 func (p Path) steps() []string {
 	return strings.FieldsFunc(string(p), func(r rune) bool { return r == 0 })
+}
+
+// Names lists paths in order, up to limit. A list counts as one field. It never returns nil.
+func Names(paths []Path, limit int) []string {
+	names := make([]string, len(paths))
+	for i, path := range paths {
+		names[i] = path.list().String()
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); len(names) > limit {
+		names = append(names[:limit], "and "+strconv.Itoa(len(names)-limit)+" more")
+	}
+	return names
 }
 
 // String gives the path as people write it: spec.containers[name=app].image,

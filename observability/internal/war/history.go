@@ -100,17 +100,7 @@ const unknown = 2
 // was undone if the write put back what our last write had left there. It
 // returns the first field that this has happened to often enough.
 func (h *history) compare(now time.Time, before, after fields.Object, w Write) (contested fields.Path, rival string, war bool) {
-	var moved []fields.Path
-	for path, value := range after.Values {
-		if before.Values[path] != value && w.touches(path) {
-			moved = append(moved, path)
-		}
-	}
-	for path := range before.Values {
-		if after.Values[path] == 0 && w.touches(path) {
-			moved = append(moved, path)
-		}
-	}
+	moved := slices.DeleteFunc(fields.Changed(before, after), func(path fields.Path) bool { return !w.touches(path) })
 	slices.Sort(moved)
 
 	for _, path := range moved {

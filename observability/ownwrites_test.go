@@ -1,0 +1,27 @@
+package observability
+
+import (
+	"hash/maphash"
+	"testing"
+
+	"go.opentelemetry.io/otel/trace"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/observability/internal/fields"
+	"envshard.dev/envshard/observability/internal/wire"
+)
+
+func TestAPatchIsNoCauseOfTheVersionThatItMerelyFound(t *testing.T) {
+	for _, c := range []struct {
+		patch, author string
+		want          bool
+	}{{`{"data":{"a":"x"}}`, "us", true}, {`{"data":{"a":"x"}}`, "them", false}, {`{"data":{"b":null}}`, "us", false}} {
+		writes, patch := newOwnWrites(), fields.ReadPatch(maphash.MakeSeed(), types.MergePatchType, []byte(c.patch))
+		writes.add(&write{Write: wire.Write{Verb: "patch", FieldManager: "us"}, patch: &patch, reply: wire.Head{UID: "u", ResourceVersion: "2"}}, trace.SpanContext{})
+		trigger := &Trigger{Object: Object{UID: "u", ResourceVersion: "2"}, Before: &corev1.ConfigMap{}}
+		if _, got := writes.causeOf(change{trigger, []fields.Path{fields.Path("").Key("data").Key("a")}, []string{c.author}}); got != c.want {
+			t.Errorf("%s, after a change by %s: got %t", c.patch, c.author, got)
+		}
+	}
+}
