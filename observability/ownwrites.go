@@ -1,6 +1,7 @@
 package observability
 
 import (
+	"net/http"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -10,9 +11,13 @@ import (
 	"envshard.dev/envshard/observability/internal/fields"
 )
 
-// maxOwnWrites bounds the memory. A reconcile that waits in its queue for more
-// writes than this gets no link.
-const maxOwnWrites = 4096
+// These bound the memory.
+const (
+	// maxOwnWrites is how many writes may come between one and the reconcile that it causes.
+	maxOwnWrites = 4096
+	// maxKeptFields is the size of the largest patch whose fields are kept.
+	maxKeptFields = 8
+)
 
 // A version is one state of an object. With no resourceVersion it is the object's removal.
 type version struct {
@@ -26,8 +31,9 @@ type ownWrites struct{ *lru.Cache[version, ownWrite] }
 type ownWrite struct {
 	span    trace.SpanContext
 	manager string
-	// patch is nil for a write of the whole object.
-	patch *fields.Patch
+	// patched says that it was a patch or an apply of an existing object. patch is nil if that was large.
+	patched bool
+	patch   *fields.Patch
 }
 
 func newOwnWrites() ownWrites {
@@ -43,18 +49,26 @@ func (o ownWrites) add(w *write, span trace.SpanContext) {
 	} else if left.resourceVersion == "" {
 		return
 	}
+	own := ownWrite{span: span, manager: w.FieldManager, patched: w.patch != nil && w.code != http.StatusCreated}
+	if own.patched && len(w.patch.Values) <= maxKeptFields {
+		own.patch = w.patch
+	}
 	if left.uid != "" {
 		// A later write that is answered with the same version has changed nothing.
-		o.ContainsOrAdd(left, ownWrite{span, w.FieldManager, w.patch})
+		o.ContainsOrAdd(left, own)
 	}
 }
 
 // causeOf returns the span of the write that made a change, if it was ours.
 func (o ownWrites) causeOf(c change) (_ trace.SpanContext, ok bool) {
 	w, ok := o.Peek(version{c.Object.UID, c.Object.ResourceVersion})
-	if ok && w.patch != nil && c.Before != nil {
-		// A patch that changes nothing is answered with the version of somebody else's write.
-		ok = slices.ContainsFunc(c.paths, w.patch.Touches) && (len(c.managers) == 0 || w.manager == "" || slices.Contains(c.managers, w.manager))
+	if !ok || !w.patched {
+		return w.span, ok
 	}
-	return w.span, ok
+	// A patch that changes nothing is answered with the version of somebody else's write.
+	ours := slices.Contains(c.managers, w.manager)
+	if w.patch == nil {
+		return w.span, ours
+	}
+	return w.span, slices.ContainsFunc(c.paths, w.patch.Touches) && (ours || len(c.managers) == 0 || w.manager == "")
 }

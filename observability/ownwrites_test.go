@@ -13,10 +13,14 @@ import (
 )
 
 func TestAPatchIsNoCauseOfTheVersionThatItMerelyFound(t *testing.T) {
+	const large = `{"data":{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1}}`
 	for _, c := range []struct {
 		patch, author string
 		want          bool
-	}{{`{"data":{"a":"x"}}`, "us", true}, {`{"data":{"a":"x"}}`, "them", false}, {`{"data":{"b":null}}`, "us", false}} {
+	}{
+		{`{"data":{"a":"x"}}`, "us", true}, {`{"data":{"a":"x"}}`, "them", false}, {`{"data":{"b":null}}`, "us", false},
+		{large, "us", true}, {large, "them", false},
+	} {
 		writes, patch := newOwnWrites(), fields.ReadPatch(maphash.MakeSeed(), types.MergePatchType, []byte(c.patch))
 		writes.add(&write{Write: wire.Write{Verb: "patch", FieldManager: "us"}, patch: &patch, reply: wire.Head{UID: "u", ResourceVersion: "2"}}, trace.SpanContext{})
 		trigger := &Trigger{Object: Object{UID: "u", ResourceVersion: "2"}, Before: &corev1.ConfigMap{}}
