@@ -98,6 +98,9 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	} else if built == nil {
 		return nil, errors.New("the function given to controller.Build must return the controller, and returned nil")
 	}
+	if workers := controllerField(built, "MaxConcurrentReconciles"); workers.CanInt() {
+		gate.SetWorkers(int(workers.Int()))
+	}
 	if gate.Name, _ = nameOf(built); readsChannel(built) {
 		m.instance.Log.Info("A controller reads a channel, and drops its events for other instances' objects. "+
 			"Unless every instance feeds it the same events, move the source into controller.Forward", "controller", gate.Name)

@@ -39,6 +39,8 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 		"the `duration` for which a terminating object waits for an absent environment")
 	bind(o, flags, "give-up-after", &o.GiveUpAfter, parseDuration,
 		"the `duration` after which an object whose cleanup keeps failing is freed; 0 for never")
+	bind(o, flags, "crash-note", &o.CrashNote, parseText,
+		"the `path` of the container's termination log, by which peers take over at once after a crash, or off; in a pod, /dev/termination-log")
 	bind(o, flags, "cache", &o.Cache, parseCacheMode,
 		"the cache `mode`: full, or partitioned to hold only this instance's share")
 	bind(o, flags, "former-finalizer", &o.FormerFinalizers,

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"envshard.dev/envshard/controller/internal/crashnote"
 	"envshard.dev/envshard/controller/internal/credentials"
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/ownership"
@@ -65,7 +66,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	in.Reporter = ownership.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
 	in.GiveUpAfter, in.Partitioned, in.CacheOptions = o.GiveUpAfter, o.Cache == PartitionedCache, managerOptions.Cache
 	in.SyncTimeout = cmp.Or(managerOptions.Controller.CacheSyncTimeout, 2*time.Minute) // controller-runtime's default
-	m := &shardedManager{instance: in, singletons: newSingletons()}
+	m := &shardedManager{instance: in, singletons: newSingletons(), notePath: o.crashNotePath()}
 	m.shutdownTimeout = shutdownTimeout(managerOptions.GracefulShutdownTimeout, resolved)
 	m.plugin.Log = in.Log
 	if m.leases, err = lease.NewClient(m.plugin.Config(config), resolved.LeaseNamespace, resolved.Operator, resolved.LeaseDuration/2); err != nil {
@@ -102,6 +103,9 @@ type shardedManager struct {
 	joinGate   joinGate
 	membership *membership
 	events     record.EventBroadcaster
+	// note is nil unless notePath could be opened.
+	note     *crashnote.File
+	notePath string
 	// shutdownTimeout is the GracefulShutdownTimeout of the embedded manager.
 	shutdownTimeout time.Duration
 
@@ -145,6 +149,11 @@ func (m *shardedManager) Start(ctx context.Context) error {
 	}
 	defer m.instance.Recorder.Close()
 	defer m.events.Shutdown()
+	stopWatching, err := m.watchCrashes(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	if err := m.instance.CheckRoots(); err != nil {
 		return err
 	}
@@ -161,6 +170,7 @@ func (m *shardedManager) prepare() error {
 		return errors.New("manager already started")
 	}
 	in := m.instance
+	m.openCrashNote()
 	m.started, in.Member = true, sharding.NewMember(in.Config)
 	m.joinGate.init(in.Member, m.guard != nil)
 	in.Refresh()

@@ -43,6 +43,12 @@ type Options struct {
 	// time has passed. Zero means never.
 	GiveUpAfter time.Duration
 
+	// CrashNote is the container's termination log, in which the instance notes what it
+	// is working on. After a crash, its peers read that from the Pod's status and take
+	// over at once. In a pod it defaults to /dev/termination-log. "off" leaves that file
+	// to the program; a program that overwrites it turns the note off too.
+	CrashNote string
+
 	// RouteAnnotation replaces the key OPERATOR.envshard.dev/environment.
 	RouteAnnotation string
 	// Finalizer replaces the name OPERATOR.envshard.dev/finalizer. The library

@@ -51,7 +51,7 @@ func (o Options) resolve() (sharding.Config, error) {
 	switch source := o.source("Environment", "environment"); {
 	case strings.TrimSpace(o.Environment) != "":
 		config.Environment = name(source, o.Environment)
-	case os.Getenv("KUBERNETES_SERVICE_HOST") != "" && !hasKubeconfig():
+	case deployed():
 		config.Environment = config.Profile.DefaultEnvironment
 	default:
 		errs = append(errs, fmt.Errorf(`a process outside a pod, or with a kubeconfig, must name its environment: set %s to a name such as "laptop" (%q would join production)`,
@@ -78,6 +78,8 @@ func (o Options) resolve() (sharding.Config, error) {
 	// One error at a time: later ones often follow from the first.
 	return config, cmp.Or(append(errs, err)...)
 }
+
+func deployed() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && !hasKubeconfig() }
 
 // hasKubeconfig tells a developer's pod, whose kubeconfig may lead to any
 // cluster, from one that was deployed and uses its ServiceAccount.

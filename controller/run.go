@@ -41,7 +41,7 @@ func (m *shardedManager) startMember(ctx context.Context) *membership {
 				in.Refresh()
 				markListed()
 				in.Review()
-				m.singletons.setLeadership(view, in.Config.IsDefault())
+				m.singletons.setLeadership(view)
 			},
 		})
 	}()

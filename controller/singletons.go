@@ -64,9 +64,9 @@ func (s *singletons) add(runnable manager.Runnable) {
 	s.update(func() { s.waiting = append(s.waiting, runnable) })
 }
 
-func (s *singletons) setLeadership(view *sharding.View, inDefaultEnvironment bool) {
+func (s *singletons) setLeadership(view *sharding.View) {
 	s.update(func() {
-		s.selfLeads, s.peerLeads = inDefaultEnvironment && view.Leader() && view.Ready() == nil, view.Follower()
+		s.selfLeads, s.peerLeads = view.IsDefault() && view.Leader() && view.Ready() == nil, view.Follower()
 	})
 }
 

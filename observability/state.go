@@ -23,6 +23,12 @@ type State struct {
 	Objects []Count
 	// Ownerless counts what nobody works on, and Stuck the deletions that cannot finish, by Kind and Reason.
 	Ownerless, Stuck []Count
+	// Paused counts the objects that it holds and does not reconcile, by Kind and Reason.
+	Paused []Count
+	// Utilization is the part of the time for which the workers of its busiest controller are busy.
+	Utilization float64
+	// Blocked says that a controller is stuck: requests wait, and no reconcile ends.
+	Blocked bool
 }
 
 // A Count is a number of objects. Counts that agree in all but N are added up.
@@ -67,8 +73,13 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 		objects      = level("envshard.objects.held", "{object}", "Objects that the instance holds.")
 		ownerless    = level("envshard.objects.ownerless", "{object}", "Objects that nobody works on, by reason.")
 		stuck        = level("envshard.objects.stuck", "{object}", "Objects whose deletion cannot finish, by reason.")
+		paused       = level("envshard.objects.paused", "{object}", "Objects that are paused or quarantined, by reason.")
+		blocked      = level("envshard.instance.stuck", "{instance}", "1 if requests wait for a controller that finishes no reconcile.")
 		wars         = level("envshard.wars.active", "{war}", "Objects on which our writes keep being undone.")
 	)
+	utilization, err := meter.Float64ObservableGauge("envshard.utilization", metric.WithUnit("1"),
+		metric.WithDescription("Part of the time for which the workers of the instance's busiest controller are busy."))
+	errs = append(errs, err)
 	margin, err := meter.Float64ObservableGauge("envshard.lease.margin", metric.WithUnit("s"),
 		metric.WithDescription("Time for which the instance may go on working without another renewal."))
 	if err := errors.Join(append(errs, err)...); err != nil {
@@ -85,11 +96,10 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 			return nil
 		}
 		state := read()
-		var leads int64
-		if state.Leader {
-			leads = 1
-		}
-		o.ObserveInt64(leader, leads, m.with())
+		one := map[bool]int64{true: 1}
+		o.ObserveInt64(leader, one[state.Leader], m.with())
+		o.ObserveInt64(blocked, one[state.Blocked], m.with())
+		o.ObserveFloat64(utilization, state.Utilization, m.with())
 		o.ObserveInt64(partitions, int64(state.Partitions), m.with())
 		o.ObserveFloat64(margin, max(state.LeaseMargin, 0).Seconds(), m.with())
 		for _, name := range state.Environments {
@@ -106,6 +116,9 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 		for _, c := range state.Stuck {
 			o.ObserveInt64(stuck, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
 		}
+		for _, c := range state.Paused {
+			o.ObserveInt64(paused, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
+		}
 		return nil
-	}, leader, partitions, environments, objects, ownerless, stuck, wars, margin)
+	}, leader, partitions, environments, objects, ownerless, stuck, paused, blocked, wars, margin, utilization)
 }

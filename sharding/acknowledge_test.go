@@ -55,7 +55,7 @@ func TestALongDrainIsAcknowledgedInFewParts(t *testing.T) {
 func TestAPartialAcknowledgementOfAnEarlierDrainFreesNothing(t *testing.T) {
 	current := table{Sequence: 9, Assignments: []assignment{{ID: "a", LeaseSeconds: 10, Draining: set(t, "0-255"), DrainAt: 8}}}
 	for seen, want := range map[uint64]string{7: "0-255", 8: "3", 9: "3"} {
-		next := plan(current, []candidate{{id: "a", leaseSeconds: 10, ack: acknowledgement{Applied: 6, Seen: seen, Busy: set(t, "3")}}})
+		next := plan(current, []candidate{{id: "a", leaseSeconds: 10, ack: acknowledgement{Applied: 6, Seen: seen, Busy: set(t, "3")}}}, nil)
 		if got := next.Assignments[0]; got.Draining.String() != want || got.DrainAt != 8 {
 			t.Errorf("after table %d was acknowledged in part, the assignment is %+v", seen, got)
 		}

@@ -13,11 +13,11 @@ func BenchmarkPlan100InstancesIn50Environments(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		for range 50 {
-			draining := plan(current, candidates)
+			draining := plan(current, candidates, nil)
 			for i := range candidates {
 				candidates[i].ack.Applied = draining.Sequence
 			}
-			plan(draining, candidates)
+			plan(draining, candidates, nil)
 		}
 	}
 }

@@ -17,6 +17,9 @@ import (
 type Custody struct {
 	gate      *gate
 	partition Partition
+	// key is the object's in the crash note. It has slot there while running is not zero.
+	key  objectKey
+	slot uint8
 	// wake asks for [Custody.Next] to be called. It runs under the gate's lock.
 	wake func()
 
@@ -116,9 +119,12 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 	case v.Action == Claim || v.Action == Release:
 		c.released = v.Action == Release
 		c.fresh = c.fresh && !c.released
-	case v.Action == Reconcile && (c.pass == nil || c.turnedAway):
-		c.admit()
-		v.Action = Admit
+	case v.Action == Reconcile:
+		c.key = keyOf(o.Meta.GetUID())
+		if v = c.judgePause(v, o, now); v.Action == Reconcile && (c.pass == nil || c.turnedAway) {
+			c.admit()
+			v.Action = Admit
+		}
 	}
 	return v, view
 }
@@ -138,7 +144,7 @@ func (c *Custody) behind(version string) (behind, comparable bool) {
 }
 
 // Saw takes the resourceVersion that the API server gave for the step that
-// [Custody.Next] asked for: a CatchUp, Claim, Repair or Release.
+// [Custody.Next] asked for: a CatchUp, or any patch.
 //
 // A Claim with no version stands for no write. It adopts an object that was
 // deleted between two owners, so that [Custody.Departed] admits its last calls
@@ -217,10 +223,13 @@ func (c *Custody) Unclaimed(now lease.Instant) (admitted bool) {
 	g := c.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	ours := g.view.IsDefault() && g.view.owned.Has(c.partition)
+	if !ours {
+		c.startDrain(now)
+	}
 	if c.stage >= draining && c.workEnded(now) {
 		c.relinquish(now)
 	}
-	ours := g.view.self == g.view.defaultEnvironment && g.view.owned.Has(c.partition)
 	if admitted = ours && c.stage < draining && !c.mustAwaitRenewal(now) && (c.pass == nil || c.turnedAway); admitted {
 		c.admit()
 	}
@@ -236,6 +245,7 @@ func (c *Custody) Relinquished(now lease.Instant) {
 
 func (c *Custody) relinquish(now lease.Instant) {
 	c.revoke(errLost, now)
+	c.gate.trials.end(c)
 	c.stage, c.fresh, c.deleted = vacant, false, false
 	c.ended(now)
 }

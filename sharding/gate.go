@@ -25,6 +25,7 @@ var (
 // passes, and is never held across I/O.
 type gate struct {
 	duration, drainTimeout time.Duration
+	version                string
 	// wakeups makes [Member.Run] take a step at once.
 	wakeups chan struct{}
 	// running ends when the member has stopped for good.
@@ -52,10 +53,12 @@ type gate struct {
 	busy [partitionCount]map[*Custody]struct{}
 	// busyPartitions has the partitions for which busy is not empty.
 	busyPartitions Set
-	// reconciles counts those in progress, by partition. closing has the partitions
-	// that are to be drained once that count is zero.
-	reconciles [partitionCount]int32
-	closing    Set
+	activity
+	trials trials
+	// deaths are the proofs that the member has been given. An entry never changes.
+	deaths []death
+	// closing has the partitions that are to be drained once no reconcile runs in them.
+	closing Set
 	// awaitingTimeout has the custodies that wait for time to pass, and
 	// awaitingRenewal those that wait for the Lease to be renewed.
 	awaitingTimeout, awaitingRenewal map[*Custody]struct{}
@@ -71,10 +74,18 @@ type gate struct {
 func newGate(config Config, view *View) *gate {
 	running, stop := context.WithCancel(context.Background())
 	return &gate{
-		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, view: view,
-		running: running, stop: stop, wakeups: make(chan struct{}, 1), requested: map[leaseTask]bool{},
+		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, version: config.Version, view: view,
+		activity: activity{note: newNoteWriter(config.CrashNote)},
+		trials:   trials{open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
+		running:  running, stop: stop, wakeups: make(chan struct{}, 1), requested: map[leaseTask]bool{},
 		awaitingTimeout: map[*Custody]struct{}{}, awaitingRenewal: map[*Custody]struct{}{},
 	}
+}
+
+func (g *gate) nameInNote(leaseName string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.note.name(leaseName)
 }
 
 // wakeMember asks the member for a step.
@@ -130,6 +141,8 @@ func (g *gate) update(view *View, deadline lease.Deadline, hasKeeper bool, finis
 		g.each(g.busyPartitions, func(c *Custody) { c.wake() })
 	}
 	g.revokeIfLapsed(now)
+	g.endDoubts(g.duration, now)
+	g.updateTrials(now)
 
 	if view != last {
 		// A partition that is retained but no longer owned gets a drain. One that is

@@ -29,6 +29,7 @@ func (m *Member) updatePhase(now lease.Instant) {
 		m.enter(left, now)
 	case m.phase == outside && !unwanted:
 		m.id = m.config.NewToken()
+		m.gate.nameInNote(m.leaseName())
 		m.enter(joining, now)
 	case m.phase == joining && unwanted, m.phase == working && (unwanted || (m.unheard >= maxUnheardRenewals && !valid)):
 		m.enter(leaving, now)
@@ -74,12 +75,13 @@ func (m *Member) renew(now lease.Instant) {
 	record := instanceRecord{
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
-		LoanScopes: m.config.LoanScopes, Controllers: m.profile.Load().shardedControllers(), Can: []ability{partialDrains},
+		LoanScopes: m.config.LoanScopes, Controllers: m.profile.Load().shardedControllers(),
+		Can: []ability{partialDrains, pausing, emptying, loadReports}, Health: *m.health.Load(), loadReport: m.meter.report, Cleared: m.gate.clearedSuspects(),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.ownInstance(); own != nil {
 		stored, _ = own.Record()
-		news = own.record.Role != record.Role || m.ackDue(own, now)
+		news = own.record.Role != record.Role || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now)
 	}
 	release := m.phase == leaving && m.ack.Busy == (Set{})
 	due := news || release || m.hold.Due(now) || m.awaitsBarrier()

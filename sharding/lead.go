@@ -3,7 +3,6 @@ package sharding
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"envshard.dev/envshard/lease"
 )
@@ -27,7 +26,7 @@ func (m *Member) lead(now lease.Instant) {
 	}
 
 	next := e.record
-	next.Format, next.Profile = format, *m.profile.Load()
+	next.Format, next.Profile = format, m.profile.Load().succeeding(&e.record.Profile, m.view.defaultEnvironment)
 	// Two ways to partition would give one object to two instances, so the
 	// way changes only when nobody is left who uses the old one.
 	if e.occupied(now) {
@@ -36,7 +35,9 @@ func (m *Member) lead(now lease.Instant) {
 	if m.phase == working && now.AtLeast(m.since) >= stableAfter*m.config.LeaseDuration {
 		next.Takeovers = 0
 	}
-	next.Table = plan(next.Table, e.candidates(next.Profile.ByNamespace, now))
+	next.Table = plan(next.Table, m.candidates(next.Profile.ByNamespace, now), m.meter.history.estimate)
+	next.Suspects = e.suspects(next.Table)
+	next.Drained = slices.DeleteFunc(slices.Clone(next.Drained), func(id string) bool { return e.instance(id) == nil })
 
 	write := Write{purpose: toMovePartitions}
 	switch {
@@ -50,7 +51,9 @@ func (m *Member) lead(now lease.Instant) {
 	case next.Takeovers != e.record.Takeovers:
 		write.purpose, write.Reason = toMaintain, "the environment has been steady"
 	case !next.Profile.sameWork(&e.record.Profile):
-		write.purpose, write.Reason = toMaintain, "the leader's controllers have changed"
+		write.purpose, write.Reason = toMaintain, "the leader's controllers or its default environment have changed"
+	case !slices.Equal(next.Suspects, e.record.Suspects):
+		write.purpose, write.Reason = toMaintain, "a suspect was cleared"
 	default:
 		return
 	}
@@ -73,27 +76,11 @@ func (m *Member) mayLead(e *environment, now lease.Instant) bool {
 		})
 	}
 	leader := e.instance(e.lease.Holder)
-	if e.record.Term == "" || leader == nil || !e.inTable(leader) {
+	if e.record.Term == "" || leader == nil || leader.death != nil || !e.inTable(leader) {
 		return true
 	}
 	state := leader.State(now)
 	return state == lease.Dead || state == lease.Free
-}
-
-// candidates returns the planner's input: the instances whose Lease is not free.
-func (e *environment) candidates(byNamespace bool, now lease.Instant) []candidate {
-	candidates := make([]candidate, 0, len(e.instances))
-	for _, i := range e.instances {
-		if state := i.State(now); state != lease.Free {
-			record, _ := i.Record()
-			candidates = append(candidates, candidate{
-				id: i.id, leaseSeconds: int32((record.Duration + time.Second - 1) / time.Second),
-				eligible: state == lease.Live && i.record.Role == Working && i.record.ByNamespace == byNamespace,
-				ack:      i.acknowledged(e.record.Term),
-			})
-		}
-	}
-	return candidates
 }
 
 func moveReason(from, to table) string {

@@ -1,6 +1,7 @@
 package sharding
 
 import (
+	"io"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,10 @@ type Config struct {
 	// NewToken makes identities and terms: short DNS labels that never repeat.
 	// Nil means random ones.
 	NewToken func() string
+	// CrashNote, unless it is nil, gets a note of about 1.3 kB for [Member.Witness]: first
+	// whole, and then a few bytes for every reconcile and write. It is called under a lock,
+	// and must not block. What it was given must outlast the process, in that order.
+	CrashNote io.WriterAt
 }
 
 // IsDefault reports whether the environment is the default one.
@@ -48,6 +53,11 @@ type Member struct {
 	leave, standBy atomic.Bool
 	// profile is the config's, with the latest kinds and controllers.
 	profile atomic.Pointer[Profile]
+	health  atomic.Pointer[Health]
+
+	meter     loadMeter
+	probation probation
+	rival     rival
 
 	phase phase
 	// id is new for every Lease. A Lease that was lost is never taken back.
@@ -133,6 +143,7 @@ func NewMember(config Config) *Member {
 	}
 	m.gate = newGate(config, m.view)
 	m.profile.Store(&m.config.Profile)
+	m.health.Store(&Health{})
 	return m
 }
 
@@ -223,8 +234,10 @@ func (m *Member) Step(now lease.Instant) Output {
 		m.roster.restart(now)
 	}
 	m.updatePhase(now)
+	m.noteCrashes(now)
 	m.runTasks(now)
 	m.publish(now)
+	m.measureLoad(now)
 	m.renew(now)
 	// These steps judge peers by their silence, which a member that is cut off
 	// cannot do.

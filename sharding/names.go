@@ -22,9 +22,12 @@ type Keys struct {
 	FormerFinalizers []string `json:"formerFinalizers,omitempty"`
 }
 
+// domain follows the operator's name in each of its default keys.
+const domain = ".envshard.dev/"
+
 // DefaultKeys returns the keys of an operator that configures none.
 func DefaultKeys(operator string) Keys {
-	prefix := operator + ".envshard.dev/"
+	prefix := operator + domain
 	return Keys{
 		Route: prefix + "environment", Loan: prefix + "loan", Claim: prefix + "claim",
 		Holder: prefix + "holder", Partition: prefix + "partition", Finalizer: prefix + "finalizer",
@@ -32,7 +35,10 @@ func DefaultKeys(operator string) Keys {
 }
 
 // Wake returns the annotation whose change tells an object's owner to reconcile it.
-func (k *Keys) Wake() string { return strings.TrimSuffix(k.Claim, "claim") + "wake" }
+func (k *Keys) Wake() string { return k.sibling("wake") }
+
+// sibling returns a key that the first release does not list in its Leases.
+func (k *Keys) sibling(name string) string { return strings.TrimSuffix(k.Claim, "claim") + name }
 
 // ParseName cleans the name of an operator or an environment as people type
 // it: letter case and surrounding space do not matter.

@@ -34,23 +34,29 @@ func (c *Custody) Begin(now lease.Instant) *Pass {
 	if c.pass == nil || (c.stage != holding && !c.deleted) {
 		return nil
 	}
-	if c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) {
+	if c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) || !c.gate.trials.begin(c) {
 		c.turnedAway = true
 		return nil
 	}
-	c.running++
-	c.gate.reconciles[c.partition]++
+	c.gate.countReconcile(c.partition, +1, now)
+	if c.running++; c.running == 1 {
+		c.slot = c.gate.note.list(c.key)
+	}
 	return c.pass
 }
 
 // End ends a reconcile that [Custody.Begin] started.
 func (p *Pass) End(now lease.Instant) {
-	p.gate.mu.Lock()
-	defer p.gate.mu.Unlock()
-	c := p.custody
-	c.running--
-	if p.gate.reconciles[c.partition]--; p.gate.closed(c.partition) {
-		p.gate.wakeMember()
+	g, c := p.gate, p.custody
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.running--; c.running == 0 {
+		g.note.unlist(c.slot)
+		g.trials.end(c)
+	}
+	g.trials.survived(c, now)
+	if g.countReconcile(c.partition, -1, now); g.closed(c.partition) {
+		g.wakeMember()
 	}
 	c.ended(now)
 }
@@ -108,6 +114,7 @@ func (p *Pass) BeginWrite(now lease.Instant) (later <-chan struct{}, err error) 
 	defer p.gate.mu.Unlock()
 	if later, err = p.check(now); later == nil && err == nil && p.custody != nil {
 		p.custody.writing++
+		p.gate.countWrite(p.custody.partition, +1)
 		p.gate.markBusy(p.custody)
 	}
 	return later, err
@@ -165,6 +172,8 @@ func (p *Pass) EndWrite(unknownOutcome bool, now lease.Instant) {
 	c.writing--
 	if unknownOutcome {
 		c.unknownWrite, c.unknownWriteAt = true, now
+		p.gate.doubt(c.partition, now)
 	}
+	p.gate.countWrite(c.partition, -1)
 	c.ended(now)
 }

@@ -83,11 +83,14 @@ func FinalizePatch(o Object) Patch {
 }
 
 // DisownPatch removes all that the library has written: the claim, its labels, any
-// loan or wake-up, and our finalizer.
+// loan, pause or wake-up, and our finalizer.
 func DisownPatch(o Object) Patch {
 	annotations := o.Meta.GetAnnotations()
-	return guard(o, o.Keys.Claim, o.Keys.Loan).unclaim(o).
-		unset(annotationsPath, annotations, o.Keys.Loan).unset(annotationsPath, annotations, o.Keys.Wake()).removeFinalizers(o, -1)
+	p := guard(o, o.Keys.Claim, o.Keys.Loan).unclaim(o)
+	for _, key := range []string{o.Keys.Loan, o.Keys.Pause(), o.Keys.Wake()} {
+		p = p.unset(annotationsPath, annotations, key)
+	}
+	return p.removeFinalizers(o, -1)
 }
 
 // AnnotatePatch sets one annotation, or removes it if value is empty, provided

@@ -33,7 +33,7 @@ func owners(tb testing.TB, t table) (owners [partitionCount]string) {
 // acknowledged a table that told it to.
 func step(tb testing.TB, current table, candidates []candidate) table {
 	tb.Helper()
-	next := plan(current, candidates)
+	next := plan(current, candidates, nil)
 	if err := next.validate(); err != nil {
 		tb.Fatal(err)
 	}

@@ -12,6 +12,12 @@ type Profile struct {
 	Kinds []Kind `json:"kinds,omitempty"`
 	// Controllers is empty while a leader of the first release writes the profile.
 	Controllers []Controller `json:"controllers,omitempty"`
+	// FormerKinds were among the Kinds of an earlier leader. Their objects may still
+	// have a claim, and a finalizer that nobody is going to remove.
+	FormerKinds []Kind `json:"formerKinds,omitempty"`
+	// Yields says that the environment was told that it is the default, and gives way
+	// to DefaultEnvironment, which was that first.
+	Yields bool `json:"yields,omitempty"`
 }
 
 // A Kind is a kind of object that an operator reconciles.
@@ -58,8 +64,27 @@ func (m *Member) Describe(kinds []Kind, controllers []Controller) {
 	m.gate.wakeMember()
 }
 
+// maxFormerKinds keeps the profile small for an operator whose kinds come and go.
+const maxFormerKinds = 64
+
+// succeeding returns the profile that a leader writes in place of the stored one.
+func (p *Profile) succeeding(stored *Profile, defaultEnvironment string) Profile {
+	next := *p
+	next.DefaultEnvironment, next.Yields = defaultEnvironment, defaultEnvironment != p.DefaultEnvironment
+	for _, kinds := range [][]Kind{stored.Kinds, stored.FormerKinds} {
+		for _, kind := range kinds {
+			current := slices.ContainsFunc(p.Kinds, func(k Kind) bool { return k.Group == kind.Group && k.Kind == kind.Kind })
+			if !current && len(next.FormerKinds) < maxFormerKinds {
+				next.FormerKinds = append(next.FormerKinds, kind)
+			}
+		}
+	}
+	return next
+}
+
 func (p *Profile) sameWork(other *Profile) bool {
-	return slices.Equal(p.Kinds, other.Kinds) && slices.Equal(p.Controllers, other.Controllers)
+	return slices.Equal(p.Kinds, other.Kinds) && slices.Equal(p.Controllers, other.Controllers) &&
+		p.DefaultEnvironment == other.DefaultEnvironment && p.Yields == other.Yields
 }
 
 func (p *Profile) shardedControllers() (n int) {

@@ -12,12 +12,14 @@ import (
 func (m *Member) publish(now lease.Instant) {
 	e, last := m.ownEnvironment(), m.view
 	s := m.roster.viewState(m.config.Environment, m.config.Profile)
-	s.id, s.valid = m.id, m.hold.Deadline().Left(now) > 0
+	s.id, s.valid, s.defaultEnvironment = m.id, m.hold.Deadline().Left(now) > 0, m.defaultEnvironment(now)
 	var unwanted Set
 	if s.term != "" && (m.phase == working || m.phase == leaving) {
 		own, _ := e.record.Table.assignmentOf(m.id)
-		s.leader, s.retained = e.lease.Holder == m.id, own.Partitions.union(own.Draining)
-		s.follower = !s.leader && e.lease.Holder != "" && own.ID != ""
+		// A dead leader's own writes may be on their way. So its successor moves partitions
+		// at once, but does no other work of a leader until that Lease has run out.
+		s.leader = e.lease.Holder == m.id && (last.leader || !e.awaitsDead(now))
+		s.follower, s.retained = e.lease.Holder != m.id && e.lease.Holder != "" && own.ID != "", own.Partitions.union(own.Draining)
 		if m.phase == working {
 			s.working, s.owned, s.moving = true, own.Partitions, e.moving()
 			if s.id == last.id && s.term == last.term {
@@ -31,9 +33,9 @@ func (m *Member) publish(now lease.Instant) {
 
 	// A finished task always makes a new view, even an equal one, so that the
 	// objects which waited for the task are decided again.
-	if s != last.viewState || len(m.finishedTasks) > 0 || !slices.Equal(m.loans, last.loans) ||
+	if s != last.viewState || len(m.finishedTasks) > 0 || !slices.Equal(m.loans, last.loans) || !slices.Equal(e.record.Suspects, last.suspects) ||
 		!slices.EqualFunc(m.environments, last.environments, environmentView.equal) {
-		m.view = &View{viewState: s, environments: slices.Clone(m.environments), loans: slices.Clone(m.loans), void: m.void}
+		m.view = &View{viewState: s, environments: slices.Clone(m.environments), loans: slices.Clone(m.loans), void: m.void, suspects: e.record.Suspects}
 		m.voidShared = true
 		m.numberTenures(last)
 	}

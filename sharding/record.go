@@ -47,13 +47,25 @@ type instanceRecord struct {
 	Controllers int `json:"controllers,omitempty"`
 	// Can lists what it can do that the first release cannot.
 	Can []ability `json:"can,omitempty"`
+	Health
+	loadReport
+	// Cleared are the suspects that the leader may take off its list.
+	Cleared []suspect `json:"cleared,omitempty"`
 }
 
 type ability string
 
-// partialDrains is that of a leader which gives each partition away as soon as
-// it has been drained, whatever the others are doing.
-const partialDrains ability = "partial-drains"
+const (
+	// partialDrains is that of a leader which gives each partition away as soon as
+	// it has been drained, whatever the others are doing.
+	partialDrains ability = "partial-drains"
+	// pausing honours [Keys.Pause].
+	pausing ability = "pause"
+	// emptying is that of a leader which honours [environmentRecord.Drained].
+	emptying ability = "drain"
+	// loadReports sends a [loadReport].
+	loadReports ability = "load"
+)
 
 func (r instanceRecord) validate() error {
 	switch r.Role {
@@ -75,6 +87,9 @@ type environmentRecord struct {
 	Takeovers int     `json:"takeovers,omitempty"`
 	Table     table   `json:"table"`
 	Profile   Profile `json:"profile"`
+	// Drained are the instances that somebody has asked to have no partitions.
+	Drained  []string  `json:"drained,omitempty"`
+	Suspects []suspect `json:"suspects,omitempty"`
 }
 
 func (r environmentRecord) validate() error {

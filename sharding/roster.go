@@ -45,6 +45,12 @@ type instance struct {
 	unreadable error
 	// borrows matches record.LoanScopes. It is nil if there are none.
 	borrows *scopeMatcher
+	// lastRenewedAt is when its Lease was last seen to change while it was held.
+	lastRenewedAt lease.Instant
+	// joinedAt is when a member saw it join. It is nil if none did, and after a crash.
+	joinedAt *lease.Instant
+	// death is nil unless a member has proof.
+	death *death
 }
 
 // NewRoster returns an empty Roster. A Lease that states no duration is given
@@ -89,7 +95,9 @@ func (r *Roster) apply(record lease.Record, deleted bool, now lease.Instant) {
 		i := e.ensure(id)
 		if last, _ := i.Record(); last.Version != record.Version {
 			i.record, i.unreadable = decode[instanceRecord](record.Data)
-			i.borrows = i.borrows.update(i.record.LoanScopes)
+			if i.borrows = i.borrows.update(i.record.LoanScopes); record.Holder != "" {
+				i.lastRenewedAt = now
+			}
 		}
 		record.Duration = r.clampDuration(record.Duration)
 		e.longest = max(e.longest, record.Duration)

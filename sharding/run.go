@@ -129,6 +129,11 @@ func (r *runner) logChanges(last, view *View) {
 	case view.valid && !last.valid:
 		r.Log.Info("Holding the Lease", "instance", view.id)
 	}
+	if rival := r.member.rival.name; rival != "" && view.defaultEnvironment != last.defaultEnvironment {
+		r.Log.Error(errTwoDefaults, "Leaving the objects that have no route to the environment that was the default first", "default", rival)
+	} else if view.IsDefault() && last.self != "" && !last.IsDefault() {
+		r.Log.Info("This environment is the default now")
+	}
 	if view.owned != last.owned || view.leader != last.leader {
 		r.Log.Info("Partitions assigned", "instance", view.id, "term", view.term, "leader", view.leader,
 			"count", view.owned.Len(), "partitions", view.owned.String())

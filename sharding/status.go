@@ -1,6 +1,7 @@
 package sharding
 
 import (
+	"slices"
 	"time"
 
 	"envshard.dev/envshard/lease"
@@ -31,6 +32,11 @@ type Instance struct {
 	Partitions, Draining Set
 	// Controllers counts the sharded controllers that it runs. The first release does not say.
 	Controllers int
+	Health
+	// Drained says that somebody has asked for it to have no partitions.
+	Drained bool
+	// CanPause and CanDrain say that its release knows of a [Pause], and of [Roster.Drain].
+	CanPause, CanDrain bool
 	// Unreadable says what is wrong with the instance's Lease, if anything.
 	Unreadable error
 }
@@ -55,6 +61,8 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Silence: i.Silence(now), Duration: record.Duration,
 				Version: i.record.Version, Host: i.record.Host, Controllers: i.record.Controllers,
 				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
+				Health: i.record.Health, Drained: slices.Contains(e.record.Drained, i.id),
+				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
 			})
 		}
 		all = append(all, described)

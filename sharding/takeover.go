@@ -65,7 +65,7 @@ func (m *Member) cleanUp(now lease.Instant) {
 		return
 	}
 	m.deleteFree(m.ownEnvironment(), now)
-	if !m.config.IsDefault() {
+	if !m.view.IsDefault() {
 		return
 	}
 	for _, e := range m.roster.environments {

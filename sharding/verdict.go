@@ -37,6 +37,10 @@ const (
 	// Relinquish means that its reconciles have ended: tell the operator, and
 	// call [Custody.Relinquished].
 	Relinquish Action = "relinquish"
+	// Suspend quarantines it: write the verdict's Pause, with [AnnotatePatch].
+	Suspend Action = "quarantine"
+	// Resume removes its pause, in the same way.
+	Resume Action = "resume"
 )
 
 // A Problem is something about an object that a person should know. Its value
@@ -52,6 +56,9 @@ const (
 	MalformedClaim     Problem = "MalformedClaim"
 )
 
+// WriteRefused is the problem of an object whose claim the API server will not store.
+const WriteRefused Problem = "WriteRefused"
+
 // A Verdict is a decision about one object.
 type Verdict struct {
 	Action Action
@@ -63,6 +70,8 @@ type Verdict struct {
 	Holder string
 	// Problem is empty if there is none.
 	Problem Problem
+	// Pause is the one that holds, or is to be written, or nil. Only [Custody.Next] sets it.
+	Pause *Pause
 
 	// task is what the member must do before the verdict can change, if anything.
 	task leaseTask
@@ -81,11 +90,11 @@ func (v *View) Explain(o Object, verdict Verdict) string {
 		_, err := ParseRoute(route.Text)
 		return fmt.Sprintf("The object stays where it is: %v. Correct the %s's annotation %s.", err, route.Source, o.Keys.Route)
 	case UnknownEnvironment:
-		return fmt.Sprintf("It is routed to %q, and no such environment has ever run. These exist: %s. Start it, or correct the annotation %s.",
-			route.Environment, strings.Join(v.Environments(Absent), ", "), o.Keys.Route)
+		return fmt.Sprintf("It is routed to %q, and no such environment has ever run. %s. Start it, or correct the annotation %s.",
+			route.Environment, listOr("These exist: ", v.Environments(Absent), "Nor has any other"), o.Keys.Route)
 	case AbsentEnvironment:
-		return fmt.Sprintf("It is routed to %q, which has no working instance. These have one: %s. Start one, or change the annotation %s.",
-			route.Environment, strings.Join(v.Environments(Staffed), ", "), o.Keys.Route)
+		return fmt.Sprintf("It is routed to %q, which has no working instance. %s. Start one, or change the annotation %s.",
+			route.Environment, listOr("These have one: ", v.Environments(Staffed), "Nor has any other environment"), o.Keys.Route)
 	case ForeignClaim:
 		return fmt.Sprintf("Its claim %s is from an instance with another Lease namespace. Give every instance the same --lease-namespace; "+
 			"if that instance is gone for good, remove the annotation %s.", claim, o.Keys.Claim)
@@ -94,4 +103,11 @@ func (v *View) Explain(o Object, verdict Verdict) string {
 	default:
 		return ""
 	}
+}
+
+func listOr(lead string, names []string, none string) string {
+	if len(names) == 0 {
+		return none
+	}
+	return lead + strings.Join(names, ", ")
 }

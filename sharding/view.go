@@ -20,6 +20,8 @@ type View struct {
 	loans []loanView
 	// void has the unknown terms and keepers that a task has found to be gone.
 	void map[leaseTask]bool
+	// suspects are those of the instance's own environment.
+	suspects []suspect
 }
 
 // viewState is the comparable part of a View.

@@ -39,9 +39,9 @@ func (e Requested) applyTo(s *step) {
 	}
 }
 
-// reconcilable reports whether the store's copy is of the object that we have.
+// reconcilable reports whether the store's copy is of the object that we have, and is not paused.
 func (s *step) reconcilable(stored metav1.Object) bool {
-	return s.state == Owned && sameObject(stored, s.holding.last) && s.kind.claimOf(stored) == s.holding.claim
+	return s.state == Owned && sameObject(stored, s.holding.last) && s.kind.claimOf(stored) == s.holding.claim && !s.kind.paused(stored)
 }
 
 // A follower that gets no answer is enqueued when its root becomes ours, or goes.

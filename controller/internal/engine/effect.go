@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -134,7 +135,8 @@ type (
 	Report struct {
 		Copy metav1.Object
 		Err  error
-		// Problem is a verdict's. It is reported once for as long as it lasts.
+		// Problem is a verdict's. It is reported once for as long as it lasts. Only
+		// WriteRefused comes at every try, so that its Event does not expire.
 		Problem sharding.Problem
 		// GaveUp says that a cleanup is given up. Err is its last, and may be nil.
 		GaveUp bool
@@ -198,9 +200,25 @@ func (p Patch) Operations() sharding.Patch {
 		return sharding.ReleasePatch(p.Object)
 	case Disown:
 		return sharding.DisownPatch(p.Object)
+	case sharding.Suspend:
+		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), p.Verdict.Pause.String())
+	case sharding.Resume:
+		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), "")
 	default:
 		return sharding.ClaimPatch(p.Object, p.View)
 	}
+}
+
+// Undone says what a copy that the patch has returned lacks of it, or returns nil.
+func (p Patch) Undone(stored metav1.Object, now lease.Instant) error {
+	if p.Verdict.Action != sharding.Claim && p.Verdict.Action != sharding.Repair {
+		return nil
+	}
+	p.Object.Meta = stored
+	if again := sharding.Decide(p.Object, p.View, now); again.Action == sharding.Claim || again.Action == sharding.Repair {
+		return fmt.Errorf("it accepts the patch, and still %s, so a mutating webhook must be dropping keys under envshard.dev", again.Reason)
+	}
+	return nil
 }
 
 func (Decide) isEffect()           {}

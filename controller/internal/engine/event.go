@@ -77,6 +77,8 @@ type (
 	Patched struct {
 		Action sharding.Action
 		Stored metav1.Object
+		// Undone says what Stored lacks of the patch, or is nil. An admission webhook can do that.
+		Undone error
 	}
 	// Failed answers a [Read], [CatchUp] or [Patch] that did not.
 	Failed struct {
@@ -84,6 +86,8 @@ type (
 		// Stale is the copy that a patch was made from, if the server turned the
 		// patch down because the object is not like that copy.
 		Stale metav1.Object
+		// Refused says that Err is the API server's answer to a patch.
+		Refused bool
 	}
 	// Returned answers a [Call] of a cleanup hook, also one that panicked.
 	Returned struct {

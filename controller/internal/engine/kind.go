@@ -86,6 +86,11 @@ func (k *Kind) keys() *sharding.Keys { return &k.Config.Profile.Keys }
 
 func (k *Kind) claimOf(object metav1.Object) string { return object.GetAnnotations()[k.keys().Claim] }
 
+func (k *Kind) paused(object metav1.Object) bool {
+	_, paused := k.keys().PauseOf(object, k.Config.Environment)
+	return paused
+}
+
 // Marked reports whether an object carries a claim, its labels or our finalizer.
 func (k *Kind) Marked(object metav1.Object) bool {
 	labels := object.GetLabels()
@@ -102,7 +107,7 @@ func (k *Kind) sameOwnership(a, b metav1.Object) bool {
 		return !slices.ContainsFunc(keys, func(key string) bool { return a[key] != b[key] })
 	}
 	keys := k.keys()
-	return agree(a.GetAnnotations(), b.GetAnnotations(), keys.Route, keys.Loan, keys.Claim) &&
+	return agree(a.GetAnnotations(), b.GetAnnotations(), keys.Route, keys.Loan, keys.Claim, keys.Pause()) &&
 		agree(a.GetLabels(), b.GetLabels(), keys.Holder, keys.Partition) && slices.Equal(a.GetFinalizers(), b.GetFinalizers())
 }
 

@@ -50,6 +50,8 @@ type Object struct {
 	turn turn
 	// requests counts those of this turn, and failures the turns in a row that failed.
 	requests, failures uint8
+	// refusals counts the patches that were not stored since the object last needed none.
+	refusals uint8
 	// urgent says that somebody wrote the object, and no verdict has dealt with that yet.
 	urgent bool
 	// claimsSeen is the most that any copy of the cached object has shown. A claim
@@ -154,7 +156,12 @@ func (o *Object) Held() metav1.Object {
 }
 
 // Problem returns what is wrong with the object, or nil.
-func (o *Object) Problem() *Problem { return o.problem }
+func (o *Object) Problem() *Problem {
+	if o.refusals >= lastingRefusals {
+		return &Problem{Reason: sharding.WriteRefused}
+	}
+	return o.problem
+}
 
 // CleanupFailing reports whether some controller's last try at a cleanup failed.
 func (o *Object) CleanupFailing() bool { return o.holding != nil && len(o.holding.failingSince) > 0 }

@@ -151,7 +151,7 @@ func shows(o metav1.Object) func(*rig)     { return event(CacheChanged{o}) }
 func drops(o metav1.Object) func(*rig)     { return event(CacheDropped{o, ourClaim}) }
 func after(d time.Duration) func(*rig)     { return func(r *rig) { r.now.Monotonic += d } }
 func asks(controller int) func(*rig)       { return func(r *rig) { r.give(Requested{controller, r.cached}) } }
-func fails(stale metav1.Object) func(*rig) { return event(Failed{errHook, stale}) }
+func fails(stale metav1.Object) func(*rig) { return event(Failed{Err: errHook, Stale: stale}) }
 
 func follows(stored metav1.Object) func(*rig) { return event(FollowerRequested{stored}) }
 
@@ -190,7 +190,7 @@ func finds(o metav1.Object, fit Fit) func(*rig) {
 func catchesUp(o metav1.Object) func(*rig) { return event(CaughtUp{CatchUp{2}, o}) }
 
 func stores(o metav1.Object) func(*rig) {
-	return func(r *rig) { r.give(Patched{latest[Patch](r, nil).Verdict.Action, o}) }
+	return func(r *rig) { r.give(Patched{Action: latest[Patch](r, nil).Verdict.Action, Stored: o}) }
 }
 
 func callOf(r *rig, controller int) Call {

@@ -10,6 +10,8 @@ import (
 const (
 	// maxRequests is more than any turn needs that makes progress.
 	maxRequests = 8
+	// lastingRefusals is how many refused patches in a row make a problem.
+	lastingRefusals = 3
 	// firstBackoff doubles with each failure, up to half a lease duration.
 	firstBackoff = 5 * time.Millisecond
 	// pollEvery is for what no event announces: the end of the orphan grace, and
@@ -67,9 +69,16 @@ func (e Failed) applyTo(s *step) {
 		return
 	}
 	if e.Stale != nil {
-		s.refused = e.Stale.GetResourceVersion()
+		// Only the same version twice rules out a race.
+		if version := e.Stale.GetResourceVersion(); version != s.refused {
+			s.refused, s.refusals = version, 0
+		}
 	}
-	s.fail(e.Err)
+	if e.Refused && s.refuse(e.Err) {
+		s.backOff()
+	} else {
+		s.fail(e.Err)
+	}
 }
 
 // advance takes the next step that the state calls for. Each path from here ends
@@ -128,6 +137,10 @@ func (s *step) idle() {
 
 func (s *step) fail(err error) {
 	s.do(Report{Copy: s.cached, Err: err})
+	s.backOff()
+}
+
+func (s *step) backOff() {
 	s.wake(min(firstBackoff<<s.failures, s.kind.Config.LeaseDuration/2))
 	s.turn, s.failures = noWorker, min(s.failures+1, 20)
 }

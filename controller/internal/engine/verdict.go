@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,7 +34,7 @@ func (d Decided) applyTo(s *step) {
 
 func (s *step) follow(d Decided) {
 	switch d.Verdict.Action {
-	case sharding.Claim, sharding.Repair, sharding.Release, sharding.Unlabel:
+	case sharding.Claim, sharding.Repair, sharding.Release, sharding.Unlabel, sharding.Suspend, sharding.Resume:
 		s.patch(d)
 	case sharding.CatchUp:
 		if s.turn == noWorker && s.actedInTenure != d.Tenure {
@@ -44,8 +45,11 @@ func (s *step) follow(d Decided) {
 	case sharding.Relinquish:
 		s.release()
 	case sharding.Admit, sharding.Reconcile:
-		s.actedInTenure, s.handover = d.Tenure, nil
+		s.actedInTenure, s.handover, s.refusals = d.Tenure, nil, 0
 		s.acquire(d.Copy)
+		if p := d.Verdict.Pause; p != nil && !p.Until.IsZero() {
+			s.wake(p.Until.Sub(time.Unix(0, int64(s.now.Wall))))
+		}
 		if d.Verdict.Action == sharding.Admit {
 			s.holding.due, s.holding.followersDue = s.kind.All, true
 		}
@@ -57,7 +61,7 @@ func (s *step) follow(d Decided) {
 		}
 		s.idle()
 	case sharding.Ignore:
-		s.urgent = false
+		s.urgent, s.refusals = false, 0
 		s.idle()
 	}
 }
@@ -130,6 +134,8 @@ func (s *step) patch(d Decided) {
 // the cache is behind, or the author's Transform has changed what it holds.
 func (s *step) retryOnLiveCopy(live metav1.Object) {
 	switch {
+	case s.holding != nil && sameObject(live, s.holding.last) && s.kind.claimOf(live) != s.holding.claim:
+		s.do(Decide{Question: Next, Copy: live}) // Stop its reconciles, without waiting for the cache.
 	case live == nil || s.cached == nil || live.GetResourceVersion() != s.cached.GetResourceVersion():
 		s.idle() // The cache owes us an event.
 	case !s.kind.sameOwnership(live, s.cached):
@@ -139,10 +145,24 @@ func (s *step) retryOnLiveCopy(live metav1.Object) {
 	}
 }
 
+// refuse counts a patch that the API server did not store as it was sent, and reports
+// whether that is a problem by now. A patch that has lost a race can get the same answer,
+// but not again and again.
+func (s *step) refuse(err error) (reported bool) {
+	if s.refusals = min(s.refusals+1, lastingRefusals); s.refusals < lastingRefusals || s.cached == nil {
+		return false
+	}
+	s.do(Report{Copy: s.cached, Err: err, Problem: sharding.WriteRefused})
+	return true
+}
+
 func (e Patched) applyTo(s *step) {
 	s.turn = working
 	if s.holding != nil {
 		s.holding.repairs.Spend(s.now)
+	}
+	if e.Undone != nil {
+		s.refuse(e.Undone)
 	}
 	version := e.Stored.GetResourceVersion()
 	switch e.Action {

@@ -15,9 +15,6 @@ import (
 // This file starts and stops the controllers of a kind that is claimed. The driver
 // outlives them, because its custodies may still be waiting for a write to land.
 
-// workers is how many requests a driver has under way at most.
-const workers = 8
-
 // reserve gives a controller its number. late says that the kind's other
 // controllers may be at work already.
 func (d *Driver) reserve(g *Gate, late bool) error {
@@ -88,9 +85,7 @@ func (d *Driver) start(ctx context.Context) error {
 	d.rules.Filtered, d.queue = d.Filter().Selective(), priorityqueue.New[types.NamespacedName]("")
 	d.mu.Unlock()
 	context.AfterFunc(d.life, d.queue.ShutDown)
-	for range workers {
-		d.tasks.Go(func() { d.work(d.life) })
-	}
+	d.tasks.Go(func() { d.work(d.life) })
 	d.tasks.Go(func() { repeat(d.life, d.reviews, 0, d.review) })
 	d.tasks.Go(func() { repeat(d.life, d.catchUps, 0, d.catchUp) })
 	if d.Filter().Selective() {

@@ -43,6 +43,7 @@ type Gate struct {
 	run atomic.Pointer[run]
 	// started is set when a worker runs, and so every source has synced.
 	started latch
+	workers workerMeter
 
 	triggers trigger.Ledger
 	// inner is the queue that [Gate.WrapQueue] took, or nil. It is set before any source starts.

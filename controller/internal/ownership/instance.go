@@ -55,6 +55,8 @@ type Instance struct {
 	unsharded list[sharding.Controller]
 	indexes   list[index]
 	unclaimed unclaimed
+	// health is the last that was reported, or nil.
+	health atomic.Pointer[sharding.Health]
 
 	// begun is closed once life and tasks are set. They last as long as the instance works.
 	begun chan struct{}

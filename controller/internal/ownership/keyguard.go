@@ -34,7 +34,7 @@ type keyGuard struct {
 func (g keyGuard) protects(written client.Object, key string, value *string) bool {
 	keys := &g.in.Config.Profile.Keys
 	if key != keys.Route {
-		return key != g.exempt && slices.Contains([]string{keys.Claim, keys.Loan, keys.Holder, keys.Partition, keys.Wake()}, key)
+		return key != g.exempt && slices.Contains([]string{keys.Claim, keys.Loan, keys.Holder, keys.Partition, keys.Wake(), keys.Pause()}, key)
 	}
 	// An operator may route objects on purpose. So a route is protected only from being
 	// removed from, or copied to, another object, and only under the library's own key.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -13,6 +14,10 @@ import (
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
+
+// panicGrace is for how long a reconcile that has panicked stays in the crash note.
+// Nothing here can tell whether the panic will be recovered, or will end the process.
+const panicGrace = time.Second
 
 var errPanicked = errors.New("it panicked")
 
@@ -62,7 +67,14 @@ func (r *reconciling) under(
 	ctx context.Context, pass *sharding.Pass, controller string, subject observability.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	in := r.gate.in
-	defer func() { pass.End(in.Clock()) }()
+	r.gate.workers.begin(in.Clock)
+	defer func() {
+		if r.gate.workers.end(in.Clock); errors.Is(err, errPanicked) {
+			time.AfterFunc(panicGrace, func() { pass.End(in.Clock()) })
+		} else {
+			pass.End(in.Clock())
+		}
+	}()
 	if in.Reconciled != nil && subject.UID != "" {
 		defer in.Reconciled(subject.UID)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
@@ -27,10 +26,12 @@ const (
 	reasonLabelRestored = "LabelRestored"
 	reasonLeftFilter    = "LeftFilter"
 	reasonGaveUp        = "CleanupAbandoned"
-	reasonWriteRefused  = "WriteRefused"
+	reasonQuarantined   = "Quarantined"
 	reasonWriteWar      = "WriteWar"
 	reasonWriteWarEnded = "WriteWarEnded"
 )
+
+var errCrashes = errors.New("instances crashed while they reconciled it")
 
 // A Reporter tells people what an instance does, in logs, Events and spans.
 type Reporter struct {
@@ -66,6 +67,10 @@ func reference(o observability.Object) *corev1.ObjectReference {
 func (r *Reporter) report(kind *Kind, key types.NamespacedName, report engine.Report) {
 	log := r.logFor(kind, key)
 	switch err := report.Err; {
+	case report.Problem == sharding.WriteRefused:
+		log.Error(err, "The API server will not store the claim of an object")
+		r.warn(kind.identify(report.Copy), string(report.Problem),
+			`The API server will not store the claim of %s: %.600s. Check admission webhooks and policies, and run "envshard rbac".`, r.Config.Operator, err.Error())
 	case report.Problem != "":
 		log.Info("An object needs attention", "reason", report.Problem, "message", err.Error())
 		r.warn(kind.identify(report.Copy), string(report.Problem), "%s", err)
@@ -86,11 +91,6 @@ func (r *Reporter) report(kind *Kind, key types.NamespacedName, report engine.Re
 		log.V(1).Info("Trying again", "reason", err.Error()) // Losing a race is no error.
 	default:
 		log.Error(err, "Cannot settle who owns an object")
-		if report.Copy != nil && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) {
-			r.warn(kind.identify(report.Copy), reasonWriteRefused,
-				`The API server refuses the patch of its claim, with status %s. See the operator's log, check admission webhooks, and run "envshard rbac".`,
-				apierrors.ReasonForError(err))
-		}
 	}
 }
 
@@ -126,6 +126,12 @@ func (r *Reporter) reportLabelConflict(ctx context.Context, object observability
 
 func (r *Reporter) reportDisowned(object observability.Object) {
 	r.warn(object, reasonLeftFilter, "It no longer matches the filter of %s, which has taken its claim and finalizer off. No cleanup was run.", r.Config.Operator)
+}
+
+func (r *Reporter) reportQuarantine(kind *Kind, object metav1.Object) {
+	r.logFor(kind, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}).Error(errCrashes, "Quarantined an object")
+	r.warn(kind.identify(object), reasonQuarantined, "Instances of %s crashed while they reconciled it. It is paused until it is edited, "+
+		`another version runs, or somebody runs "envshard resume". To debug it, run "envshard borrow".`, r.Config.Operator)
 }
 
 func (r *Reporter) reportForeignClaim(object observability.Object, claim sharding.Reference) error {

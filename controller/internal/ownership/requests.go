@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,25 +19,48 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-// work gives objects their turns, and sends the requests that they ask for.
+const (
+	// workers is how many turns a driver has under way, not counting the slow ones.
+	workers = 8
+	// A turn that takes longer than slowTurn gives up its place among those, so that
+	// a slow webhook holds up only the objects that it is for. maxTurns counts all.
+	slowTurn = 150 * time.Millisecond
+	maxTurns = 128
+)
+
+// work gives objects their turns, until the queue is shut down.
 func (d *Driver) work(ctx context.Context) {
+	quick, all := make(chan struct{}, workers), make(chan struct{}, maxTurns)
 	for {
+		quick <- struct{}{}
+		all <- struct{}{}
 		key, closed := d.queue.Get()
 		if closed {
 			return
 		}
-		route, err := d.Routes.Get(ctx, key.Namespace)
-		var event engine.Event = engine.Turn{Backlog: d.backlogged()}
-		if err != nil {
+		d.tasks.Go(func() {
+			slow := time.AfterFunc(slowTurn, func() { <-quick })
+			if d.takeTurn(ctx, key); slow.Stop() {
+				<-quick
+			}
+			<-all
+		})
+	}
+}
+
+// takeTurn sends the requests that an object asks for.
+func (d *Driver) takeTurn(ctx context.Context, key types.NamespacedName) {
+	defer d.queue.Done(key)
+	route, err := d.Routes.Get(ctx, key.Namespace)
+	var event engine.Event = engine.Turn{Backlog: d.backlogged()}
+	if err != nil {
+		event = engine.Failed{Err: err}
+	}
+	for event != nil && ctx.Err() == nil {
+		request := host{d, key, &route}.step(event).effect
+		if event, err = d.send(ctx, key, request); err != nil {
 			event = engine.Failed{Err: err}
 		}
-		for event != nil && ctx.Err() == nil {
-			request := host{d, key, &route}.step(event).effect
-			if event, err = d.send(ctx, key, request); err != nil {
-				event = engine.Failed{Err: err}
-			}
-		}
-		d.queue.Done(key)
 	}
 }
 
@@ -110,15 +134,20 @@ func (d *Driver) sendPatch(ctx context.Context, patch engine.Patch) engine.Event
 		err = d.patch(ctx, object, patch.Operations())
 		span.End(err)
 	}
-	switch {
+	switch action := patch.Verdict.Action; {
 	case stale(err):
-		return engine.Failed{Err: err, Stale: patch.Copy}
+		return engine.Failed{Err: err, Stale: patch.Copy, Refused: true}
 	case err != nil:
-		return engine.Failed{Err: err}
-	case patch.Verdict.Action == engine.Disown:
+		// A server that is merely busy has refused nothing.
+		var status apierrors.APIStatus
+		_, busy := apierrors.SuggestsClientDelay(err)
+		return engine.Failed{Err: err, Refused: errors.As(err, &status) && !busy}
+	case action == engine.Disown:
 		d.reportDisowned(d.identify(object))
+	case action == sharding.Suspend:
+		d.reportQuarantine(d.Kind, object)
 	}
-	return engine.Patched{Action: patch.Verdict.Action, Stored: object}
+	return engine.Patched{Action: patch.Verdict.Action, Stored: object, Undone: patch.Undone(object, d.Clock())}
 }
 
 // patch sends a JSON patch, and updates the object.

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
@@ -16,19 +18,28 @@ const cleanupFailing = "CleanupFailing"
 func (in *Instance) State() observability.State {
 	view := in.Member.View()
 	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept)}
+	if health := in.health.Load(); health != nil {
+		state.Utilization, state.Blocked = float64(health.Utilization)/100, health.Stuck != ""
+	}
 	// One that is cut off does not hear that its partitions have gone to others.
 	if state.LeaseMargin > 0 {
 		state.Leader, state.Partitions = view.Leader(), view.Partitions().Len()
 	}
 	for _, d := range in.drivers.all() {
-		held, ownerless, stuck := 0, tally{}, tally{}
+		held, ownerless, stuck, paused := 0, tally{}, tally{}, tally{}
 		d.mu.Lock()
 		for _, e := range d.entries {
-			if problem := e.Problem(); e.held != nil {
+			switch problem := e.Problem(); {
+			case e.held != nil && (problem == nil || problem.Reason != sharding.WriteRefused):
 				if held++; e.CleanupFailing() {
 					stuck[cause{reason: cleanupFailing}]++
 				}
-			} else if problem != nil && e.Cached() != nil {
+				if reason := in.pauseReason(e.Held()); reason != "" {
+					if paused[cause{reason: reason}]++; e.Held().GetDeletionTimestamp() != nil {
+						stuck[cause{reason: reason}]++
+					}
+				}
+			case problem != nil && e.Cached() != nil:
 				if ownerless[cause{string(problem.Reason), problem.Wanted}]++; e.Cached().GetDeletionTimestamp() != nil {
 					stuck[cause{reason: string(problem.Reason)}]++
 				}
@@ -38,8 +49,21 @@ func (in *Instance) State() observability.State {
 		state.Objects = append(state.Objects, observability.Count{Kind: d.GVK.Kind, N: held})
 		state.Ownerless = ownerless.appendTo(state.Ownerless, d.GVK.Kind)
 		state.Stuck = stuck.appendTo(state.Stuck, d.GVK.Kind)
+		state.Paused = paused.appendTo(state.Paused, d.GVK.Kind)
 	}
 	return state
+}
+
+// pauseReason is empty for an object that is not paused.
+func (in *Instance) pauseReason(object metav1.Object) string {
+	switch p, paused := in.Config.Profile.Keys.PauseOf(object, in.Config.Environment); {
+	case !paused:
+		return ""
+	case p.Quarantine != sharding.Quarantine{}:
+		return reasonQuarantined
+	default:
+		return "Paused"
+	}
 }
 
 type cause struct{ reason, wanted string }

@@ -81,10 +81,18 @@ func (e *entry) judgeCall(r *reconcile) {
 	case r.Deleted:
 	case o != e.stored:
 		e.violate("G5", "%s reconciles %s at version %d, which is not the one in its cache", e.name, o.Name, o.revision)
+	case e.pausedHere(o):
+		e.violate("pause", "%s reconciles %s, which is paused", e.name, o.Name)
 	default:
 		e.judgeClaim(o)
 		e.began(r)
 	}
+}
+
+// pausedHere goes by the annotation's text, in which a quarantine names its environment.
+func (p *process) pausedHere(o *object) bool {
+	pause := o.Annotations[p.keys.Pause()]
+	return pause != "" && (!strings.Contains(pause, `"environment"`) || strings.Contains(pause, `"environment":"`+p.environment+`"`))
 }
 
 // judgeClaim judges a copy of its own object that a hook is shown.

@@ -16,8 +16,9 @@ const (
 	// quiet is for how long nothing may be written before the world is at rest.
 	quiet = 3 * leaseDuration / 2
 	// patience covers the slowest way to rest: a write in doubt, a rejoin, a
-	// flapping environment's delay, the orphan grace and an unknown term.
-	patience = 10 * leaseDuration
+	// flapping environment's delay, the orphan grace and an unknown term; or the
+	// time for which a load that has ended is remembered.
+	patience = 16 * leaseDuration
 )
 
 // calm lets the faults run out, and then judges by G4 and by G2's quiet. It
@@ -30,6 +31,11 @@ func (w *world) calm() {
 	w.logf("the faults are over")
 	began := w.now
 	for w.Violation == nil {
+		for _, o := range w.server.objects {
+			if o != nil && o.Annotations[w.keys.Pause()] != "" {
+				w.change(Command{"resume", o.Name})
+			}
+		}
 		w.wait(max(time.Second, max(began, w.server.wroteAt)+quiet-w.now))
 		resting, unrest := w.now-w.server.wroteAt >= quiet, ""
 		if resting {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
 )
 
 // perform runs one command. One whose subject does not exist does nothing, so
@@ -16,6 +17,8 @@ import (
 //	wait DURATION
 //	cache full|partitioned          for the processes that start next
 //	partition-by name|namespace     likewise
+//	pods [off]                      likewise: they run in pods
+//	default ENV                     likewise: they are told that this is the default
 //	controllers TRAIT,TRAIT... ...  before any process starts; see [controller]
 //	filter release|restore          likewise: the author has a label selector
 //	give-up-after DURATION          likewise
@@ -48,6 +51,10 @@ func (w *world) perform(c Command) {
 		w.giveUpAfter = w.duration(c.arg(1))
 	case "followers":
 		w.followed = true
+	case "pods":
+		w.pods = c.arg(1) != "off"
+	case "default":
+		w.toldDefault = c.arg(1)
 	case "busy":
 		w.busy = true
 	case "jitter":
@@ -70,7 +77,7 @@ func (w *world) perform(c Command) {
 		for _, p := range w.processes {
 			p.followNamespace()
 		}
-	case "kill", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "restart", "lag", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":
+	case "kill", "delete-pod", "late-statuses", "stuck", "drain", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "restart", "lag", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":
 		if p := w.process(c.arg(1)); p != nil && !p.dead {
 			w.Counts.Faults++
 			w.disturb(p, c)
@@ -110,6 +117,10 @@ func (w *world) process(name string) *process {
 // disturb does something to a process.
 //
 //	kill P
+//	delete-pod P           force the deletion of its Pod, and leave it running
+//	late-statuses P DURATION
+//	stuck P DURATION       it reports a controller as stuck
+//	drain P DURATION       as "envshard drain" does, and then with --undo
 //	stop P                 SIGTERM
 //	stand-by P DURATION
 //	pause P DURATION       SIGSTOP, or a breakpoint
@@ -123,8 +134,24 @@ func (w *world) process(name string) *process {
 func (w *world) disturb(p *process, c Command) {
 	switch c[0] {
 	case "kill":
-		p.dead = true
-		p.lapses++
+		p.kill()
+	case "delete-pod":
+		p.forceDelete()
+	case "late-statuses":
+		if p.pod != nil {
+			p.pod.statusesUntil = w.now + w.duration(c.arg(2))
+		}
+	case "stuck":
+		d := w.duration(c.arg(2))
+		w.faultsEnd = max(w.faultsEnd, w.now+d)
+		p.member.Report(sharding.Health{Stuck: "all"})
+		w.after(d, func() { p.member.Report(sharding.Health{}) })
+	case "drain":
+		d := w.duration(c.arg(2))
+		w.faultsEnd = max(w.faultsEnd, w.now+d)
+		id := p.view.Identity()
+		w.drain(p.environment, id, true)
+		w.after(d, func() { w.drain(p.environment, id, false) })
 	case "stop":
 		p.stopping, p.stoppedAt = true, w.now
 		p.later(0, func() { p.member.Leave(); p.step() })
@@ -167,6 +194,14 @@ func (w *world) disturb(p *process, c Command) {
 		p.relist()
 	default:
 		p.impair(c[0], c.arg(2), w.duration(c.arg(3)))
+	}
+}
+
+func (w *world) drain(environment, id string, drain bool) {
+	roster := sharding.NewRoster(operator, leaseNamespace, leaseDuration)
+	roster.Observe(lease.Event{Type: lease.Listed, Records: w.server.leases}, lease.Instant{})
+	if request, err := roster.Drain(environment, id, drain); err == nil {
+		_ = w.writeLease(request)
 	}
 }
 
@@ -227,6 +262,9 @@ func (w *world) tamper(c Command) {
 //
 //	expect OBJECT P|ENV|nobody|gone|cleaned
 //	expect OBJECT deleted N         each controller has had so many calls of Deleted
+//	expect OBJECT deaths N          it has killed so many processes
+//	expect OBJECT paused|unpaused
+//	expect P partitions N
 //	expect P ready|unready|exited
 //	expect P identities N
 //	expect writes|fenced N          to objects, since the start
@@ -240,6 +278,12 @@ func (w *world) expect(c Command) {
 	case c.arg(2) == "deleted":
 		counts := w.lastLife(c.arg(1)).deleted
 		got = []string{strings.Trim(fmt.Sprint(slices.Compact(counts[:len(w.controllers)])), "[]")}
+	case c.arg(2) == "deaths":
+		got = []string{strconv.Itoa(w.lastLife(c.arg(1)).deaths)}
+	case strings.HasSuffix(c.arg(2), "paused"):
+		got = []string{map[bool]string{true: "paused", false: "unpaused"}[w.server.objects[w.server.slot(c.arg(1))].Annotations[w.keys.Pause()] != ""]}
+	case p != nil && c.arg(2) == "partitions":
+		got = []string{strconv.Itoa(p.view.Partitions().Len())}
 	case p != nil && c.arg(2) == "identities":
 		got = []string{strconv.Itoa(p.identities)}
 	case p != nil && p.dead:

@@ -195,6 +195,9 @@ func (e *entry) patch(patch engine.Patch) {
 			e.proceed(engine.Patched{Action: action, Stored: stored})
 		}
 	}
+	if action == sharding.Suspend {
+		e.judgeQuarantine(o)
+	}
 	switch action {
 	case sharding.Unlabel:
 		e.unlabel(o, patch.Operations(), done)

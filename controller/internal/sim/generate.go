@@ -39,6 +39,13 @@ func Generate(seed uint64) Script {
 	if seed%16 < 3 {
 		kinds = append(kinds, g.restart)
 	}
+	if seed%3 == 0 {
+		g.say("pods")
+		kinds = append(kinds, g.crash, g.crash)
+	}
+	if seed%5 == 0 {
+		kinds = append(kinds, g.health)
+	}
 	g.say("busy")
 	if g.random.IntN(3) == 0 {
 		g.say("jitter")
@@ -158,6 +165,38 @@ func (g *generator) lifecycle() {
 		g.say("wait", g.upTo(2*time.Second))
 	}
 	g.say(pick(g, "stop", "kill"), old)
+}
+
+// crash kills a process in a pod, often while its writes are on their way.
+func (g *generator) crash() {
+	p := g.process()
+	switch n := g.random.IntN(8); {
+	case n == 0:
+		g.say("delete-pod", p)
+	case n == 1:
+		g.say("late-statuses", p, g.span())
+	case len(g.started) < 20:
+		if n < 5 {
+			g.say(pick(g, "late", "queued", "slow"), p, pick(g, "objects", "both"), g.span())
+			g.say("wait", g.upTo(3*time.Second))
+		}
+		g.say("kill", p)
+		g.running = slices.DeleteFunc(g.running, func(name string) bool { return name == p })
+		g.say("wait", g.upTo(2*time.Second))
+		g.start(g.started[p[0]-'a'])
+	}
+}
+
+// health takes partitions from a process for a while, pauses an object, or lets load build up.
+func (g *generator) health() {
+	switch g.random.IntN(8) {
+	case 0:
+		g.say("wait", "90s")
+	case 1, 2, 3:
+		g.say(pick(g, "hold", "hold", "resume"), g.object())
+	default:
+		g.say(pick(g, "stuck", "drain"), g.process(), g.span())
+	}
 }
 
 // freeze and clocks never both put one process to sleep and set its wall clock

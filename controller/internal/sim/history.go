@@ -32,6 +32,9 @@ type life struct {
 	// failing makes its cleanups fail for good, and replaced says that a newer
 	// object has had its name.
 	failing, replaced bool
+	// poisonous kills every process that reconciles it, and deaths counts those.
+	poisonous bool
+	deaths    int
 	// racing makes a DELETE race the next patch that adds the finalizer.
 	racing bool
 }
@@ -91,6 +94,9 @@ func (w *world) began(r *reconcile) {
 	}
 	if l.latest != nil && l.latest.p != r.p {
 		w.Counts.Moves++
+		if last := l.latest.p; w.now < last.diedAt+last.diedWith {
+			w.Counts.Hastened++
+		}
 	}
 	l.latest = r
 }
@@ -134,11 +140,12 @@ func (x *write) successor() *reconcile {
 	return nil
 }
 
-// outlived reports whether the sender crashed, or lost its Lease or its
-// environment's, while the write was under way. Nobody can wait for it then.
+// outlived reports whether the sender lost its Lease or its environment's while the
+// write was under way. Nobody can wait for it then. A crash excuses nothing until the
+// Lease would have run out, however soon the death is proven.
 func (x *write) outlived() bool {
 	p := x.p
-	return x.doomed || p.lapses != x.lapses || (!p.dead && !p.standingBy && !p.valid())
+	return x.doomed || p.lapses != x.lapses || (!p.dead && !p.standingBy && !p.valid()) || (p.diedAt > 0 && p.now >= p.diedAt+p.diedWith)
 }
 
 // committed judges a write that turned before into after.

@@ -50,6 +50,9 @@ func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 		{"claim's test", "sharding/patch.go", "p := guard(o, o.Keys.Claim, o.Keys.Route,", "p := guard(o, o.Keys.Route,"},
 		{"catch-up", "sharding/custody.go", "!c.fresh", "false"},
 		{"revocation before a term ends", "sharding/takeover.go", `m.revokeDead(e, "its objects are routed elsewhere", now) || e.occupied(now)`, "false"},
+		{"end of a container, as the only proof of death", "controller/internal/sim/pod.go", "if event.terminated {", "if true {"},
+		{"wait for the busy partitions of the dead", "sharding/health.go", ", Busy: i.death.busy}", "}"},
+		{"note of a write in doubt", "sharding/activity.go", "inDoubt || ", "(inDoubt && false) || "},
 		{"uid on a Lease update", "sharding/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
 	} {
 		t.Run(m.safeguard, m.simulate)
@@ -65,6 +68,7 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 	for _, m := range []mutant{
 		{"store's copy for a call", engine + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
 		{"claim on a call's copy", engine + "call.go", " && s.kind.claimOf(stored) == s.holding.claim", ""},
+		{"pause", engine + "call.go", " && !s.kind.paused(stored)", ""},
 		{"claim on a hook's own read", engine + "call.go", "return ErrUnclaimed", "return nil"},
 		{"new try after a refused read", engine + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
 		{"last try after the limit", engine + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},

@@ -113,6 +113,7 @@ func (e *entry) dequeue(controller int) {
 	}
 	e.running[controller] = r
 	e.judgeCall(r)
+	e.poisoned(r)
 	work := e.work
 	if work == 0 {
 		work = e.between(0, [...]time.Duration{200 * time.Millisecond, 3 * time.Second, 3 * time.Second, 12 * time.Second}[e.random.IntN(4)])

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -19,6 +20,8 @@ type process struct {
 	duration            time.Duration
 	member              *sharding.Member
 	view                *sharding.View
+	// pod is nil outside one.
+	pod *pod
 	// identities counts those that it has had.
 	identities int
 
@@ -38,6 +41,8 @@ type process struct {
 	// stopping says that it was told to leave, at stoppedAt, and dead that it has ended.
 	stopping, standingBy, dead bool
 	stoppedAt                  time.Duration
+	// If it was killed, that was at diedAt, when its Lease was good for diedWith more.
+	diedAt, diedWith time.Duration
 	// It does nothing until pausedUntil, and asleep stops its monotonic clock too.
 	pausedUntil time.Duration
 	asleep      bool
@@ -57,11 +62,13 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	config := sharding.Config{
 		Operator: operator, Environment: environment, LeaseNamespace: leaseNamespace,
 		LeaseDuration: duration, DrainTimeout: drainTimeout, Keeper: keeper,
-		Profile:  sharding.Profile{DefaultEnvironment: defaultEnvironment, ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second), Keys: w.keys},
-		NewToken: func() string { tokens++; return name + strconv.Itoa(tokens) },
+		Profile:  sharding.Profile{DefaultEnvironment: cmp.Or(w.toldDefault, defaultEnvironment), ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second), Keys: w.keys},
+		NewToken: func() string { tokens++; return name + "-" + strconv.Itoa(tokens) },
 	}
 	if keeper {
 		config.LoanScopes = []sharding.LoanScope{{Selector: loanLabel}}
+	} else if w.pods {
+		p.pod, config.CrashNote = &pod{}, p
 	}
 	p.member, p.kind, p.informer.partitioned = sharding.NewMember(config), w.newKind(&config), w.partitioned
 	p.view = p.member.View()
@@ -76,6 +83,9 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	w.processes = append(w.processes, p)
 	p.startUnclaimed()
 	p.listLeases()
+	for _, event := range w.podEvents {
+		p.hearPod(event)
+	}
 	p.tick()
 }
 

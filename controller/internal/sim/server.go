@@ -45,7 +45,9 @@ type server struct {
 
 // An object is one version of an object. It never changes.
 type object struct {
-	metav1.ObjectMeta
+	metav1.ObjectMeta `json:"metadata"`
+	// Spec counts its edits.
+	Spec int
 	// slot is the index of its name.
 	slot     int
 	revision int

@@ -25,6 +25,8 @@ func (p *process) partitionOf(name string) sharding.Partition {
 //	lend X KEEPER
 //	offer X [VALUE]        set the label that keepers select, or remove it
 //	touch X                change its spec
+//	hold|resume X          pause it, or end that
+//	poison|cure X          make it kill each process that reconciles it, or end that
 //	delete X
 //	race-delete X          delete it under the next patch that adds the finalizer
 //	finalizer X NAME       add that entry, or remove it if it is there
@@ -55,6 +57,8 @@ func (w *world) change(c Command) {
 		w.create(c.arg(2), duplicate)
 	case c[0] == "fail":
 		o.life.failing = true
+	case c[0] == "poison" || c[0] == "cure":
+		o.life.poisonous = c[0] == "poison"
 	case c[0] == "race-delete":
 		o.life.racing = true
 	default:
@@ -90,8 +94,12 @@ func (w *world) amend(o *object, c Command) {
 		}
 	case "offer":
 		put(&o.Labels, loanLabel, c.arg(2))
+	case "hold":
+		put(&o.Annotations, w.keys.Pause(), "true")
+	case "resume":
+		delete(o.Annotations, w.keys.Pause())
 	case "touch":
-		o.Generation++
+		o.Generation, o.Spec = o.Generation+1, o.Spec+1
 	case "delete":
 		o.DeletionTimestamp = &metav1.Time{}
 	case "finalizer":

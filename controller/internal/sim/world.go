@@ -36,7 +36,7 @@ type Result struct {
 
 // A Violation is a broken guarantee.
 type Violation struct {
-	// Guarantee is "G1" to "G7", [lastCall], or "script" for a command that failed.
+	// Guarantee is "G1" to "G7", [lastCall], "pause", "quarantine", or "script" for a command that failed.
 	Guarantee string
 	At        time.Duration
 	Detail    string
@@ -57,6 +57,8 @@ type Counts struct {
 	Moves int
 	// Fenced counts the writes that a pass refused.
 	Fenced int
+	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
+	Hastened, Quarantined int
 	// LateWrites and Overlaps would be violations, were they not on the list of
 	// what is not guaranteed. history.go says exactly when.
 	LateWrites, Overlaps int
@@ -77,6 +79,8 @@ func (c *Counts) Add(other Counts) {
 	c.Unclaimed += other.Unclaimed
 	c.Moves += other.Moves
 	c.Fenced += other.Fenced
+	c.Hastened += other.Hastened
+	c.Quarantined += other.Quarantined
 	c.LateWrites += other.LateWrites
 	c.Overlaps += other.Overlaps
 }
@@ -135,6 +139,11 @@ type world struct {
 	followed bool
 	// partitioned and byNamespace are options of the processes that start next.
 	partitioned, byNamespace bool
+	// pods and toldDefault are too.
+	pods        bool
+	toldDefault string
+	// podEvents has all that a watch of Pods has shown. A new process hears it all again.
+	podEvents []podEvent
 	// busy makes every reconcile write, and ask for another.
 	busy bool
 	// jitter holds up one message in four.
