@@ -23,7 +23,7 @@ type Operator struct {
 	Named bool
 	// Environments are those that had a Lease when the operator was found.
 	Environments []string
-	// Profile has the keys of the default environment, and the kinds of all.
+	// Profile has the keys of the default environment, and the kinds of all, former ones too.
 	sharding.Profile
 }
 
@@ -112,7 +112,7 @@ func mergeProfiles(operator string, environments []sharding.Environment) shardin
 				return (c.Kind != sharding.Kind{} && !isKind(c.Kind)) || (c.Placement == sharding.ByRoot && !isKind(c.Root))
 			})
 		}
-		for _, kind := range p.Kinds {
+		for _, kind := range slices.Concat(p.Kinds, p.FormerKinds) {
 			if _, known := FindKind(merged.Kinds, kind); isKind(kind) && !known {
 				merged.Kinds = append(merged.Kinds, kind)
 			}

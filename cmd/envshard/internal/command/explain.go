@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
@@ -90,7 +92,14 @@ func (a *app) explain(ctx context.Context, o reading, args []string) error {
 		}
 	}
 
-	e := lineage.explain(a.judge(t.connection, snapshot, namespaces), object)
+	judge := a.judge(t.connection, snapshot, namespaces)
+	e := lineage.explain(judge, object)
+	if len(e.Problems) > 0 || e.Verdict.Action == sharding.Repair {
+		if judge.Warnings, err = t.connection.Warnings(ctx, cmp.Or(lineage.top.Namespace, metav1.NamespaceDefault), report.EventReasons...); err != nil {
+			a.term.Warnf("an Event may say more: %v", err)
+		}
+		e = lineage.explain(judge, object)
+	}
 	if t.operator.Trust(lineage.top) != nil {
 		a.term.Warnf("the object has no claim from the Leases in %q, and anybody may create a Lease. Be sure that they are %s's before you act on this.",
 			t.operator.LeaseNamespace, t.operator.Name)
@@ -134,12 +143,17 @@ func (a *app) printExplanation(object cluster.Object, e report.Explanation) {
 	if e.TerminatingSince != nil {
 		rows = append(rows, []string{"Terminating:", "since " + e.TerminatingSince.Format(time.RFC3339)})
 	}
+	if e.Pause != nil {
+		rows = append(rows, []string{"Paused:", describePause(*e.Pause)})
+	}
 	a.term.Table(rows)
 
 	a.term.Printf(terminal.Plain, "")
 	switch {
 	case e.Owner == nil:
 		a.term.Printf(terminal.Bad, "Nobody works on it.")
+	case e.Pause != nil:
+		a.term.Printf(terminal.Notice, "%s has it, and does not reconcile it while it is paused.", e.Owner.Environment)
 	case e.Verdict.Action == sharding.Repair:
 		a.term.Printf(terminal.Notice, "%s has it, and must first repair it: %s.", e.Owner.Environment, e.Verdict.Reason)
 	default:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,11 +23,12 @@ func (a *app) releaseCommand() *cobra.Command {
 	var o releaseOptions
 	cmd := &cobra.Command{
 		Use:   "release (TYPE/NAME... | [TYPE] -l SELECTOR | --all) --lease-namespace NAMESPACE",
-		Short: "Free objects from an operator that has been uninstalled",
+		Short: "Free objects from an operator that has been uninstalled, or has dropped their kind",
 		Long: `Take an operator's claims, labels and finalizers off objects. Their cleanup will
 never run. With --all, do so in every namespace, and remove the operator's Leases.
 
-It lists what it will do and asks first, and refuses while an instance is alive.`,
+It lists what it will do and asks first, and refuses while an instance is alive,
+unless the operator no longer has the objects' kind.`,
 		Example: a.example(`# After uninstalling courier
 envshard release --all --lease-namespace courier-system
 
@@ -54,7 +56,13 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 	if err != nil {
 		return err
 	}
-	snapshot, err := awaitNobody(ctx, observer)
+	obstacle := func(s *cluster.Snapshot) error {
+		if !o.all && !slices.ContainsFunc(t.objects, func(object cluster.Object) bool { return !s.Abandoned(object.Kind) }) {
+			return nil
+		}
+		return nobodyAlive(s)
+	}
+	snapshot, err := awaitFree(ctx, observer, obstacle)
 	if err != nil {
 		return err
 	}
@@ -66,7 +74,7 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 	if err != nil {
 		return err
 	}
-	if o.all && o.namespace == "" {
+	if plan.obstacle = obstacle; o.all && o.namespace == "" {
 		plan.leases = snapshot.Leases()
 	}
 	a.describeRelease(plan)
@@ -74,7 +82,7 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 		if !a.term.Confirm(ctx, "Go ahead?") {
 			return errors.New("nothing was released. Answer y, or pass --yes")
 		}
-		if _, err := awaitNobody(ctx, observer); err != nil {
+		if _, err := awaitFree(ctx, observer, obstacle); err != nil {
 			return err
 		}
 	}
@@ -144,14 +152,14 @@ func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []strin
 	return t, nil
 }
 
-// awaitNobody returns once every Lease has been released or has run out, and
-// fails as soon as one is renewed.
-func awaitNobody(ctx context.Context, observer *cluster.Observer) (*cluster.Snapshot, error) {
-	snapshot, err := observer.Settle(ctx, func(s *cluster.Snapshot) bool { return nobodyAlive(s) != nil })
+// awaitFree returns once every Lease has been renewed or released or has run out, and
+// fails as soon as there is an obstacle.
+func awaitFree(ctx context.Context, observer *cluster.Observer, obstacle func(*cluster.Snapshot) error) (*cluster.Snapshot, error) {
+	snapshot, err := observer.Settle(ctx, func(s *cluster.Snapshot) bool { return obstacle(s) != nil })
 	if err != nil {
 		return nil, err
 	}
-	return snapshot, nobodyAlive(snapshot)
+	return snapshot, obstacle(snapshot)
 }
 
 func nobodyAlive(s *cluster.Snapshot) error {

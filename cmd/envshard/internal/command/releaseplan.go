@@ -23,6 +23,8 @@ type releasePlan struct {
 	leases  []lease.Record
 	// spared counts the objects that may be another installation's.
 	spared int
+	// obstacle says why the objects must not be released as things stand, or returns nil.
+	obstacle func(*cluster.Snapshot) error
 }
 
 func planRelease(snapshot *cluster.Snapshot, objects []cluster.Object, all bool) (releasePlan, error) {
@@ -35,7 +37,7 @@ func planRelease(snapshot *cluster.Snapshot, objects []cluster.Object, all bool)
 	}
 	for _, object := range objects {
 		switch {
-		case !p.marked(object):
+		case !p.Operator.Marked(object):
 		case shared >= 0 && !p.Operator.Claimed(object):
 			p.spared++
 		default:
@@ -50,11 +52,6 @@ func planRelease(snapshot *cluster.Snapshot, objects []cluster.Object, all bool)
 
 func (p releasePlan) foreign(object cluster.Object) bool {
 	return sharding.Decide(p.Operator.Subject(object), p.View(""), p.Now).Problem == sharding.ForeignClaim
-}
-
-// marked reports whether there is anything to take off an object.
-func (p releasePlan) marked(object cluster.Object) bool {
-	return slices.ContainsFunc(sharding.DisownPatch(p.Operator.Subject(object)), func(o sharding.PatchOperation) bool { return o.Op != "test" })
 }
 
 func (a *app) describeRelease(p releasePlan) {
@@ -104,17 +101,17 @@ func (a *app) describeRelease(p releasePlan) {
 
 // carryOut removes the Leases last, so that a run that fails can be repeated.
 func (p releasePlan) carryOut(ctx context.Context, connection *cluster.Connection, observer *cluster.Observer, dryRun cluster.DryRun) ([]change, error) {
-	stillNobody := func() error {
+	stillFree := func() error {
 		snapshot, err := observer.Snapshot()
 		if err != nil {
 			return err
 		}
-		return nobodyAlive(snapshot)
+		return p.obstacle(snapshot)
 	}
 	changes := make([]change, len(p.objects))
 	err := connection.Each(ctx, "Releasing", p.objects, func(i int, object cluster.Object) error {
 		changed, err := connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
-			if err := stillNobody(); err != nil || p.foreign(object) || !p.marked(object) {
+			if err := stillFree(); err != nil || p.foreign(object) || !p.Operator.Marked(object) {
 				return nil, err
 			}
 			return sharding.DisownPatch(p.Operator.Subject(object)), nil
@@ -128,7 +125,7 @@ func (p releasePlan) carryOut(ctx context.Context, connection *cluster.Connectio
 		return changes, err
 	}
 	for _, record := range p.leases {
-		if err := stillNobody(); err != nil {
+		if err := stillFree(); err != nil {
 			return changes, err
 		}
 		if err := connection.DeleteLease(ctx, p.Operator, record, dryRun); err != nil {

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 
-// Events cannot be listed cheaply, so --watch looks for wars less often than for the rest.
+// Events cannot be listed cheaply, so --watch reads them less often than the rest.
 const (
 	redrawEvery = time.Second
-	warsEvery   = 10 * time.Second
+	eventsEvery = 10 * time.Second
 )
 
 type statusOptions struct {
@@ -29,9 +30,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show the environments, their instances and objects, and any problem",
 		Long: `Show each operator's environments and instances, with their partitions and
-objects, and where each controller runs. Then list the problems: ownerless objects,
-stuck deletions, write wars, instances that lack a controller, and hosts that share
-an environment other than the default.
+objects, and where each controller runs. Then list the problems: ownerless or
+quarantined objects, stuck deletions, write wars, instances that are stuck or lack a
+controller, and environments that are set up in conflicting ways.
 
 Objects are counted in every namespace, unless --namespace names one.`,
 		Example: a.example(`# Every operator in the cluster
@@ -56,12 +57,20 @@ type survey struct {
 	namespaces *cluster.Mirror
 	operators  []*surveyed
 
-	wars       []cluster.War
-	warsUnread error
+	wars         []cluster.War
+	warnings     map[cluster.Warning]string
+	eventsUnread error
+}
+
+func (s *survey) readEvents(ctx context.Context) {
+	if s.wars, s.eventsUnread = s.connection.Wars(ctx, s.namespace); s.eventsUnread == nil {
+		s.warnings, s.eventsUnread = s.connection.Warnings(ctx, s.namespace, report.EventReasons...)
+	}
 }
 
 type surveyed struct {
 	observer *cluster.Observer
+	settled  *cluster.Snapshot
 	objects  *cluster.Mirror
 	unread   []string
 }
@@ -71,7 +80,7 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	if err != nil {
 		return err
 	}
-	s.wars, s.warsUnread = s.connection.Wars(ctx, s.namespace)
+	s.readEvents(ctx)
 	if o.watch {
 		return a.watchStatus(ctx, s, o.output)
 	}
@@ -108,7 +117,7 @@ func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
 	}
 	patience := o.patience()
 	for _, operator := range s.operators {
-		if _, err := operator.observer.Settle(ctx, patience); err != nil {
+		if operator.settled, err = operator.observer.Settle(ctx, patience); err != nil {
 			return nil, err
 		}
 	}
@@ -117,8 +126,9 @@ func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
 	}
 	for i, operator := range s.operators {
 		for _, kind := range operators[i].Kinds {
-			// One kind that is forbidden, or made up, must not hide the rest.
-			if err := operator.objects.Add(ctx, cluster.Scope{Kind: kind, Namespace: s.namespace}); err != nil {
+			// One kind that is forbidden, or made up, must not hide the rest. A former one may be gone.
+			err := operator.objects.Add(ctx, cluster.Scope{Kind: kind, Namespace: s.namespace})
+			if err != nil && (!operator.settled.Abandoned(kind) || !apierrors.IsNotFound(err)) {
 				operator.unread = append(operator.unread, err.Error())
 			}
 		}
@@ -132,9 +142,11 @@ func (a *app) summarize(ctx context.Context, s *survey) (status report.Status, _
 		if err != nil {
 			return status, err
 		}
-		summary := a.judge(s.connection, snapshot, s.namespaces).Summarize(operator.objects.Objects(snapshot.Operator.Kinds...), s.wars)
-		if summary.Unread = append(summary.Unread, operator.unread...); s.warsUnread != nil {
-			summary.Unread = append(summary.Unread, s.warsUnread.Error())
+		judge := a.judge(s.connection, snapshot, s.namespaces)
+		judge.Warnings = s.warnings
+		summary := judge.Summarize(operator.objects.Objects(snapshot.Operator.Kinds...), s.wars)
+		if summary.Unread = append(summary.Unread, operator.unread...); s.eventsUnread != nil {
+			summary.Unread = append(summary.Unread, s.eventsUnread.Error())
 		}
 		status.Operators = append(status.Operators, summary)
 	}
@@ -149,7 +161,7 @@ func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format
 	}
 	var shown report.Status
 	cutOff := false
-	for warsAt := time.Now(); ; {
+	for eventsAt := time.Now(); ; {
 		status, err := a.summarize(ctx, s)
 		switch {
 		case ctx.Err() != nil:
@@ -175,11 +187,11 @@ func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format
 			return nil
 		case <-time.After(redrawEvery):
 		}
-		if !cutOff && time.Since(warsAt) >= warsEvery {
-			if s.wars, s.warsUnread = s.connection.Wars(ctx, s.namespace); ctx.Err() != nil {
+		if !cutOff && time.Since(eventsAt) >= eventsEvery {
+			if s.readEvents(ctx); ctx.Err() != nil {
 				return nil
 			}
-			warsAt = time.Now()
+			eventsAt = time.Now()
 		}
 	}
 }

@@ -41,7 +41,10 @@ func (a *app) printStatus(status report.Status, output terminal.Format) error {
 func (a *app) printOperator(operator report.Operator, wide bool) {
 	a.term.Printf(terminal.Heading, "%s, with its Leases in %s: %s, %d without an owner",
 		operator.Name, operator.LeaseNamespace, terminal.Count(operator.Objects, "object"), operator.Ownerless)
-	a.term.Printf(terminal.Plain, "Kinds: %s", strings.Join(operator.Kinds, ", "))
+	a.term.Printf(terminal.Plain, "Kinds: %s", cmp.Or(strings.Join(operator.Kinds, ", "), "none"))
+	if operator.Paused > 0 {
+		a.term.Printf(terminal.Notice, "Paused: %s", terminal.Count(operator.Paused, "object"))
+	}
 
 	environments := [][]string{{"ENVIRONMENT", "STATE", "LEADER", "OBJECTS", "BORROWED"}}
 	instances := [][]string{{"ENVIRONMENT", "INSTANCE", "ROLE", "STATE", "PARTITIONS", "OBJECTS", "VERSION", "HOST"}}
@@ -60,8 +63,13 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 				e.Name, i.ID, string(i.Role), string(i.State), strconv.Itoa(i.PartitionCount), strconv.Itoa(i.Objects),
 				terminal.Shorten(i.Version, 40), terminal.Shorten(i.Host, 64), i.Partitions.String(),
 			}
-			if i.Role == sharding.Keeping {
+			switch {
+			case i.Role == sharding.Keeping:
 				row[4], row[5] = "-", "-"
+			case i.Stuck != "":
+				row[3] += ",stuck"
+			case i.Drained:
+				row[3] += ",drained"
 			}
 			instances = append(instances, row[:len(instances[0])])
 		}

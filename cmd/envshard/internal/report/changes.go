@@ -25,6 +25,8 @@ const (
 	Unrouted  Result = "unrouted"
 	Unchanged Result = "unchanged"
 	Lent      Result = "lent"
+	Paused    Result = "paused"
+	Resumed   Result = "resumed"
 	Released  Result = "released"
 	Deleted   Result = "deleted"
 )

@@ -49,7 +49,9 @@ type Explanation struct {
 	Owner            *Owner     `json:"owner"`
 	Finalizers       []string   `json:"finalizers"`
 	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`
-	Problems         []Problem  `json:"problems"`
+	// Pause is nil unless the object is paused in its environment.
+	Pause    *sharding.Pause `json:"pause,omitempty"`
+	Problems []Problem       `json:"problems"`
 	// Notes say what would otherwise surprise, and need no action.
 	Notes []string `json:"notes,omitempty"`
 	// Verdict is that of the environment that it is routed to. It stays out of
@@ -93,6 +95,10 @@ const (
 	SharedEnvironment = "SharedEnvironment"
 	UnevenControllers = "UnevenControllers"
 	UnreadableLease   = "UnreadableLease"
+	Quarantined       = "Quarantined"
+	StuckInstance     = "StuckInstance"
+	TwoDefaults       = "TwoDefaults"
+	AbandonedKind     = "AbandonedKind"
 )
 
 // Moving reports whether the object is on its way to an owner.

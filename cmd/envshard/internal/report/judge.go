@@ -16,13 +16,18 @@ import (
 // stuckAfter is how long a cleanup may take before it is worth a look.
 const stuckAfter = time.Minute
 
+// EventReasons are those of the Events that explain a problem.
+var EventReasons = []string{string(sharding.WriteRefused)}
+
 // A Judge explains objects as of one snapshot of the Leases.
 type Judge struct {
 	*cluster.Snapshot
 	// NamespaceRoutes has the route annotations of the objects' namespaces.
 	NamespaceRoutes map[string]string
-	ServerTime      time.Time
-	Invocation      Invocation
+	// Warnings has the Events with the reasons in [EventReasons], if they were read.
+	Warnings   map[cluster.Warning]string
+	ServerTime time.Time
+	Invocation Invocation
 }
 
 // Explain asks the library what the environment that an object is routed to
@@ -48,14 +53,26 @@ func (j Judge) Explain(object cluster.Object) Explanation {
 		Partition: int(subject.Partition), Finalizers: append([]string{}, object.Finalizers...),
 		Verdict: verdict, Problems: []Problem{},
 	}
-	held := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair
-	if held {
+	// An Event outlasts its cause, so it counts only while the object needs a patch.
+	refusal := ""
+	if slices.Contains([]sharding.Action{sharding.Claim, sharding.Repair}, verdict.Action) {
+		refusal = j.Warnings[cluster.Warning{Operator: operator.Name, Reason: string(sharding.WriteRefused), Object: object.UID}]
+	}
+	held, abandoned := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair, j.Abandoned(object.Kind)
+	if held && refusal == "" && !abandoned {
 		e.Owner = j.owner(environment, subject.Partition)
 	}
 	add := func(reason, message, fix string) {
 		e.Problems = append(e.Problems, Problem{reason, &e.Object, message, fix})
 	}
 	switch {
+	case abandoned && !operator.Marked(object):
+		e.Notes = append(e.Notes, fmt.Sprintf("%s no longer reconciles this kind.", operator.Name))
+		return e
+	case abandoned:
+		add(AbandonedKind, fmt.Sprintf("%s no longer reconciles its kind, and will not take its claim or finalizer off.", operator.Name), j.Invocation.envshard(operator, object, "release"))
+	case refusal != "":
+		add(string(sharding.WriteRefused), refusal, "")
 	case verdict.Problem == sharding.AbsentEnvironment && route.Source == sharding.FromLoan:
 		add(string(verdict.Problem), fmt.Sprintf("It is lent to %q, which has no working instance. Start the operator with ENVSHARD_ENVIRONMENT=%s, or end \"envshard borrow\".",
 			route.Environment, route.Environment), "")
@@ -69,6 +86,12 @@ func (j Judge) Explain(object cluster.Object) Explanation {
 			route.Environment), "")
 	case e.Owner == nil:
 		add(NoOwnerYet, fmt.Sprintf("%q has yet to claim it: %s.", route.Environment, verdict.Reason), "")
+	}
+	if pause, paused := operator.Keys.PauseOf(&object.ObjectMeta, route.Environment); paused {
+		if e.Pause = &pause; pause.Quarantine != (sharding.Quarantine{}) {
+			add(Quarantined, "Instances crashed while they reconciled it. It is paused until it is edited or resumed, or another version runs. It can be borrowed, to debug that.",
+				j.Invocation.envshard(operator, object, "resume"))
+		}
 	}
 	if at := rolledBack(object, operator.Keys.Route); at != nil {
 		e.Notes = append(e.Notes, fmt.Sprintf(`"kubectl rollout undo" seems to have rolled it back at %s. That also gives a Deployment the annotations of the old revision, `+
@@ -133,6 +156,10 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 		return "", ""
 	}
 	switch {
+	case j.Abandoned(object.Kind):
+		return "It is terminating, and its cleanup will never run.", ""
+	case e.Pause != nil:
+		return "It is terminating, and its cleanup waits because it is paused.", j.Invocation.envshard(operator, object, "resume")
 	case e.Owner != nil || e.Moving():
 		if j.ServerTime.Sub(object.DeletionTimestamp.Time) < stuckAfter {
 			return "", ""
@@ -142,7 +169,7 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 	case len(j.View("").Environments(sharding.Kept)) == 0:
 		return fmt.Sprintf("It is terminating, and no instance of %s is left to clean up. Start one, or let the object go without its cleanup.", operator.Name),
 			j.Invocation.envshard(operator, object, "release")
-	case e.Route.Source == sharding.FromLoan, e.Route.Environment == operator.DefaultEnvironment, e.Problems[0].Reason == string(sharding.ForeignClaim):
+	case e.Route.Source == sharding.FromLoan, e.Problems[0].Reason == string(sharding.WriteRefused), e.Route.Environment == operator.DefaultEnvironment, e.Problems[0].Reason == string(sharding.ForeignClaim):
 		return "It is terminating, and its cleanup waits for an owner.", ""
 	default:
 		return fmt.Sprintf("It is terminating, and its cleanup waits for an owner. It falls to %q after a grace period of %s.",

@@ -1,10 +1,6 @@
 package report
 
 import (
-	"fmt"
-	"slices"
-	"strings"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
@@ -24,6 +20,7 @@ type Operator struct {
 	Kinds              []string      `json:"kinds"`
 	Objects            int           `json:"objects"`
 	Ownerless          int           `json:"ownerless"`
+	Paused             int           `json:"paused"`
 	Environments       []Environment `json:"environments"`
 	Problems           []Problem     `json:"problems"`
 	// Controllers is empty if the operator's release does not list them.
@@ -64,6 +61,9 @@ type Instance struct {
 	Partitions     sharding.Set     `json:"partitions"`
 	PartitionCount int              `json:"partitionCount"`
 	Objects        int              `json:"objects"`
+	// Stuck names a controller whose workers are all blocked. Drained is by "envshard drain".
+	Stuck   string `json:"stuck,omitempty"`
+	Drained bool   `json:"drained,omitempty"`
 }
 
 // Summarize counts an operator's objects, and gathers its problems.
@@ -71,17 +71,25 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 	operator := j.Operator
 	summary := Operator{
 		Name: operator.Name, LeaseNamespace: operator.LeaseNamespace, DefaultEnvironment: operator.DefaultEnvironment,
-		Kinds: []string{}, Objects: len(objects), Environments: []Environment{}, Problems: []Problem{}, Unread: []string{}, Controllers: []Controller{},
+		Kinds: []string{}, Environments: []Environment{}, Problems: []Problem{}, Unread: []string{}, Controllers: []Controller{},
 	}
 	for _, kind := range operator.Kinds {
-		summary.Kinds = append(summary.Kinds, cluster.Resource(kind).String())
+		if !j.Abandoned(kind) {
+			summary.Kinds = append(summary.Kinds, cluster.Resource(kind).String())
+		}
 	}
 	for _, c := range operator.Controllers {
 		summary.Controllers = append(summary.Controllers, Controller{c.Name, c.Placement, cluster.Resource(c.Kind).String(), cluster.Resource(c.Root).String()})
 	}
 	owned, borrowed := map[sharding.Reference]int{}, map[string]int{}
 	for _, object := range objects {
+		if j.Abandoned(object.Kind) && !operator.Marked(object) {
+			continue
+		}
 		e := j.Explain(object)
+		if summary.Objects++; e.Pause != nil {
+			summary.Paused++
+		}
 		if e.Owner == nil {
 			summary.Ownerless++
 		} else {
@@ -109,51 +117,10 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 				environment.Leader = i.ID
 			}
 			environment.Objects += count
-			environment.Instances = append(environment.Instances, Instance{i.ID, i.Role, state, i.Version, i.Host, i.Partitions, i.Partitions.Len(), count})
+			environment.Instances = append(environment.Instances, Instance{i.ID, i.Role, state, i.Version, i.Host, i.Partitions, i.Partitions.Len(), count, i.Stuck, i.Drained})
 		}
 		summary.Environments = append(summary.Environments, environment)
 		summary.Problems = append(summary.Problems, j.environmentProblems(e)...)
 	}
 	return summary
-}
-
-func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) {
-	if e.Unreadable != nil {
-		problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of %q cannot be read: %v.", e.Name, e.Unreadable)})
-	}
-	for _, i := range e.Instances {
-		if i.Unreadable != nil {
-			problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of instance %s of %q cannot be read: %v.", i.ID, e.Name, i.Unreadable)})
-		}
-	}
-	working := slices.DeleteFunc(slices.Clone(e.Instances), func(i sharding.Instance) bool {
-		return i.Role != sharding.Working || j.Liveness(e.Name, i) != cluster.Live
-	})
-	for _, i := range working {
-		// Another version may well have other controllers.
-		if at := slices.IndexFunc(working, func(peer sharding.Instance) bool {
-			return peer.Version == i.Version && peer.Controllers > i.Controllers
-		}); at >= 0 {
-			problems = append(problems, Problem{Reason: UnevenControllers, Message: fmt.Sprintf(
-				"Instance %s of %q runs %d of the %d sharded controllers that %s does, so part of its share is not served. Code that adds a controller must run in every instance.",
-				i.ID, e.Name, i.Controllers, working[at].Controllers, working[at].ID)})
-		}
-	}
-	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment {
-		problems = append(problems, Problem{Reason: SharedEnvironment, Message: fmt.Sprintf(
-			"%q runs on %d hosts, which split its objects between them: %s. Unless that is meant, give each its own --environment.",
-			e.Name, len(hosts), strings.Join(hosts, ", "))})
-	}
-	return problems
-}
-
-// Hosts returns those on which an environment has a live instance or keeper.
-func Hosts(snapshot *cluster.Snapshot, e sharding.Environment) (hosts []string) {
-	for _, i := range e.Instances {
-		if i.Host != "" && snapshot.Liveness(e.Name, i) == cluster.Live {
-			hosts = append(hosts, i.Host)
-		}
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
 }

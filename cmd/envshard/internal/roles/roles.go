@@ -37,6 +37,9 @@ func For(audience Audience, operator cluster.Operator, namespace string) []Role 
 	if audience == Developer {
 		// "envshard status" finds write wars in Events.
 		everywhere.Rules = append(everywhere.Rules, rule("", "events", "list"))
+	} else {
+		// A Pod's status proves that a replica has crashed.
+		leases.Rules = append(leases.Rules, rule("", "pods", "list", "watch"))
 	}
 	events := rule("", "events", "create", "patch")
 

@@ -1,0 +1,26 @@
+package cluster
+
+import (
+	"slices"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// Marked reports whether an object has anything of the operator's that "envshard release" takes off.
+func (o Operator) Marked(object Object) bool {
+	return slices.ContainsFunc(sharding.DisownPatch(o.Subject(object)), func(o sharding.PatchOperation) bool { return o.Op != "test" })
+}
+
+// Abandoned reports whether the operator had a kind once, and no environment that may
+// be running has it now. Nobody is going to remove its finalizer from those objects.
+func (s *Snapshot) Abandoned(kind sharding.Kind) bool {
+	former := false
+	for _, e := range s.Environments {
+		if _, has := FindKind(e.Profile.Kinds, kind); has && (e.Presence != sharding.Absent || e.Name == s.Operator.DefaultEnvironment) {
+			return false
+		}
+		_, had := FindKind(e.Profile.FormerKinds, kind)
+		former = former || had
+	}
+	return former
+}

@@ -1,0 +1,66 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/sharding"
+)
+
+func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) {
+	if e.Unreadable != nil {
+		problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of %q cannot be read: %v.", e.Name, e.Unreadable)})
+	}
+	for _, i := range e.Instances {
+		if i.Unreadable != nil {
+			problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of instance %s of %q cannot be read: %v.", i.ID, e.Name, i.Unreadable)})
+		}
+	}
+	working := slices.DeleteFunc(slices.Clone(e.Instances), func(i sharding.Instance) bool {
+		return i.Role != sharding.Working || j.Liveness(e.Name, i) != cluster.Live
+	})
+	switch own, first := e.Profile.DefaultEnvironment == e.Name, j.Operator.DefaultEnvironment; {
+	case len(working) == 0:
+	case e.Profile.Yields:
+		problems = append(problems, Problem{Reason: TwoDefaults, Message: fmt.Sprintf(
+			"%q was started as the default environment, but %q was that first. So it leaves the objects that have no route alone. Give every instance the same --default-environment.",
+			e.Name, e.Profile.DefaultEnvironment)})
+	case own && e.Name != first:
+		problems = append(problems, Problem{Reason: TwoDefaults, Message: fmt.Sprintf(
+			"Both %q and %q take themselves for the default environment, and split new objects by chance. Give every instance the same --default-environment.", e.Name, first)})
+	}
+	for _, i := range working {
+		if i.Stuck != "" {
+			problems = append(problems, Problem{Reason: StuckInstance, Message: fmt.Sprintf(
+				"Instance %s of %q on %.64q is stuck: requests wait for its controller %.64q, and no worker finishes a reconcile. Its partitions go to its peers, if any can take them. SIGQUIT makes it exit and print where it is blocked.",
+				i.ID, e.Name, i.Host, i.Stuck)})
+		}
+		// Another version may well have other controllers.
+		if at := slices.IndexFunc(working, func(peer sharding.Instance) bool {
+			return peer.Version == i.Version && peer.Controllers > i.Controllers
+		}); at >= 0 {
+			problems = append(problems, Problem{Reason: UnevenControllers, Message: fmt.Sprintf(
+				"Instance %s of %q runs %d of the %d sharded controllers that %s does, so part of its share is not served. Code that adds a controller must run in every instance.",
+				i.ID, e.Name, i.Controllers, working[at].Controllers, working[at].ID)})
+		}
+	}
+	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment {
+		problems = append(problems, Problem{Reason: SharedEnvironment, Message: fmt.Sprintf(
+			"%q runs on %d hosts, which split its objects between them: %s. Unless that is meant, give each its own --environment.",
+			e.Name, len(hosts), strings.Join(hosts, ", "))})
+	}
+	return problems
+}
+
+// Hosts returns those on which an environment has a live instance or keeper.
+func Hosts(snapshot *cluster.Snapshot, e sharding.Environment) (hosts []string) {
+	for _, i := range e.Instances {
+		if i.Host != "" && snapshot.Liveness(e.Name, i) == cluster.Live {
+			hosts = append(hosts, i.Host)
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
