@@ -2,19 +2,23 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2/textlogger"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"envshard.dev/envshard/controller"
@@ -26,6 +30,10 @@ const (
 	breakpoint = "example.com/breakpoint"
 	// failCleanup, as an annotation, makes the cleanup fail.
 	failCleanup = "example.com/fail-cleanup"
+	// blockIn, as an annotation, blocks the reconcile for good in the process that it names.
+	blockIn = "example.com/block-in"
+	// crash, as an annotation, ends the process: by a panic if it says so, and else at once.
+	crash = "example.com/crash"
 )
 
 // runOperator works on the Tokens of the namespace that has its name.
@@ -33,6 +41,9 @@ func runOperator(name string, args []string) error {
 	options := controller.Options{Operator: name, Version: "v1.2.3"}
 	flags := flag.NewFlagSet(name, flag.ContinueOnError)
 	options.BindFlags(flags)
+	metrics := flags.String("metrics-bind-address", "0", "")
+	secrets := flags.Bool("secrets", false, "whether it also has a controller of Secrets")
+	flags.StringVar(&options.Version, "version", options.Version, "")
 	ctrl.RegisterFlags(flags)
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -41,7 +52,7 @@ func runOperator(name string, args []string) error {
 	fmt.Printf("process %d of parent %d has started\n", os.Getpid(), os.Getppid())
 	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig()))
 	scheme := runtime.NewScheme()
-	if err := v1alpha1.AddToScheme(scheme); err != nil {
+	if err := errors.Join(v1alpha1.AddToScheme(scheme), corev1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	config, err := ctrl.GetConfig()
@@ -49,8 +60,8 @@ func runOperator(name string, args []string) error {
 		return err
 	}
 	mgr, err := options.NewManager(config, ctrl.Options{
-		Scheme: scheme, Metrics: server.Options{BindAddress: "0"},
-		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{name: {}}},
+		Scheme: scheme, Metrics: server.Options{BindAddress: *metrics},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{name: {}}}, Controller: ctrlconfig.Controller{RecoverPanic: new(false)},
 	})
 	if err != nil {
 		return err
@@ -60,11 +71,27 @@ func runOperator(name string, args []string) error {
 	if err := controller.Complete(mgr, builder, &v1alpha1.Token{}, controller.Lifecycle[*v1alpha1.Token](r)); err != nil {
 		return err
 	}
+	if *secrets {
+		builder := ctrl.NewControllerManagedBy(mgr).For(&corev1.Secret{})
+		if err := controller.Complete(mgr, builder, &corev1.Secret{}, controller.Lifecycle[*corev1.Secret](idler{})); err != nil {
+			return err
+		}
+	}
 	if err := mgr.Start(ctx); err != nil {
 		return err
 	}
 	fmt.Println("stopped in order")
 	return nil
+}
+
+// An idler does nothing, but its kind gets a finalizer.
+type idler struct{}
+
+func (idler) Reconcile(context.Context, *corev1.Secret) (ctrl.Result, error) {
+	return ctrl.Result{}, nil
+}
+func (idler) Finalize(context.Context, *corev1.Secret) (ctrl.Result, error) {
+	return ctrl.Result{}, nil
 }
 
 // A signer puts its environment's name in a Token's status.
@@ -75,6 +102,16 @@ type signer struct {
 }
 
 func (r *signer) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl.Result, error) {
+	switch {
+	case token.Annotations[blockIn] == strconv.Itoa(os.Getpid()):
+		fmt.Println("blocked for good")
+		select {}
+	case token.Annotations[crash] == "panic":
+		panic("it has the annotation " + crash)
+	case token.Annotations[crash] != "":
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
 	if token.Annotations[breakpoint] != "" && !r.stopped.Swap(true) {
 		continued := make(chan os.Signal, 1)
 		signal.Notify(continued, syscall.SIGCONT)
