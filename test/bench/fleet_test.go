@@ -140,8 +140,8 @@ func (f *fleet) partition(number int) sharding.Partition {
 	return sharding.PartitionOf(f.config.Namespace, strconv.Itoa(number), false)
 }
 
-// owners returns the process that has each partition, or nil while shares are uneven.
-func (f *fleet) owners() map[sharding.Partition]string {
+// environments reads the Leases.
+func (f *fleet) environments() []sharding.Environment {
 	var leases coordinationv1.LeaseList
 	harness.Must(f.t, f.cluster.Client.List(f.t.Context(), &leases, client.InNamespace(f.config.Namespace)))
 	listed := lease.Event{Type: lease.Listed}
@@ -150,8 +150,13 @@ func (f *fleet) owners() map[sharding.Partition]string {
 	}
 	roster := sharding.NewRoster(replica.Operator, f.config.Namespace, time.Second)
 	roster.Observe(listed, lease.Instant{})
+	return roster.Environments(lease.Instant{})
+}
+
+// owners returns the process that has each partition, or nil while shares are uneven.
+func (f *fleet) owners() map[sharding.Partition]string {
 	instances := map[string]sharding.Instance{}
-	for _, e := range roster.Environments(lease.Instant{}) {
+	for _, e := range f.environments() {
 		for _, i := range e.Instances {
 			instances[i.Version] = i
 		}

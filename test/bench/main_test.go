@@ -37,6 +37,8 @@ type size struct {
 	crowd int
 	// window is for how long a rate is measured.
 	window time.Duration
+	// steady is for how long a balanced load must move nothing. Zero skips that row.
+	steady time.Duration
 }
 
 // A bench is one run.
@@ -59,7 +61,7 @@ func (b *bench) rows() []row {
 	return []row{
 		{"sigterm", b.sigterm}, {"kill", b.kill}, {"rolling", b.rolling}, {"scaling", b.scaling},
 		{"cpu", b.cpu}, {"writes", b.writes}, {"handover", b.handover}, {"join", b.join}, {"idle", b.idle},
-		{"fanout", b.fanOut},
+		{"crashloop", b.crashLoop}, {"zipf", b.zipf}, {"fanout", b.fanOut},
 		{"heap", b.heap}, {"rebalance", b.rebalance}, {"startup", b.startup}, {"followers", b.followers},
 	}
 }
@@ -74,12 +76,12 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func TestBench(t *testing.T) {
+func newBench(t *testing.T) *bench {
 	if *sizeName == "" {
 		t.Skip(`run "make bench"`)
 	}
 	b := &bench{namespaces: map[stock]string{}, size: map[string]size{
-		"full":  {rounds: 3, objects: 2000, many: 20000, crowd: 32, window: 5 * time.Second},
+		"full":  {rounds: 3, objects: 2000, many: 20000, crowd: 32, window: 5 * time.Second, steady: 10 * time.Minute},
 		"quick": {rounds: 3, objects: 300, many: 3000, window: time.Second},
 		"tiny":  {rounds: 1, objects: 100, many: 1000, crowd: 4, window: time.Second},
 	}[*sizeName]}
@@ -92,12 +94,20 @@ func TestBench(t *testing.T) {
 	if *cache != "full" && *cache != "partitioned" {
 		t.Fatalf("there is no cache %q: use full or partitioned", *cache)
 	}
-	rows := choose(t, b.rows())
 	harness.Must(t, os.MkdirAll(*out, 0o755))
+	return b
+}
 
+func TestBench(t *testing.T) {
+	b := newBench(t)
+	rows := choose(t, b.rows())
 	// An audit log would slow every request, and so flatter any overhead of ours.
 	const noAudit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 	b.cluster = harness.Start(t, harness.Options{Sandbox: sandbox.Options{EtcdBinary: *etcd, AuditPolicy: noAudit}})
+	b.run(t, rows)
+}
+
+func (b *bench) run(t *testing.T, rows []row) {
 	b.report.Setting = fmt.Sprintf("%d objects of 4 KiB unless stated; %s cache unless stated; median (range) of %d rounds; %d cores, %s/%s, %s.",
 		b.objects, *cache, b.rounds, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	for _, r := range rows {

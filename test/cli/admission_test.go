@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -126,7 +127,6 @@ func TestARefusedClaimIsReportedWithTheServersReason(t *testing.T) {
 
 func TestASlowWebhookHoldsUpOnlyItsOwnObjects(t *testing.T) {
 	s := newSite(t)
-	const slow = 30
 	var held, timedOut atomic.Int32
 	s.admit(func(ctx context.Context, request admission.Request) admission.Response {
 		if strings.HasPrefix(request.Name, "slow") {
@@ -140,12 +140,14 @@ func TestASlowWebhookHoldsUpOnlyItsOwnObjects(t *testing.T) {
 		return admission.Allowed("")
 	})
 	s.start("prod")
-	for i := range slow {
+	for i := range scale(30, 100) {
 		s.create(fmt.Sprint("slow-", i))
 	}
-	s.create("quick")
-	s.await("prod", "quick")
+	began, quick := time.Now(), numbered(10)
+	s.create(quick...)
+	s.await("prod", quick...)
+	expectWithin(t, "reconciling ten others", time.Since(began), 5*time.Second)
 	if timedOut.Load() > 0 {
-		t.Errorf("the object waited until %d of %d slow claims had timed out", timedOut.Load(), held.Load())
+		t.Errorf("the others waited until %d of %d slow claims had timed out", timedOut.Load(), held.Load())
 	}
 }

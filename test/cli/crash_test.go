@@ -111,7 +111,7 @@ func TestWithoutPermissionToWatchPodsAnInstanceWorksAsEver(t *testing.T) {
 	s.account = cluster.As(t, s.name+"-operator")
 	roles := s.run("rbac production --kind tokens.courier.envshard.dev -o json" + s.named()).Stdout
 	expectText(t, roles, `"pods"`)
-	s.kubectl(strings.Replace(roles, `"pods"`, `"podtemplates"`, 1), "apply", "-f", "-")
+	s.kubectl(strings.Replace(roles, `"pods"`, `"podtemplates"`, 1), "create", "--validate=false", "-f", "-")
 	role, user := "envshard-"+s.name+"-production", "--user="+s.name+"-operator"
 	s.kubectl("", "create", "clusterrolebinding", role, "--clusterrole", role, user)
 	s.kubectl("", "create", "rolebinding", role, "--role", role+"-leases", "-n", s.leaseNamespace, user)

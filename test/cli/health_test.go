@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,10 +76,12 @@ func TestAStuckReplicaIsNamedAndItsWaitingObjectsMove(t *testing.T) {
 			names = append(names, name)
 		}
 	}
+	began := time.Now()
 	s.create(names...)
 	s.start("prod", "--version", "peer")
 
 	s.await("prod", names...)
+	expectWithin(t, "moving the waiting objects", time.Since(began), time.Minute)
 	problems := s.status().Problems
 	expectEqual(t, "problems", reasons(problems), "StuckInstance")
 	expectText(t, problems[0].Message, `its controller "token"`)

@@ -27,7 +27,7 @@ func (s *site) expectUnreconciled(name, witness string) {
 
 func TestAPausedObjectKeepsItsOwnerAndIsNotReconciled(t *testing.T) {
 	s, prod := newProduction(t, "a", "b")
-	expectText(t, s.run("pause token/a --reason", " rotating \x1b[2J by hand\n").Stdout, "a paused")
+	expectText(t, s.run("pause token/a --reason", " rotating \x1b[2J by hand\n").Stdout, "token/a in "+s.name+" paused")
 	s.expectUnreconciled("a", "b")
 	expectText(t, s.run("explain token/a").Stdout, "Paused: by "+s.name+" at ", "rotating", "by hand", "prod has it, and does not reconcile it")
 	expectText(t, s.run("status").Stdout, "Paused: 1 object", "0 without an owner", "No problems")
@@ -35,7 +35,7 @@ func TestAPausedObjectKeepsItsOwnerAndIsNotReconciled(t *testing.T) {
 	prod.Terminate()
 	prod = s.start("prod")
 	s.expectUnreconciled("a", "b")
-	expectText(t, s.run("resume -l initial").Stdout, "a resumed", "b unchanged")
+	expectText(t, s.run("resume -l initial").Stdout, s.name+" resumed token/b", s.name+" unchanged")
 	s.await("prod", "a")
 
 	s.annotate("a", s.key("paused"), " True ")

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -20,20 +24,24 @@ func StampPatch(stamp time.Time) client.Patch {
 	return client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{"stamp":"%d"}}`, stamp.UnixNano()))
 }
 
+// Poison, as a key of an object's data, ends the process that reconciles it.
+const Poison = "poison"
+
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 type reconciler struct {
-	config Config
-	client client.Client
-	queue  atomic.Pointer[queue]
+	config        Config
+	client        client.Client
+	queue         atomic.Pointer[queue]
+	announcements io.Writer
 
 	// loaded turns on Config.Wait and Config.Write.
 	loaded atomic.Bool
 	// seen has the objects that have been reconciled, by number.
 	seen []atomic.Bool
 	// See [Stats].
-	reconciles, objects, reads, writes, leaseWrites, spans atomic.Int64
-	peakHeap                                               atomic.Uint64
+	reconciles, objects, reads, writes, leaseWrites, spans, work atomic.Int64
+	peakHeap                                                     atomic.Uint64
 	// fed is signalled when reconciles reaches goal.
 	goal atomic.Int64
 	fed  chan struct{}
@@ -51,10 +59,15 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err := r.client.Get(ctx, request.NamespacedName, object); err != nil {
 		return result, client.IgnoreNotFound(err)
 	}
+	if m, ok := object.(*corev1.ConfigMap); ok && m.Data[Poison] != "" {
+		os.Exit(1)
+	}
 	switch {
 	case r.config.Announce:
-		fmt.Println(time.Now().UnixNano(), request.Name, cmp.Or(object.(*corev1.ConfigMap).Data["stamp"], "0"))
+		fmt.Fprintln(r.announcements, time.Now().UnixNano(), request.Name, cmp.Or(object.(*corev1.ConfigMap).Data["stamp"], "0"))
 	case !r.loaded.Load():
+	case r.config.Zipf > 0:
+		result.RequeueAfter = r.workByZipf(request.Name)
 	case r.config.Wait > 0:
 		time.Sleep(r.config.Wait)
 		result.RequeueAfter = time.Nanosecond
@@ -70,6 +83,18 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		r.fed <- struct{}{}
 	}
 	return result, nil
+}
+
+// workByZipf returns when the object is due again.
+func (r *reconciler) workByZipf(name string) time.Duration {
+	const work = 10 * time.Millisecond
+	began := time.Now()
+	time.Sleep(work)
+	r.work.Add(int64(time.Since(began)))
+	number, _ := strconv.Atoi(name)
+	harmonic := math.Log(float64(r.config.Objects)) + 0.5772
+	busy := min(0.9, r.config.Zipf/harmonic/float64(number+1))
+	return 1 + time.Duration(rand.ExpFloat64()*float64(work)*(1/busy-1))
 }
 
 func (r *reconciler) keepQueue(_ context.Context, q queue) error {

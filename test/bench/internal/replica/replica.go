@@ -66,6 +66,12 @@ type Config struct {
 	Write bool
 	// Announce prints a line for each reconcile: its time, the object's number and its stamp.
 	Announce bool
+	// AnnounceTo, if set, is the address that gets those lines, after one with the host's name.
+	AnnounceTo string
+	// Zipf makes each reconcile take 10 ms, and has the objects ask for so many workers in
+	// all, by Zipf's law and at random moments. It begins with /load, or at once if Loaded.
+	Zipf   float64
+	Loaded bool
 
 	// Collector, if set, is the URL to which every span is exported.
 	Collector string
@@ -84,6 +90,7 @@ func Run(argument string) error {
 	ctx := ctrl.SetupSignalHandler()
 	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig()))
 	r := &reconciler{config: config, seen: make([]atomic.Bool, config.Objects), fed: make(chan struct{}, 1)}
+	r.loaded.Store(config.Loaded)
 	stop, err := r.instrument(ctx)
 	if err != nil {
 		return err

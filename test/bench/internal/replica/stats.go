@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -35,7 +36,8 @@ type Stats struct {
 	Reads, Writes, LeaseWrites int64
 	// Spans counts those that the collector accepted.
 	Spans int64
-	CPU   time.Duration
+	// Work is the time spent in the reconciles of Config.Zipf.
+	CPU, Work time.Duration
 	// Heap is what the last collection found live, and PeakHeap the most that
 	// any has found since the last /heap.
 	Heap, PeakHeap uint64
@@ -43,6 +45,13 @@ type Stats struct {
 
 // instrument starts everything that measures the process.
 func (r *reconciler) instrument(ctx context.Context) (stop func(), err error) {
+	if r.announcements = os.Stdout; r.config.AnnounceTo != "" {
+		if r.announcements, err = net.Dial("tcp", r.config.AnnounceTo); err != nil {
+			return nil, err
+		}
+		host, _ := os.Hostname()
+		fmt.Fprintln(r.announcements, host)
+	}
 	if r.config.Collector != "" {
 		exporter, err := otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(r.config.Collector))
 		if err != nil {
@@ -99,7 +108,7 @@ func (r *reconciler) serve(w http.ResponseWriter, request *http.Request) {
 	_ = json.NewEncoder(w).Encode(Stats{
 		At: time.Now(), Reconciles: r.reconciles.Load(), Objects: r.objects.Load(),
 		Reads: r.reads.Load(), Writes: r.writes.Load(), LeaseWrites: r.leaseWrites.Load(), Spans: r.spans.Load(),
-		CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), Heap: liveHeap(), PeakHeap: peak,
+		CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), Work: time.Duration(r.work.Load()), Heap: liveHeap(), PeakHeap: peak,
 	})
 }
 
