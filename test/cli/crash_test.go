@@ -1,45 +1,26 @@
 package cli
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-// A container is a process for which the test plays the kubelet. "make test-pods" has a real one.
+// A container is a replica that keeps a crash note.
 type container struct {
 	*harness.Process
-	s   *site
-	pod *corev1.Pod
-	log string
+	log harness.TerminationLog
 }
 
 func (s *site) startContainer(flags ...string) container {
-	c := container{s: s, log: filepath.Join(s.t.TempDir(), "termination-log"), pod: &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.leaseNamespace, GenerateName: "replica-"},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "operator", Image: "operator"}}},
-	}}
-	harness.Must(s.t, os.WriteFile(c.log, nil, 0o600))
-	cluster.Create(s.t, c.pod)
-	c.Process = s.start("prod", append(flags, "--crash-note", c.log)...)
-	return c
+	log := harness.NewTerminationLog(s.t, &cluster, s.leaseNamespace)
+	return container{s.start("prod", append(flags, "--crash-note", log.Path)...), log}
 }
 
-// reportEnd waits for the process to end, and puts its termination log into its Pod's status.
 func (c container) reportEnd() {
 	c.ExitCode()
-	message, err := os.ReadFile(c.log)
-	harness.Must(c.s.t, err)
-	c.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
-		Name: "operator", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Message: string(message)}},
-	}}
-	harness.Must(c.s.t, cluster.Client.Status().Update(c.s.t.Context(), c.pod))
+	c.log.Report()
 }
 
 // The Lease lasts longer than the test waits, so only the proof can move the objects.
@@ -65,9 +46,7 @@ func TestAPodsStatusMovesADeadReplicasObjects(t *testing.T) {
 	})
 
 	peer.Terminate()
-	if message, err := os.ReadFile(peer.log); len(message) > 0 || err != nil {
-		t.Errorf("after an orderly stop the termination log has %q: %v", message, err)
-	}
+	expectEqual(t, "the termination log after an orderly stop", peer.log.Text(), "")
 }
 
 func TestAnObjectThatCrashesItsOwnersIsQuarantined(t *testing.T) {

@@ -44,8 +44,8 @@ func TestAFollowerAndItsRootHaveOneOwner(t *testing.T) {
 			f.join(environment, "--followers")
 			tally["joins"]++
 		case 3:
-			running := f.running(environment)
-			running[rand.N(len(running))].kill()
+			// To kill the young ones would look like a crash loop, and keep those that join waiting.
+			f.running(environment)[0].kill()
 			tally["kills"]++
 		default:
 			name := names[rand.N(len(names))]

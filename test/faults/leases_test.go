@@ -66,7 +66,8 @@ func (f *fleet) identities() (ids []string) {
 	return ids
 }
 
-// balanced says why the running processes do not have even shares of everything.
+// balanced says why the running processes do not have everything, and a share each.
+// The shares need not be even in number, because they go by load.
 func (f *fleet) balanced() error {
 	environments, total := map[string]sharding.Environment{}, map[string]int{}
 	for _, r := range f.running("") {
@@ -74,7 +75,7 @@ func (f *fleet) balanced() error {
 			environments[r.environment] = f.environment(r.environment)
 		}
 		i := r.in(environments[r.environment])
-		if i.Role != sharding.Working || i.Partitions.Len() < partitions/len(f.running(r.environment)) {
+		if i.Role != sharding.Working || i.Partitions.Len() == 0 {
 			return fmt.Errorf("%s has the role %q and %d partitions", r.name, i.Role, i.Partitions.Len())
 		}
 		total[r.environment] += i.Partitions.Len()
@@ -89,7 +90,7 @@ func (f *fleet) balanced() error {
 
 func (f *fleet) awaitBalance() {
 	f.t.Helper()
-	f.await("even shares", f.balanced)
+	f.await("a share for each", f.balanced)
 }
 
 // keepIdentities returns a check that nobody has lost a Lease since.

@@ -33,6 +33,9 @@ func TestTheWorkingTreeRunsBesideEveryRelease(t *testing.T) {
 				t.Run("rolling update/"+cache, func(t *testing.T) { updateAndRollBack(t, released, "--cache="+cache) })
 				t.Run("handover/"+cache, func(t *testing.T) { handOverBetweenVersions(t, released, "--cache="+cache) })
 			}
+			t.Run("crash while it follows", func(t *testing.T) { crashBesideAFollower(t, released) })
+			t.Run("crash while it leads", func(t *testing.T) { crashUnderALeader(t, released) })
+			t.Run("load", func(t *testing.T) { loadBesideBothVersions(t, released) })
 		})
 	}
 }
@@ -129,4 +132,60 @@ func handOverBetweenVersions(t *testing.T, released, cache string) {
 	// Each version cleans up under the finalizer that the other added.
 	f.delete(f.names()...)
 	f.settle()
+}
+
+// joinInPod starts a replica that keeps a crash note. crash kills it, and reports that as a kubelet does.
+func (f *fleet) joinInPod() (r *replica, crash func()) {
+	log := harness.NewTerminationLog(f.t, f.cluster, f.namespace)
+	r = f.join("prod", "--crash-note", log.Path)
+	return r, func() {
+		r.kill()
+		log.Report()
+	}
+}
+
+// The Lease never runs out, so only the proof can give the release the dead replica's objects.
+func crashBesideAFollower(t *testing.T, released string) {
+	f := quick(t, endlessLease)
+	defer f.judge()
+	f.create(20, "", idle())
+	_, crashLeader := f.joinInPod()
+	f.joinInPod()
+	f.program = released
+	f.join("prod")
+	f.settle()
+	crashLeader()
+	f.change(f.names()...)
+	f.settle()
+}
+
+func crashUnderALeader(t *testing.T, released string) {
+	f := quick(t, defaultLease)
+	defer f.judge()
+	f.populate("")
+	current := f.program
+	f.program = released
+	f.join("prod")
+	f.program = current
+	f.joinInPod()
+	victim, crash := f.joinInPod()
+	f.settle()
+	f.expectTakeover(victim, victim.objects(), crash)
+	f.settle()
+}
+
+// The release reports no load, and must not be taken for idle.
+func loadBesideBothVersions(t *testing.T, released string) {
+	f := quick(t, shortLease)
+	defer f.judge()
+	f.create(12, "", busy())
+	leader := f.join("prod")
+	f.program = released
+	f.join("prod")
+	f.settle()
+	share := leader.instance().Partitions
+	harness.Consistently(t, "no move", 12*shortLease, func() error {
+		now := leader.instance().Partitions
+		return harness.Expect(now == share, "the leader had %s, and has %s", share, now)
+	})
 }
