@@ -19,7 +19,7 @@ import (
 // ErrGone says that an object was deleted, even if another now has its name.
 var ErrGone = errors.New("it has been deleted")
 
-// An Object is all that the CLI ever reads of one: its metadata.
+// An Object is all that most commands read of one: its metadata.
 type Object struct {
 	Kind sharding.Kind
 	metav1.ObjectMeta

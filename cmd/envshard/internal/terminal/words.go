@@ -22,6 +22,19 @@ func Count(n int, thing string) string {
 	return strconv.Itoa(n) + " " + thing + "s"
 }
 
+// List words the first few of some names. It is "none" for no name, so that a
+// sentence that ends in it still makes sense.
+func List(names []string, limit int) string {
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > limit:
+		return strings.Join(names[:limit], ", ") + " and " + strconv.Itoa(len(names)-limit) + " more"
+	default:
+		return strings.Join(names, ", ")
+	}
+}
+
 // Duration words a duration as people type it: "2h", and not "2h0m0s".
 func Duration(d time.Duration) string {
 	text := d.String()

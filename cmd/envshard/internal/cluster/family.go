@@ -1,0 +1,208 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/sharding"
+)
+
+// A Family is one object, whatever it owns at any depth, and the Events of all of
+// them. The server cannot select by owner, so the children are found in the
+// metadata of their kinds. Only the family's own members are read in full.
+type Family struct {
+	connection *Connection
+	content    dynamic.Interface
+	// listing counts the streams that have yet to list for the first time.
+	listing sync.WaitGroup
+
+	mu      sync.Mutex
+	members map[types.UID]bool
+	// strangers have an owner, and eventsOfStrangers are about some object,
+	// that is not a member. It may become one: each kind has a watch of its own.
+	strangers, eventsOfStrangers map[types.UID]Version
+	pending                      []Version
+	// down has the streams that are failing.
+	down map[*stream]bool
+}
+
+// WatchFamily follows an object's name, and its children of some kinds, until
+// ctx ends. When it returns, [Family.Take] has what exists already.
+func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []sharding.Kind) (*Family, error) {
+	// The user did not ask for the deprecated kinds among these, and needs no warning about them.
+	config := rest.CopyConfig(c.config)
+	config.WarningHandler = rest.NoWarnings{}
+	content, err := dynamic.NewForConfig(config)
+	heads, headsErr := metadata.NewForConfig(config)
+	if err := errors.Join(err, headsErr); err != nil {
+		return nil, err
+	}
+	f := &Family{
+		connection: c, content: content, members: map[types.UID]bool{}, down: map[*stream]bool{},
+		strangers: map[types.UID]Version{}, eventsOfStrangers: map[types.UID]Version{},
+	}
+	first := f.whole(Scope{Kind: root.Kind, Namespace: root.Namespace, Name: root.Name}, func(v Version) {
+		f.pending = append(f.pending, v)
+		f.admit(ctx, v.UID)
+	})
+	if err := first.sync(ctx, ""); err != nil {
+		return nil, Failure("list "+Resource(root.Kind).String(), err)
+	}
+
+	others := []*stream{f.whole(Scope{Kind: EventKind(), Namespace: root.Namespace}, f.sawEvent)}
+	for _, kind := range childKinds {
+		from := heads.Resource(Resource(kind).WithVersion(kind.Version)).Namespace(root.Namespace)
+		others = append(others, newStream(c, from, Scope{Kind: kind}, f.locked(func(v Version) { f.sawHead(ctx, v) })))
+	}
+	failures := make([]error, len(others))
+	for i, s := range others {
+		f.listing.Go(func() { failures[i] = s.sync(ctx, "") })
+	}
+	f.listing.Wait()
+
+	go f.follow(ctx, first)
+	var forbidden []string
+	for i, s := range others {
+		if apierrors.IsForbidden(failures[i]) {
+			forbidden = append(forbidden, Resource(s.scope.Kind).String())
+		} else {
+			go f.follow(ctx, s)
+		}
+	}
+	if len(forbidden) > 0 {
+		c.term.Warnf("you may not list these, so none is shown: %s", terminal.List(forbidden, 6))
+	}
+	return f, nil
+}
+
+// Take returns the versions that have arrived since the last call. Those of one object are in order.
+func (f *Family) Take() (versions []Version) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	versions, f.pending = f.pending, nil
+	return versions
+}
+
+func (f *Family) locked(deliver func(Version)) func(Version) {
+	return func(v Version) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		deliver(v)
+	}
+}
+
+// whole returns a stream of objects with their content.
+func (f *Family) whole(scope Scope, deliver func(Version)) *stream {
+	from := f.content.Resource(Resource(scope.Kind).WithVersion(scope.Kind.Version)).Namespace(scope.Namespace)
+	return newStream(f.connection, from, scope, f.locked(deliver))
+}
+
+// follow runs a stream, and tells of an outage once, however many streams it breaks.
+func (f *Family) follow(ctx context.Context, s *stream) {
+	term, action := f.connection.term, "watch "+Resource(s.scope.Kind).String()
+	s.follow(ctx, func(err error) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		switch {
+		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+			term.Warnf("cannot %s, so their changes are not shown: %v", action, err)
+			delete(f.down, s)
+		case err != nil:
+			if len(f.down) == 0 {
+				term.Warnf("%v. Trying again.", Failure(action, err))
+			}
+			f.down[s] = true
+		case f.down[s]:
+			if delete(f.down, s); len(f.down) == 0 {
+				term.Notef("Watching again.")
+			}
+		}
+	})
+}
+
+func (f *Family) sawEvent(event Version) {
+	delete(f.eventsOfStrangers, event.UID)
+	switch {
+	case event.Type == watch.Deleted:
+	case f.members[subjectOf(event)]:
+		f.pending = append(f.pending, event)
+	default:
+		f.eventsOfStrangers[event.UID] = event
+	}
+}
+
+func subjectOf(event Version) types.UID {
+	uid, _, _ := unstructured.NestedString(event.Content, "involvedObject", "uid")
+	return types.UID(uid)
+}
+
+// sawHead looks at the metadata of an object that may be a child.
+func (f *Family) sawHead(ctx context.Context, head Version) {
+	delete(f.strangers, head.UID)
+	switch {
+	case head.Type == watch.Deleted, f.members[head.UID], len(head.OwnerReferences) == 0:
+	case slices.ContainsFunc(head.OwnerReferences, func(owner metav1.OwnerReference) bool { return f.members[owner.UID] }):
+		f.listing.Add(1)
+		go f.followChild(ctx, head)
+		f.admit(ctx, head.UID)
+	default:
+		f.strangers[head.UID] = head
+	}
+}
+
+// admit makes an object a member, with the children and Events that arrived before it did.
+func (f *Family) admit(ctx context.Context, uid types.UID) {
+	if f.members[uid] {
+		return
+	}
+	f.members[uid] = true
+	for _, head := range f.strangers {
+		if slices.ContainsFunc(head.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == uid }) {
+			f.sawHead(ctx, head)
+		}
+	}
+	for _, event := range f.eventsOfStrangers {
+		if subjectOf(event) == uid {
+			f.sawEvent(event)
+		}
+	}
+}
+
+// followChild delivers a child's versions until it is deleted.
+func (f *Family) followChild(ctx context.Context, head Version) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s := f.whole(Scope{Kind: head.Kind, Namespace: head.Namespace, Name: head.Name}, func(v Version) {
+		if v.UID == head.UID {
+			if f.pending = append(f.pending, v); v.Type == watch.Deleted {
+				stop()
+			}
+		}
+	})
+	// A child that was just created is read as it was then, so that its next writes are not missed.
+	var at string
+	if head.Type == watch.Added && !head.Listed {
+		at = head.ResourceVersion
+	}
+	err := s.sync(ctx, at)
+	f.listing.Done()
+	// After an error the stream lists again, and reports it if it lasts.
+	if _, exists := s.known[head.UID]; exists || err != nil {
+		f.follow(ctx, s)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.down, s)
+}

@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// EventKind returns the kind of an Event.
+func EventKind() sharding.Kind {
+	return sharding.Kind{Version: "v1", Kind: "Event", Resource: "events", Namespaced: true}
+}
+
+// ChildKinds returns every kind that can be watched and can have an owner of the given kind.
+func (c *Connection) ChildKinds(owner sharding.Kind) (kinds []sharding.Kind, _ error) {
+	client, err := discovery.NewDiscoveryClientForConfig(c.config)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := client.ServerPreferredResources()
+	if discovery.IsGroupDiscoveryFailedError(err) {
+		c.term.Warnf("children of some types will be missed: %v", err)
+	} else if err != nil {
+		return nil, Failure("list the server's types", err)
+	}
+	for _, group := range groups {
+		version, err := schema.ParseGroupVersion(group.GroupVersion)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range group.APIResources {
+			isEvent := r.Name == "events" && (version.Group == "" || version.Group == "events.k8s.io")
+			if slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch") && (r.Namespaced || !owner.Namespaced) && !isEvent {
+				kinds = append(kinds, sharding.Kind{Group: version.Group, Version: version.Version, Kind: r.Kind, Resource: r.Name, Namespaced: r.Namespaced})
+			}
+		}
+	}
+	// The core group comes first, since messages name only the first few.
+	slices.SortFunc(kinds, func(a, b sharding.Kind) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource))
+	})
+	return kinds, nil
+}

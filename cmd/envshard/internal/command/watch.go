@@ -1,0 +1,129 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/cmd/envshard/internal/timeline"
+	"envshard.dev/envshard/sharding"
+)
+
+type watchOptions struct {
+	output   terminal.Format
+	children []string
+}
+
+func (a *app) watchCommand() *cobra.Command {
+	var o watchOptions
+	cmd := &cobra.Command{
+		Use:   "watch TYPE/NAME",
+		Short: "Show who writes to an object and its children, as it happens",
+		Long: `Show who has set which fields of an object and of whatever it owns. Then, until
+Ctrl-C, show each write, Event and pause, and each change of owner or route.
+Fields that go back and forth are marked. No field's value is shown.
+
+A writer is a field manager. Where the server keeps no record of a write, as of
+a deletion, the line says that the writer is unknown or inferred.`,
+		Example: a.example(`# Who keeps changing this Token, or its Secret?
+envshard watch token/ci -n team-a
+
+# Any object will do. Look for children of these types only.
+envshard watch deployment/web --children replicasets,pods`),
+		ValidArgsFunction: a.completeObjects,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.watch(cmd.Context(), o, args) },
+	}
+	outputFlag(cmd, &o.output, terminal.Wide, terminal.JSON)
+	cmd.Flags().StringSliceVar(&o.children, "children", nil, `The types among which to look for children, or "none". Defaults to all that you may list.`)
+	completeFlag(cmd, "children", cobra.NoFileCompletions)
+	return cmd
+}
+
+func (a *app) watch(ctx context.Context, o watchOptions, args []string) error {
+	var s selection
+	if err := s.parse(args); err != nil {
+		return err
+	}
+	if len(s.refs) > 1 {
+		return errors.New("name one object")
+	}
+	connection, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.locate(&s); err != nil {
+		return err
+	}
+	object, err := connection.Get(ctx, s.refs[0].kind, s.namespace, s.refs[0].name)
+	if err != nil {
+		return err
+	}
+	kinds, err := a.childKinds(connection, object, o.children)
+	if err != nil {
+		return err
+	}
+	// The writes are worth showing even if no operator has the object, or its Leases cannot be read.
+	tracker, err := a.trackOwner(ctx, connection, &s, object)
+	if err != nil && ctx.Err() == nil {
+		a.term.Notef("Its owner and route are not shown: %v", err)
+	}
+	family, err := connection.WatchFamily(ctx, object, kinds)
+	if err != nil {
+		return err
+	}
+	a.term.Notef("Watching %s. Ctrl-C ends it.", object)
+
+	line, printer := timeline.New(), timelinePrinter{term: a.term, format: o.output, namespace: object.Namespace}
+	var current *cluster.Object // nil while there is no object of that name
+	err = cluster.Poll(ctx, func() (bool, error) {
+		tell := tracker.teller(ctx, line)
+		for _, version := range family.Take() {
+			if version.Compare(object) != 0 {
+				line.Add(version)
+				continue
+			}
+			// What the Leases have changed is told first, so that it is not put down to this write.
+			tell(version.Seen, current, nil)
+			writer := line.Add(version)
+			if current = &version.Object; version.Type == watch.Deleted {
+				current = nil
+			}
+			tell(version.Seen, current, writer)
+		}
+		tell(time.Now(), current, nil)
+		return false, printer.print(line.Take())
+	})
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (a *app) childKinds(connection *cluster.Connection, owner cluster.Object, types []string) (kinds []sharding.Kind, _ error) {
+	types = slices.DeleteFunc(types, func(typed string) bool { return strings.TrimSpace(typed) == "" })
+	if len(types) == 0 {
+		return connection.ChildKinds(owner.Kind)
+	}
+	if len(types) == 1 && strings.EqualFold(strings.TrimSpace(types[0]), "none") {
+		return nil, nil
+	}
+	for _, typed := range types {
+		kind, err := a.kind(typed)
+		if err != nil {
+			return nil, fmt.Errorf("--children: %w", err)
+		}
+		if owner.Kind.Namespaced && !kind.Namespaced {
+			return nil, fmt.Errorf("--children: %s are in no namespace, so %s cannot own one", kind.Resource, owner)
+		}
+		kinds = append(kinds, kind)
+	}
+	return kinds, nil
+}
