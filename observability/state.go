@@ -27,8 +27,8 @@ type State struct {
 	Paused []Count
 	// Utilization is the part of the time for which the workers of its busiest controller are busy.
 	Utilization float64
-	// Blocked says that a controller is stuck: requests wait, and no reconcile ends.
-	Blocked bool
+	// InstanceStuck says that requests wait for a controller, and none of its reconciles ends.
+	InstanceStuck bool
 }
 
 // A Count is a number of objects. Counts that agree in all but N are added up.
@@ -98,7 +98,7 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 		state := read()
 		one := map[bool]int64{true: 1}
 		o.ObserveInt64(leader, one[state.Leader], m.with())
-		o.ObserveInt64(blocked, one[state.Blocked], m.with())
+		o.ObserveInt64(blocked, one[state.InstanceStuck], m.with())
 		o.ObserveFloat64(utilization, state.Utilization, m.with())
 		o.ObserveInt64(partitions, int64(state.Partitions), m.with())
 		o.ObserveFloat64(margin, max(state.LeaseMargin, 0).Seconds(), m.with())

@@ -91,7 +91,7 @@ func TestOnlyAnObjectInCrashAfterCrashIsGuilty(t *testing.T) {
 	} {
 		var suspects []suspect
 		for _, d := range c.crashes {
-			suspects = blame(suspects, "dead", &d)
+			suspects = blame(suspects, &instance{id: "dead", death: &d})
 		}
 		var guilty []string
 		for _, s := range suspects {
@@ -105,15 +105,35 @@ func TestOnlyAnObjectInCrashAfterCrashIsGuilty(t *testing.T) {
 	}
 }
 
+func suspecting(version string, suspects ...suspect) *gate {
+	g := newGate(Config{LeaseDuration: leaseDuration, Version: version}, &View{suspects: suspects})
+	g.updateTrials(lease.Instant{})
+	return g
+}
+
 func TestSuspectsRunOneAtATimeBesideOtherObjects(t *testing.T) {
-	woken := false
-	first, second, other := &Custody{key: keyOf("1")}, &Custody{key: keyOf("2"), wake: func() { woken = true }}, &Custody{key: keyOf("3")}
-	trials := trials{open: map[objectKey]suspect{first.key: {Strikes: 1}, second.key: {Strikes: 1}}}
-	if !trials.begin(first) || trials.begin(second) || !trials.begin(other) {
-		t.Fatal("want the first suspect and the other object to run, and the second suspect to wait")
+	for name, endTurn := range map[string]func(*gate, *Custody){
+		"the first ends":  func(g *gate, first *Custody) { g.trials.end(first) },
+		"the first hangs": func(g *gate, _ *Custody) { g.updateTrials(lease.Instant{Monotonic: stableAfter * leaseDuration}) },
+	} {
+		woken, now := false, lease.Instant{}
+		first, second, other := &Custody{key: keyOf("1")}, &Custody{key: keyOf("2"), wake: func() { woken = true }}, &Custody{key: keyOf("3")}
+		g := suspecting("", suspect{Key: keyText("1"), Strikes: 1}, suspect{Key: keyText("2"), Strikes: 1})
+		if !g.trials.begin(first, now) || g.trials.begin(second, now) || !g.trials.begin(other, now) {
+			t.Fatal("want the first suspect and the other object to run, and the second suspect to wait")
+		}
+		if endTurn(g, first); !woken || !g.trials.begin(second, now) {
+			t.Errorf("%s, and the second does not get its turn", name)
+		}
 	}
-	if trials.end(first); !woken || !trials.begin(second) {
-		t.Error("the second suspect does not get its turn")
+}
+
+func TestAnotherVersionGivesAGuiltyObjectATry(t *testing.T) {
+	for version, want := range map[string]bool{"v1": true, "v2": false} {
+		g := suspecting(version, suspect{Key: keyText("1"), Strikes: guiltyStrikes, Version: "v2"})
+		if got := g.trials.begin(&Custody{key: keyOf("1")}, lease.Instant{}); got != want {
+			t.Errorf("after crashes of v2, %s runs it: %v", version, got)
+		}
 	}
 }
 

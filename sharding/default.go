@@ -18,10 +18,11 @@ type rival struct {
 // defaultEnvironment returns the environment that gets the objects with no route. Two
 // that both took themselves for it would split the new objects between them by chance.
 // So the one that came later gives way, until the other agrees or has been gone for
-// longer than a restart takes.
+// longer than a restart takes. One that was the default remains that through its own
+// restarts, for as long as its term lasts.
 func (m *Member) defaultEnvironment(now lease.Instant) string {
 	own := m.ownEnvironment()
-	if !m.config.IsDefault() || (own.isDefault() && own.occupied(now)) {
+	if !m.config.IsDefault() || (own.isDefault() && own.record.Term != "") {
 		m.rival = rival{}
 		return m.config.Profile.DefaultEnvironment
 	}

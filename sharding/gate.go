@@ -25,7 +25,6 @@ var (
 // passes, and is never held across I/O.
 type gate struct {
 	duration, drainTimeout time.Duration
-	version                string
 	// wakeups makes [Member.Run] take a step at once.
 	wakeups chan struct{}
 	// running ends when the member has stopped for good.
@@ -74,9 +73,9 @@ type gate struct {
 func newGate(config Config, view *View) *gate {
 	running, stop := context.WithCancel(context.Background())
 	return &gate{
-		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, version: config.Version, view: view,
+		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, view: view,
 		activity: activity{note: newNoteWriter(config.CrashNote)},
-		trials:   trials{open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
+		trials:   trials{version: config.Version, open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
 		running:  running, stop: stop, wakeups: make(chan struct{}, 1), requested: map[leaseTask]bool{},
 		awaitingTimeout: map[*Custody]struct{}{}, awaitingRenewal: map[*Custody]struct{}{},
 	}

@@ -36,6 +36,10 @@ func (m *Member) lead(now lease.Instant) {
 		next.Takeovers = 0
 	}
 	next.Table = plan(next.Table, m.candidates(next.Profile.ByNamespace, now), m.meter.history.estimate)
+	// Peers depose a leader that is not in the table, and it would not learn of that.
+	if _, assigned := next.Table.assignmentOf(m.id); !leads && !assigned {
+		return
+	}
 	next.Suspects = e.suspects(next.Table)
 	next.Drained = slices.DeleteFunc(slices.Clone(next.Drained), func(id string) bool { return e.instance(id) == nil })
 

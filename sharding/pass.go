@@ -34,7 +34,7 @@ func (c *Custody) Begin(now lease.Instant) *Pass {
 	if c.pass == nil || (c.stage != holding && !c.deleted) {
 		return nil
 	}
-	if c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) || !c.gate.trials.begin(c) {
+	if c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) || !c.gate.trials.begin(c, now) {
 		c.turnedAway = true
 		return nil
 	}

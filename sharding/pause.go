@@ -66,7 +66,7 @@ func (k *Keys) PauseOf(object metav1.Object, environment string) (Pause, bool) {
 	return p, paused && (p.Quarantine == Quarantine{} || p.Quarantine.Environment == environment)
 }
 
-// judgePause turns the verdict Reconcile into Quarantine or Resume, if either is due. It needs the lock.
+// judgePause turns the verdict Reconcile into StartQuarantine or EndPause, if either is due. It needs the lock.
 func (c *Custody) judgePause(v Verdict, o Object, now lease.Instant) Verdict {
 	g, wall := c.gate, time.Unix(0, int64(now.Wall)).UTC()
 	p, paused := o.Keys.PauseOf(o.Meta, g.view.self)
@@ -78,14 +78,14 @@ func (c *Custody) judgePause(v Verdict, o Object, now lease.Instant) Verdict {
 	case guilty:
 		const reason = "instances crashed while they reconciled it"
 		v.Pause = &Pause{By: g.view.self + "/" + g.view.id, Reason: reason, Since: wall.Truncate(time.Second), Quarantine: g.quarantineOf(o)}
-		return v.with(Suspend, reason)
+		return v.with(StartQuarantine, reason)
 	}
 	switch {
 	case !paused:
 	case p.Quarantine != (Quarantine{}) && p.Quarantine != g.quarantineOf(o):
-		return v.with(Resume, "it was edited in quarantine, or another version runs")
+		return v.with(EndPause, "it was edited in quarantine, or another version runs")
 	case !p.Until.IsZero() && !wall.Before(p.Until):
-		return v.with(Resume, "its pause has run out")
+		return v.with(EndPause, "its pause has run out")
 	default:
 		v.Pause = new(p)
 	}
@@ -93,7 +93,7 @@ func (c *Custody) judgePause(v Verdict, o Object, now lease.Instant) Verdict {
 }
 
 func (g *gate) quarantineOf(o Object) Quarantine {
-	return Quarantine{Environment: g.view.self, Version: g.version, Content: contentOf(o)}
+	return Quarantine{Environment: g.view.self, Version: g.trials.version, Content: contentOf(o)}
 }
 
 // contentOf is a hash of what people edit. The generation would not do: some kinds have

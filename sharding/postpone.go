@@ -17,7 +17,9 @@ func (m *Member) postpone(unwanted Set, now lease.Instant) {
 	if m.postponed == (Set{}) {
 		m.postponedSince = now
 	}
-	if unwanted != (Set{}) && (now.AtLeast(m.postponedSince) >= maxPostponement*m.config.LeaseDuration || !m.leaderCan(partialDrains)) {
+	// A stuck instance keeps what blocks it. If the object is to blame, it would block each peer in turn.
+	overdue := now.AtLeast(m.postponedSince) >= maxPostponement*m.config.LeaseDuration && m.health.Load().Stuck == ""
+	if unwanted != (Set{}) && (overdue || !m.leaderCan(partialDrains)) {
 		// An older leader would leave every drained partition unserved meanwhile.
 		unwanted = Set{}
 	}

@@ -23,10 +23,12 @@ const (
 // A suspect is an object that was being reconciled when an instance died.
 type suspect struct {
 	Key string `json:"key"`
-	// Strikes counts its crashes in a row.
+	// Strikes counts its crashes since it was last cleared.
 	Strikes int `json:"strikes"`
-	// Instance is the last that died.
+	// Instance is the last that died, and Version that one's. To any other version
+	// the object is no more than a suspect.
 	Instance string `json:"instance"`
+	Version  string `json:"version,omitempty"`
 }
 
 // suspects returns the list that goes with the environment's next table.
@@ -40,17 +42,17 @@ func (e *environment) suspects(next table) []suspect {
 	for _, i := range e.instances {
 		// An instance leaves the table only once, so no crash counts twice.
 		if _, stays := next.assignmentOf(i.id); i.death != nil && !stays && e.inTable(i) {
-			suspects = blame(suspects, i.id, i.death)
+			suspects = blame(suspects, i)
 		}
 	}
 	return suspects
 }
 
 // blame gives each object in a crash note a strike. A suspect that is alone in it is guilty.
-func blame(suspects []suspect, id string, d *death) []suspect {
-	suspects = slices.Clone(suspects)
+func blame(suspects []suspect, dead *instance) []suspect {
+	suspects, d := slices.Clone(suspects), dead.death
 	for _, key := range d.reconciling {
-		blamed := suspect{Key: key, Strikes: 1, Instance: id}
+		blamed := suspect{Key: key, Strikes: 1, Instance: dead.id, Version: dead.record.Version}
 		if at := slices.IndexFunc(suspects, func(s suspect) bool { return s.Key == key }); at >= 0 {
 			if blamed.Strikes += suspects[at].Strikes; d.alone {
 				blamed.Strikes = guiltyStrikes
@@ -64,14 +66,18 @@ func blame(suspects []suspect, id string, d *death) []suspect {
 
 // trials is what an instance does about suspects. The gate's lock guards it.
 type trials struct {
+	// version is the instance's own.
+	version string
 	// open has the view's suspects that are not in cleared.
 	open    map[objectKey]suspect
 	cleared []suspect
 	// survivedAt is when a suspect's first reconcile here ended.
 	survivedAt map[suspect]lease.Instant
-	// running is the one suspect that is being reconciled. waiting were turned away meanwhile.
-	running *Custody
-	waiting []*Custody
+	// running is the one suspect that is being reconciled, since runningSince. waiting
+	// were turned away meanwhile.
+	running      *Custody
+	runningSince lease.Instant
+	waiting      []*Custody
 }
 
 // updateTrials clears the suspects that have done no harm.
@@ -87,7 +93,8 @@ func (g *gate) updateTrials(now lease.Instant) {
 			t.open[objectKey([]byte(s.Key))] = s
 		}
 	}
-	if t.cleared = cleared; t.running != nil && t.open[t.running.key] == (suspect{}) {
+	// One that hangs must not keep the others waiting for good.
+	if t.cleared = cleared; t.running != nil && (t.open[t.running.key] == suspect{} || now.AtLeast(t.runningSince) >= stableAfter*g.duration) {
 		t.end(t.running)
 	}
 }
@@ -97,19 +104,23 @@ func (g *gate) updateTrials(now lease.Instant) {
 func (t *trials) over(s suspect, duration time.Duration, now lease.Instant) bool {
 	at, survived := t.survivedAt[s]
 	quiet := t.running == nil || string(t.running.key[:]) != s.Key
-	return survived && (s.Strikes >= guiltyStrikes || (quiet && now.AtLeast(at) >= duration) || now.AtLeast(at) >= maxPostponement*duration)
+	return survived && (t.convicts(s) || (quiet && now.AtLeast(at) >= duration) || now.AtLeast(at) >= maxPostponement*duration)
 }
 
-func (t *trials) guilty(c *Custody) bool { return t.open[c.key].Strikes >= guiltyStrikes && !c.deleted }
+func (t *trials) convicts(s suspect) bool {
+	return s.Strikes >= guiltyStrikes && s.Version == t.version
+}
+
+func (t *trials) guilty(c *Custody) bool { return t.convicts(t.open[c.key]) && !c.deleted }
 
 // begin reports whether a reconcile may begin. If it must wait its turn, the custody is woken then.
-func (t *trials) begin(c *Custody) bool {
+func (t *trials) begin(c *Custody, now lease.Instant) bool {
 	switch _, suspected := t.open[c.key]; {
-	case !suspected:
 	case t.guilty(c):
 		return false
-	case t.running == nil || t.running == c:
-		t.running = c
+	case !suspected, t.running == c:
+	case t.running == nil:
+		t.running, t.runningSince = c, now
 	default:
 		if !slices.Contains(t.waiting, c) {
 			t.waiting = append(t.waiting, c)

@@ -37,10 +37,10 @@ const (
 	// Relinquish means that its reconciles have ended: tell the operator, and
 	// call [Custody.Relinquished].
 	Relinquish Action = "relinquish"
-	// Suspend quarantines it: write the verdict's Pause, with [AnnotatePatch].
-	Suspend Action = "quarantine"
-	// Resume removes its pause, in the same way.
-	Resume Action = "resume"
+	// StartQuarantine means: write the verdict's Pause, with [AnnotatePatch].
+	StartQuarantine Action = "quarantine"
+	// EndPause means: remove its pause, in the same way.
+	EndPause Action = "resume"
 )
 
 // A Problem is something about an object that a person should know. Its value

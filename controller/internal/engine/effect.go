@@ -200,9 +200,9 @@ func (p Patch) Operations() sharding.Patch {
 		return sharding.ReleasePatch(p.Object)
 	case Disown:
 		return sharding.DisownPatch(p.Object)
-	case sharding.Suspend:
+	case sharding.StartQuarantine:
 		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), p.Verdict.Pause.String())
-	case sharding.Resume:
+	case sharding.EndPause:
 		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), "")
 	default:
 		return sharding.ClaimPatch(p.Object, p.View)

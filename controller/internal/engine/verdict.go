@@ -34,7 +34,7 @@ func (d Decided) applyTo(s *step) {
 
 func (s *step) follow(d Decided) {
 	switch d.Verdict.Action {
-	case sharding.Claim, sharding.Repair, sharding.Release, sharding.Unlabel, sharding.Suspend, sharding.Resume:
+	case sharding.Claim, sharding.Repair, sharding.Release, sharding.Unlabel, sharding.StartQuarantine, sharding.EndPause:
 		s.patch(d)
 	case sharding.CatchUp:
 		if s.turn == noWorker && s.actedInTenure != d.Tenure {

@@ -23,7 +23,7 @@ const (
 	// workers is how many turns a driver has under way, not counting the slow ones.
 	workers = 8
 	// A turn that takes longer than slowTurn gives up its place among those, so that
-	// a slow webhook holds up only the objects that it is for. maxTurns counts all.
+	// a slow webhook holds up only the objects that it is for, until there are maxTurns in all.
 	slowTurn = 150 * time.Millisecond
 	maxTurns = 128
 )
@@ -144,7 +144,7 @@ func (d *Driver) sendPatch(ctx context.Context, patch engine.Patch) engine.Event
 		return engine.Failed{Err: err, Refused: errors.As(err, &status) && !busy}
 	case action == engine.Disown:
 		d.reportDisowned(d.identify(object))
-	case action == sharding.Suspend:
+	case action == sharding.StartQuarantine:
 		d.reportQuarantine(d.Kind, object)
 	}
 	return engine.Patched{Action: patch.Verdict.Action, Stored: object, Undone: patch.Undone(object, d.Clock())}

@@ -19,7 +19,7 @@ func (in *Instance) State() observability.State {
 	view := in.Member.View()
 	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept)}
 	if health := in.health.Load(); health != nil {
-		state.Utilization, state.Blocked = float64(health.Utilization)/100, health.Stuck != ""
+		state.Utilization, state.InstanceStuck = float64(health.Utilization)/100, health.Stuck != ""
 	}
 	// One that is cut off does not hear that its partitions have gone to others.
 	if state.LeaseMargin > 0 {

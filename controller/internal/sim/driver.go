@@ -195,7 +195,7 @@ func (e *entry) patch(patch engine.Patch) {
 			e.proceed(engine.Patched{Action: action, Stored: stored})
 		}
 	}
-	if action == sharding.Suspend {
+	if action == sharding.StartQuarantine {
 		e.judgeQuarantine(o)
 	}
 	switch action {

@@ -19,8 +19,22 @@ func (s *Snapshot) Abandoned(kind sharding.Kind) bool {
 		if _, has := FindKind(e.Profile.Kinds, kind); has && (e.Presence != sharding.Absent || e.Name == s.Operator.DefaultEnvironment) {
 			return false
 		}
+		// The profile speaks only for the leader's version.
 		_, had := FindKind(e.Profile.FormerKinds, kind)
+		if had && s.inRollout(e) {
+			return false
+		}
 		former = former || had
 	}
 	return former
+}
+
+func (s *Snapshot) inRollout(e sharding.Environment) bool {
+	versions := map[string]bool{}
+	for _, i := range e.Instances {
+		if state := s.Liveness(e.Name, i); i.Role != sharding.Keeping && (state == Live || state == Unconfirmed) {
+			versions[i.Version] = true
+		}
+	}
+	return len(versions) > 1
 }
