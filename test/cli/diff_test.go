@@ -110,7 +110,7 @@ func TestDiffPrintsNoSecretAndNoEscape(t *testing.T) {
 		result := s.diff(2, "token/secret --show-logs "+format, s.candidate()...)
 		output := result.Stdout + result.Stderr
 		for _, forbidden := range []string{
-			"hush", base64.StdEncoding.EncodeToString([]byte("hus")), strings.Trim(fmt.Sprint([]byte("hush")), "[]"), "x-7q", "short: zq", "enE=",
+			"hush", base64.StdEncoding.EncodeToString([]byte("hus")), "104 117 115 104", "x-7q", "short: zq", "enE=",
 			"\x1b", "\u009b", "\u202e", "\r",
 		} {
 			if strings.Contains(output, forbidden) {

@@ -94,7 +94,7 @@ func (p *Proxy) Kubeconfig(context, namespace string) clientcmdapi.Config {
 
 // requestParser is the API server's own, so that the two cannot read a request differently.
 var requestParser = apirequest.RequestInfoFactory{
-	APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api"), //nolint:staticcheck // The fields have this type.
+	APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api"),
 }
 
 // safeSubresources are known to honour a dry run, and to change nothing when they

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"path"
 	"strings"
@@ -157,9 +158,7 @@ func (r reply) status() (status metav1.Status) {
 }
 
 func (r reply) send(w http.ResponseWriter) {
-	for name, values := range r.header {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), r.header)
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	w.Header().Del("Content-Length")
 	w.WriteHeader(r.code)

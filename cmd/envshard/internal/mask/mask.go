@@ -84,7 +84,7 @@ func spellings(value string) []string {
 	if len(value) >= minLength {
 		all = append(all, hex.EncodeToString([]byte(value)))
 	}
-	return append(all, url.QueryEscape(value), url.User(value).String(), fmt.Sprint([]byte(value)))
+	return append(all, url.QueryEscape(value), url.User(value).String(), fmt.Sprintf("%d", []byte(value)))
 }
 
 // Text hides the values in an error or a log. A short one is hidden where it is a word.

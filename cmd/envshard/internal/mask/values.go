@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 
@@ -53,8 +54,8 @@ func (v *Values) learn(data []byte) {
 	for _, operation := range jsonPatch {
 		// Put the value where its path says, as a merge patch would have it.
 		value, steps := operation.Value, strings.Split(operation.Path, "/")[1:]
-		for i := len(steps) - 1; i >= 0; i-- {
-			value, _ = json.Marshal(map[string]json.RawMessage{steps[i]: value})
+		for _, step := range slices.Backward(steps) {
+			value, _ = json.Marshal(map[string]json.RawMessage{step: value})
 		}
 		v.learn(value)
 	}
