@@ -92,7 +92,7 @@ func withoutReadingItsWrites(options *client.CacheOptions) *client.CacheOptions 
 // ownKeys has the route only under the library's key. One of the author's is the author's to write.
 func ownKeys(config sharding.Config) []string {
 	keys := config.Profile.Keys
-	own := []string{sharding.DefaultKeys(config.Operator).Route, keys.Claim, keys.Loan, keys.Wake(), keys.Holder, keys.Partition, keys.Finalizer}
+	own := []string{sharding.DefaultKeys(config.Operator).Route, keys.Claim, keys.Loan, keys.Wake(), keys.Pause(), keys.Holder, keys.Partition, keys.Finalizer}
 	return append(own, keys.FormerFinalizers...)
 }
 
