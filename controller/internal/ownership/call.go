@@ -41,8 +41,7 @@ func (d *Driver) admit(_ context.Context, g *Gate, queued types.NamespacedName, 
 		}
 		if known != nil {
 			// If the object stays, the machine asks again, and these are still the reasons.
-			g.triggers.Note(queued, triggers...)
-			known.OnEnd(func() { g.triggers.Forget(queued) })
+			g.triggers.PutBack(queued, triggers, known.OnEnd)
 		}
 		return nil
 	}

@@ -50,6 +50,8 @@ type Ledger struct {
 	notes map[Key]note
 	// largest is the most that notes has held, and copies counts the triggers in it that have any.
 	largest, copies int
+	// putOff has the keys for which PutBack awaits a call.
+	putOff map[Key]struct{}
 	// handling has the events that handlers are working on now.
 	handling []*event
 	// complete says that every request passes the ledger, and that the queue drops a
@@ -155,11 +157,25 @@ func vagueness(t observability.Trigger) int {
 	return slices.Index([]string{Resumed, Repeat, Unknown}, t.Reason)
 }
 
-// Forget drops a key's triggers.
-func (l *Ledger) Forget(key Key) {
+// PutBack undoes Take for a request that is put off. The key may never be asked for again,
+// so its triggers go when onEnd calls back. That is arranged once, however often it is put off.
+func (l *Ledger) PutBack(key Key, triggers []observability.Trigger, onEnd func(func())) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.remove(key)
+	l.add(key, triggers...)
+	_, arranged := l.putOff[key]
+	if l.putOff == nil {
+		l.putOff = map[Key]struct{}{}
+	}
+	l.putOff[key] = struct{}{}
+	l.mu.Unlock()
+	if !arranged {
+		onEnd(func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			delete(l.putOff, key)
+			l.remove(key)
+		})
+	}
 }
 
 func (l *Ledger) remove(key Key) note {

@@ -114,3 +114,19 @@ func TestALongQueueKeepsFewCopiesAndThenNothing(t *testing.T) {
 		t.Errorf("%d triggers had %d copies, and the ledger is left with %d copies, %d notes and room for %d", triggers, copies, l.copies, len(l.notes), l.largest)
 	}
 }
+
+func TestARequestThatIsPutOffKeepsItsTriggersUntilItsObjectGoes(t *testing.T) {
+	l, key := &Ledger{}, request.NamespacedName
+	var ends []func()
+	l.Note(key, observability.Trigger{Reason: Forwarded})
+	for range 3 {
+		taken := l.Take(key)
+		l.PutBack(key, taken, func(end func()) { ends = append(ends, end) })
+		if taken[0].Reason != Forwarded || len(ends) != 1 {
+			t.Fatalf("got %v, with %d calls arranged", taken, len(ends))
+		}
+	}
+	if ends[0](); len(l.notes)+len(l.putOff) != 0 {
+		t.Errorf("%v and %v are left", l.notes, l.putOff)
+	}
+}
