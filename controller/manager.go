@@ -78,7 +78,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	in.Recorder, err = observability.New(observability.Config{
 		Operator: resolved.Operator, Environment: resolved.Environment, Logger: in.Log,
 		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider,
-		State: m.state, OnWar: in.ReportWar, OnWarEnd: in.ReportWarEnd,
+		State: m.state, OnWar: in.ReportWar, OnWarEnd: in.ReportWarEnd, OnWrite: in.CountWrite,
 	})
 	if err != nil {
 		return nil, err

@@ -40,6 +40,9 @@ type Config struct {
 	// OnWarEnd is called when nothing has been undone for 30 seconds. It is not
 	// called for an object that was forgotten before that.
 	OnWarEnd func(War)
+	// OnWrite is called with the context of each write that was not fenced, as it ends.
+	// It must not block.
+	OnWrite func(ctx context.Context, object Object, conflict bool)
 }
 
 // A Recorder records what one instance does. It is safe for concurrent use.
@@ -106,6 +109,9 @@ func (r *Recorder) Renewed(took time.Duration, err error) {
 func (r *Recorder) Problem(reason string) {
 	r.metrics.unusable.Add(context.Background(), 1, r.metrics.with(attr.LabelReason.String(reason)))
 }
+
+// Wars counts the write wars that are going on.
+func (r *Recorder) Wars() int { return len(r.wars.Wars()) }
 
 // Forget drops what is remembered of the writes made for an object, its
 // children's included. Call it when the object is no longer this instance's.

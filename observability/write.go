@@ -60,6 +60,9 @@ func (w *write) deletes() bool { return strings.HasPrefix(w.Verb, "delete") }
 func (w *write) record(ctx context.Context, span trace.Span, to *url.URL) {
 	r, object := w.recorder, w.object()
 	r.metrics.wrote(ctx, writeSeries{w.Verb, w.FullResource(), w.outcome}, w.took)
+	if r.config.OnWrite != nil && w.outcome != fenced {
+		r.config.OnWrite(ctx, object, w.outcome == conflict)
+	}
 	if span.IsRecording() {
 		span.SetAttributes(w.appendHTTP(w.appendWrite(r.attributes(object)), to)...)
 		if w.errorType != "" {

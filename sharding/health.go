@@ -17,6 +17,8 @@ type Health struct {
 	Stuck string `json:"stuck,omitempty"`
 	// Utilization is the percentage of the time for which the busiest controller's workers were busy.
 	Utilization int `json:"utilization,omitempty"`
+	// Work is nil until the instance has measured it. It never changes once it is reported.
+	Work *Work `json:"work,omitempty"`
 }
 
 // Report sets the health that the member's Lease shows. It goes with the next renewal,

@@ -76,7 +76,8 @@ func (m *Member) renew(now lease.Instant) {
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
 		LoanScopes: m.config.LoanScopes, Controllers: m.profile.Load().shardedControllers(),
-		Can: []ability{partialDrains, pausing, emptying, loadReports}, Health: *m.health.Load(), loadReport: m.meter.report, Cleared: m.gate.clearedSuspects(),
+		Can: []ability{partialDrains, pausing, emptying, loadReports, canaries}, Health: *m.health.Load(), loadReport: m.meter.report,
+		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.ownInstance(); own != nil {

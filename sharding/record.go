@@ -51,6 +51,8 @@ type instanceRecord struct {
 	loadReport
 	// Cleared are the suspects that the leader may take off its list.
 	Cleared []suspect `json:"cleared,omitempty"`
+	// Crashed has ENV/ID for the instances, of any environment, that it has lately seen crash.
+	Crashed []string `json:"crashed,omitempty"`
 }
 
 type ability string
@@ -65,6 +67,8 @@ const (
 	emptying ability = "drain"
 	// loadReports sends a [loadReport].
 	loadReports ability = "load"
+	// canaries honours a [Canary], and reports its [Work].
+	canaries ability = "canary"
 )
 
 func (r instanceRecord) validate() error {
@@ -100,7 +104,7 @@ func (r environmentRecord) validate() error {
 }
 
 type record interface {
-	instanceRecord | environmentRecord
+	instanceRecord | environmentRecord | canaryRecord
 	validate() error
 	formatVersion() int
 }

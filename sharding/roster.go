@@ -23,6 +23,9 @@ type Roster struct {
 	listedAt lease.Instant
 	// Sorted by name, here and below, so that decisions are repeatable.
 	environments []*environment
+	canary       storedCanary
+	// crashes has the latest last.
+	crashes []crash
 }
 
 type environment struct {
@@ -87,6 +90,11 @@ func (r *Roster) split(leaseName string) (environment, id string, ok bool) {
 func (r *Roster) apply(record lease.Record, deleted bool, now lease.Instant) {
 	name, id, ok := r.split(record.Name)
 	if !ok {
+		if record.Name == canaryLease(r.operator) {
+			if r.canary = readCanary(record); deleted {
+				r.canary = storedCanary{}
+			}
+		}
 		return
 	}
 	e := r.ensure(name)
@@ -98,6 +106,7 @@ func (r *Roster) apply(record lease.Record, deleted bool, now lease.Instant) {
 			if i.borrows = i.borrows.update(i.record.LoanScopes); record.Holder != "" {
 				i.lastRenewedAt = now
 			}
+			r.noteCrash(e, i, last, record, now)
 		}
 		record.Duration = r.clampDuration(record.Duration)
 		e.longest = max(e.longest, record.Duration)
@@ -129,6 +138,9 @@ func (r *Roster) missUnlisted(records []lease.Record, now lease.Instant) {
 	listed := make(map[string]bool, len(records))
 	for _, record := range records {
 		listed[record.Name] = true
+	}
+	if !listed[r.canary.lease.Name] {
+		r.canary = storedCanary{}
 	}
 	for _, e := range r.environments {
 		if !listed[e.lease.Name] {

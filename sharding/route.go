@@ -60,6 +60,7 @@ const (
 	FromLoan      Source = "loan"
 	FromObject    Source = "object"
 	FromNamespace Source = "namespace"
+	FromCanary    Source = "canary"
 	FromDefault   Source = "default"
 )
 
@@ -107,6 +108,9 @@ func (v *View) Resolve(o Object, now lease.Instant) Route {
 	route := v.resolveText(o.annotation(o.Keys.Route), FromObject)
 	if route.Source == "" {
 		route = v.resolveText(o.NamespaceRoute, FromNamespace)
+	}
+	if route.Source == "" && v.canary.picks(o) {
+		route = Route{Text: v.canary.Environment, Source: FromCanary, Environment: v.canary.Environment}
 	}
 	if route.Source == "" {
 		route = Route{Text: v.defaultEnvironment, Source: FromDefault, Environment: v.defaultEnvironment}

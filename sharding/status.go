@@ -17,6 +17,9 @@ type Environment struct {
 	// Profile is zero if the environment has no readable Lease.
 	Profile   Profile
 	Instances []Instance
+	// Crashed has the identities of those that stopped renewing their Lease while they
+	// worked, in the last 60 lease durations.
+	Crashed []string
 	// Unreadable says what is wrong with the environment's Lease, if anything.
 	Unreadable error
 }
@@ -35,8 +38,8 @@ type Instance struct {
 	Health
 	// Drained says that somebody has asked for it to have no partitions.
 	Drained bool
-	// CanPause and CanDrain say that its release knows of a [Pause], and of [Roster.Drain].
-	CanPause, CanDrain bool
+	// These say that its release knows of a [Pause], of [Roster.Drain] and of a [Canary].
+	CanPause, CanDrain, CanCanary bool
 	// Unreadable says what is wrong with the instance's Lease, if anything.
 	Unreadable error
 }
@@ -51,7 +54,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 		}
 		described := Environment{
 			Name: e.name, Presence: e.presence(now), Term: e.record.Term, Leader: e.lease.Holder,
-			Profile: e.record.Profile, Unreadable: e.unreadable,
+			Profile: e.record.Profile, Crashed: r.crashed(e, now), Unreadable: e.unreadable,
 		}
 		for _, i := range e.instances {
 			record, _ := i.Record()
@@ -63,6 +66,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
 				Health: i.record.Health, Drained: slices.Contains(e.record.Drained, i.id),
 				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
+				CanCanary: slices.Contains(i.record.Can, canaries),
 			})
 		}
 		all = append(all, described)

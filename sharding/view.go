@@ -22,6 +22,7 @@ type View struct {
 	void map[leaseTask]bool
 	// suspects are those of the instance's own environment.
 	suspects []suspect
+	canary   canaryView
 }
 
 // viewState is the comparable part of a View.
@@ -66,7 +67,7 @@ type loanView struct {
 // View returns the view of an imaginary instance of an environment that has
 // every partition, for a tool that wants to know what [Decide] says there.
 func (r *Roster) View(environment string, profile Profile, now lease.Instant) *View {
-	view := &View{viewState: r.viewState(environment, profile)}
+	view := &View{viewState: r.viewState(environment, profile), canary: r.canaryInEffect(profile.DefaultEnvironment, now)}
 	view.owned, view.valid, view.leasesCurrent = Set{}.Complement(), true, true
 	view.environments, view.loans = r.appendEnvironments(nil, nil, nil, now)
 	return view

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
@@ -19,16 +21,20 @@ type workerMeter struct {
 	engine.Workers
 }
 
-func (m *workerMeter) begin(clock lease.Clock) {
+func (m *workerMeter) begin(clock lease.Clock) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.Begin(clock())
+	now := clock()
+	m.Begin(now)
+	return now.Monotonic
 }
 
-func (m *workerMeter) end(clock lease.Clock) {
+func (m *workerMeter) end(clock lease.Clock) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.End(clock())
+	now := clock()
+	m.End(now)
+	return now.Monotonic
 }
 
 // SetWorkers says how many workers the controller has.
@@ -38,8 +44,21 @@ func (g *Gate) SetWorkers(count int) {
 	g.workers.Count = count
 }
 
-// checkHealth tells the member how the controllers' workers are doing.
-func (in *Instance) checkHealth(context.Context) {
+// reportHealth keeps the member told of the instance's work, and once in a lease duration
+// of how its workers are doing.
+func (in *Instance) reportHealth(ctx context.Context) {
+	var health sharding.Health
+	samples := 0
+	repeat(ctx, nil, in.Config.LeaseDuration/workmeter.SamplesPerLease, func(context.Context) {
+		if samples++; samples%workmeter.SamplesPerLease == 0 {
+			health = in.checkHealth()
+		}
+		health.Work = in.sampleWork()
+		in.Member.Report(health)
+	})
+}
+
+func (in *Instance) checkHealth() sharding.Health {
 	var health sharding.Health
 	for _, g := range in.gates.all() {
 		waiting := g.backlogged()
@@ -57,5 +76,5 @@ func (in *Instance) checkHealth(context.Context) {
 	default:
 		in.Log.Info("A controller is no longer stuck", "controller", last.Stuck)
 	}
-	in.Member.Report(health)
+	return health
 }

@@ -23,6 +23,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/nsroute"
+	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
@@ -57,6 +58,7 @@ type Instance struct {
 	unclaimed unclaimed
 	// health is the last that was reported, or nil.
 	health atomic.Pointer[sharding.Health]
+	meter  workmeter.Meter
 
 	// begun is closed once life and tasks are set. They last as long as the instance works.
 	begun chan struct{}

@@ -11,6 +11,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/scope"
+	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
@@ -31,6 +32,7 @@ type reconciling struct {
 	since    feed.Mark
 	triggers []observability.Trigger
 	span     observability.Span
+	object   workmeter.Object
 	// One of these is what it is embedded in, and the other is nil.
 	claimed   *call
 	following *followerCall
@@ -67,9 +69,10 @@ func (r *reconciling) under(
 	ctx context.Context, pass *sharding.Pass, controller string, subject observability.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	in := r.gate.in
-	r.gate.workers.begin(in.Clock)
+	r.object = metered(subject)
+	began := r.gate.workers.begin(in.Clock)
 	defer func() {
-		if r.gate.workers.end(in.Clock); errors.Is(err, errPanicked) {
+		if r.count(pass, err, began, r.gate.workers.end(in.Clock)); errors.Is(err, errPanicked) {
 			time.AfterFunc(panicGrace, func() { pass.End(in.Clock()) })
 		} else {
 			pass.End(in.Clock())

@@ -18,7 +18,7 @@ import (
 func (in *Instance) Start(ctx context.Context, tasks *sync.WaitGroup) error {
 	in.life, in.tasks = ctx, tasks
 	close(in.begun)
-	tasks.Go(func() { repeat(ctx, nil, in.Config.LeaseDuration, in.checkHealth) })
+	tasks.Go(func() { in.reportHealth(ctx) })
 	early := slices.DeleteFunc(slices.Clone(in.gates.all()), func(g *Gate) bool { return !g.early })
 	for _, g := range early {
 		if err := g.placer.attach(ctx, g); err != nil {

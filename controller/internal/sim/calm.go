@@ -215,7 +215,7 @@ func (w *world) destination(o *object) (environment string, readable bool) {
 	if len(route) == 0 && err == nil {
 		route, err = sharding.ParseRoute(w.server.namespaceRoute)
 	}
-	environment = defaultEnvironment
+	environment = w.unrouted(o)
 	if err != nil {
 		environment, _, _ = strings.Cut(o.Annotations[w.keys.Claim], "/")
 	}

@@ -30,6 +30,7 @@ import (
 //	keep P ENV                      start a keeper
 //	outage held|refused DURATION    the API server pauses, or restarts
 //	route-namespace [ROUTE]
+//	canary [ENV PERCENT]            as "envshard canary" does, or delete that Lease
 //
 // The others are at [world.disturb], [world.tamper], [world.change] and [world.expect].
 func (w *world) perform(c Command) {
@@ -77,6 +78,8 @@ func (w *world) perform(c Command) {
 		for _, p := range w.processes {
 			p.followNamespace()
 		}
+	case "canary":
+		w.setCanary(c)
 	case "kill", "delete-pod", "late-statuses", "stuck", "drain", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "restart", "lag", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":
 		if p := w.process(c.arg(1)); p != nil && !p.dead {
 			w.Counts.Faults++
@@ -197,10 +200,15 @@ func (w *world) disturb(p *process, c Command) {
 	}
 }
 
-func (w *world) drain(environment, id string, drain bool) {
+// roster returns what a tool knows that has just listed the Leases.
+func (w *world) roster() *sharding.Roster {
 	roster := sharding.NewRoster(operator, leaseNamespace, leaseDuration)
 	roster.Observe(lease.Event{Type: lease.Listed, Records: w.server.leases}, lease.Instant{})
-	if request, err := roster.Drain(environment, id, drain); err == nil {
+	return roster
+}
+
+func (w *world) drain(environment, id string, drain bool) {
+	if request, err := w.roster().Drain(environment, id, drain); err == nil {
 		_ = w.writeLease(request)
 	}
 }

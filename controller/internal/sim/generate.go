@@ -46,6 +46,11 @@ func Generate(seed uint64) Script {
 	if seed%5 == 0 {
 		kinds = append(kinds, g.health)
 	}
+	// Routes win over a canary, so its histories have fewer.
+	if g.canaried = seed%7 < 2; g.canaried {
+		g.environments = append(g.environments, "canary")
+		kinds = append(kinds, g.canary, g.canary, g.canary)
+	}
 	g.say("busy")
 	if g.random.IntN(3) == 0 {
 		g.say("jitter")
@@ -74,6 +79,8 @@ type generator struct {
 	// mixed gives processes different lease durations, and repartitioned
 	// different ways to partition.
 	mixed, repartitioned bool
+	// canaried has a percentage of the objects go to one environment after another.
+	canaried bool
 	// running has the names of processes that were not told to end, and started
 	// the environment of every process.
 	running, keepers []string
@@ -140,6 +147,9 @@ func (g *generator) process() string {
 func (g *generator) object() string { return pick(g, g.objects...) }
 
 func (g *generator) route() string {
+	if g.canaried && g.random.IntN(3) > 0 {
+		return ""
+	}
 	a, b := pick(g, g.environments...), pick(g, g.environments...)
 	return pick(g, "", a, a, a, a+","+b, a+",prod", a+",prod", pick(g, "nowhere", "laptop;prod", a))
 }

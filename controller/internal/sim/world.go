@@ -55,6 +55,8 @@ type Counts struct {
 	Followed, Unclaimed int
 	// Moves counts the reconciles that followed another process's.
 	Moves int
+	// Canaried counts the objects that were at rest in a canary.
+	Canaried int
 	// Fenced counts the writes that a pass refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
@@ -78,6 +80,7 @@ func (c *Counts) Add(other Counts) {
 	c.Followed += other.Followed
 	c.Unclaimed += other.Unclaimed
 	c.Moves += other.Moves
+	c.Canaried += other.Canaried
 	c.Fenced += other.Fenced
 	c.Hastened += other.Hastened
 	c.Quarantined += other.Quarantined
@@ -108,6 +111,7 @@ func play(script Script, tracing bool) Result {
 		}
 	}
 	w.calm()
+	w.countCanaried()
 	w.changeAndDeleteAll()
 	return w.Result
 }

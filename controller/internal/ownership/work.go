@@ -1,0 +1,59 @@
+package ownership
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"envshard.dev/envshard/controller/internal/workmeter"
+	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/sharding"
+)
+
+// This file feeds the instance's [workmeter.Meter].
+
+func metered(o observability.Object) workmeter.Object {
+	return workmeter.Object{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
+}
+
+// count is called as a reconcile ends, while it still has its pass.
+func (r *reconciling) count(pass *sharding.Pass, err error, began, ended time.Duration) {
+	outcome := workmeter.Failed
+	switch {
+	case err == nil:
+		outcome = workmeter.Succeeded
+	case pass.Err() != nil, r.gate.stopped(), errors.Is(err, observability.ErrFenced):
+		outcome = workmeter.Cancelled
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		outcome = workmeter.Conflicted
+	}
+	meter, task := &r.gate.in.meter, workmeter.Task{Object: r.object, Controller: r.gate.Name, Claimed: r.claimed != nil}
+	if meter.Reconciled(task, outcome, began, ended) {
+		r.scope.OnEnd(func() { meter.Forget(task) })
+	}
+}
+
+// CountWrite counts a write, if a reconcile made it.
+func (in *Instance) CountWrite(ctx context.Context, target observability.Object, conflict bool) {
+	if r := reconcilingFrom(ctx); r != nil {
+		in.meter.Wrote(r.object, metered(target), conflict, in.Clock().Monotonic)
+	}
+}
+
+func (in *Instance) sampleWork() *sharding.Work {
+	work := in.meter.Sample(in.Config.LeaseDuration, in.Clock().Monotonic)
+	work.Wars = in.Recorder.Wars()
+	for _, g := range in.gates.all() {
+		if r := g.run.Load(); r != nil {
+			work.Queue += r.queue.Len()
+		}
+	}
+	in.shareMu.Lock()
+	defer in.shareMu.Unlock()
+	for _, n := range in.share.held {
+		work.Objects += n
+	}
+	return work
+}

@@ -1,0 +1,116 @@
+// Package workmeter counts what an instance's reconciles do, for "envshard top" and
+// "envshard canary". It does no I/O and reads no clock: a time is a monotonic reading.
+package workmeter
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"envshard.dev/envshard/sharding"
+)
+
+const (
+	// SamplesPerLease is how often [Meter.Sample] is to be called in a lease duration.
+	SamplesPerLease = 4
+	// listed is how many objects a list in a Lease has.
+	listed = 5
+	// When maxObjects have been reconciled in one sample, all but the busiest keptObjects are dropped.
+	maxObjects, keptObjects = 1024, 64
+	// longestBackoff is a little over controller-runtime's.
+	longestBackoff = 20 * time.Minute
+)
+
+// An Object names what was reconciled or written.
+type Object struct{ APIVersion, Kind, Namespace, Name string }
+
+func (o Object) with(c sharding.Counts) sharding.ObjectCounts {
+	// A controller's key can be any text, and the Lease must stay small.
+	cut := func(text string) string { return text[:min(len(text), 253)] }
+	return sharding.ObjectCounts{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: cut(o.Namespace), Name: cut(o.Name), Counts: c}
+}
+
+func (o Object) compare(other Object) int {
+	return cmp.Or(cmp.Compare(o.Kind, other.Kind), cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name))
+}
+
+// A Meter is safe for concurrent use. Its zero value works, and begins at the time 0.
+type Meter struct {
+	mu    sync.Mutex
+	total sharding.Counts
+	// objects has what has happened since the last sample.
+	objects table
+	// samples are the latest, with the oldest first.
+	samples   [SamplesPerLease]sample
+	streaks   map[Task]streak
+	conflicts map[Object]conflicts
+}
+
+type sample struct {
+	total   sharding.Counts
+	busiest []row
+}
+
+type row struct {
+	Object
+	took time.Duration
+	sharding.Counts
+}
+
+type table map[Object]*row
+
+// row never returns nil.
+func (t *table) row(o Object) *row {
+	if r := (*t)[o]; r != nil {
+		return r
+	}
+	if *t == nil || len(*t) >= maxObjects {
+		kept := t.busiest(keptObjects)
+		*t = table{}
+		for i := range kept {
+			(*t)[kept[i].Object] = &kept[i]
+		}
+	}
+	r := &row{Object: o}
+	(*t)[o] = r
+	return r
+}
+
+func (t table) busiest(n int) (rows []row) {
+	sorted := slices.SortedFunc(maps.Values(t), func(a, b *row) int { return cmp.Compare(b.took, a.took) })
+	for _, r := range sorted[:min(n, len(sorted))] {
+		rows = append(rows, *r)
+	}
+	return rows
+}
+
+func (m *Meter) add(o Object, took time.Duration, c sharding.Counts) {
+	r := m.objects.row(o)
+	m.total, r.Counts, r.took = m.total.Plus(c), r.Plus(c), r.took+took
+}
+
+// Sample returns all but the fields that the meter cannot know: Objects, Queue and Wars.
+func (m *Meter) Sample(leaseDuration, now time.Duration) *sharding.Work {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.total.Milliseconds = now.Milliseconds()
+	work := &sharding.Work{Total: m.total, Recent: m.total.Minus(m.samples[0].total), Failing: m.countFailing(leaseDuration/SamplesPerLease, now)}
+	work.Conflicted, work.MoreConflicted = m.conflicted(leaseDuration, now)
+
+	copy(m.samples[:], m.samples[1:])
+	m.samples[len(m.samples)-1], m.objects = sample{m.total, m.objects.busiest(keptObjects)}, nil
+	var recent table
+	for _, s := range m.samples {
+		for _, part := range s.busiest {
+			r := recent.row(part.Object)
+			r.Counts, r.took = r.Plus(part.Counts), r.took+part.took
+		}
+	}
+	for _, r := range recent.busiest(listed) {
+		r.Milliseconds = r.took.Milliseconds()
+		work.Busiest = append(work.Busiest, r.with(r.Counts))
+	}
+	return work
+}
