@@ -102,6 +102,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"leaseDuration=10":            "leaseDuration",
 		"serviceAccount.create=false": "set serviceAccount.name",
 		"serviceMonitor.enabled=true,metrics.enabled=false": "needs metrics.enabled",
+		"autoscaling.enabled=true,metrics.enabled=false":    "needs metrics.enabled",
+		"canary.image.tag=v2,canary.environment=Prod":       "canary.environment must differ",
 	} {
 		result := harness.Run(t, command(t, "helm", "template", "helm/courier", "--set", values))
 		if result.Code == 0 || !strings.Contains(result.Stderr, want) {

@@ -10,6 +10,25 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# A second Deployment, which tries another tag of the image. It has no objects until
+# "envshard canary" gives it some. All other values apply to both.
+canary:
+  # There is no canary while the tag and the digest are empty.
+  image:
+    tag: ""
+    digest: ""
+  environment: next
+  replicaCount: 1
+
+# A HorizontalPodAutoscaler, which takes the place of replicaCount. It needs an adapter
+# that serves envshard_utilization_ratio as a metric of the pod.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  # The percentage of the time for which the workers are to be busy.
+  targetUtilization: 70
+
 nameOverride: ""
 fullnameOverride: ""
 
