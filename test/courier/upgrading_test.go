@@ -72,6 +72,16 @@ func (g *guide) expectShown(output string) {
 	}
 }
 
+// expectRows looks in an output for each row of the page's next table, whatever its figures.
+func (g *guide) expectRows(output string) {
+	g.Helper()
+	for row := range strings.Lines(g.next("text")) {
+		if label, _, isRow := strings.Cut(row, "   "); isRow && !strings.Contains(output, "\n"+label+"   ") {
+			g.Fatalf("the page shows the row %q, and the command printed\n%s", label, output)
+		}
+	}
+}
+
 func TestTheUpgradeGuideWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	g := &guide{T: t, dir: t.TempDir(), unread: harness.ReadFile(t, harness.Root(t, "docs/upgrading.md"))}
@@ -89,7 +99,7 @@ func TestTheUpgradeGuideWorksAsWritten(t *testing.T) {
 		})
 	}
 
-	g.spawn("production")
+	production := g.spawn("production")
 	g.run("setup", 0)
 	ready := time.Now()
 
@@ -106,6 +116,23 @@ func TestTheUpgradeGuideWorksAsWritten(t *testing.T) {
 	g.cluster.ExpectWrites(t, sandbox.Filter{User: "borrow", Resource: "configmaps", Verb: "update", Succeeded: true}, 1)
 	borrow.Send(syscall.SIGINT)
 	harness.Must(t, is(borrow.ExitCode(), 0))
+	awaitHolder("prod")
+
+	canary := g.spawn("canary")
+	canary.AwaitLog("Partitions assigned")
+	g.expectRows(g.run("rollout", 0))
+	harness.Must(t, is(strings.Count(g.run("rollout", 0), "It is no worse than prod.") > 0, true))
+	awaitHolder("next")
+
+	production.Terminate()
+	g.spawn("upgraded").AwaitLog("Partitions assigned")
+	g.run("rollout", 0)
+	awaitHolder("prod")
+
+	// The reference's way to do it without the CLI.
+	g.run("gitops", 0)
+	awaitHolder("next")
+	canary.Terminate()
 	awaitHolder("prod")
 
 	if strings.Contains(g.unread, "```sh") {

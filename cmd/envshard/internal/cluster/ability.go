@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
@@ -34,9 +35,25 @@ func (o *Observer) Require(ctx context.Context, environments []string, verb stri
 
 // Drain has an instance give up its partitions, or undoes that.
 func (o *Observer) Drain(ctx context.Context, environment, id string, drain bool) error {
+	return o.write(ctx, func(r *sharding.Roster) (lease.Request, error) { return r.Drain(environment, id, drain) })
+}
+
+// SetCanary stores a canary, provided that may returns nil for the one that it replaces.
+func (o *Observer) SetCanary(ctx context.Context, canary sharding.Canary, may func(stored sharding.Canary) error) error {
+	return o.write(ctx, func(r *sharding.Roster) (lease.Request, error) {
+		stored, _ := r.Canary() // One that cannot be read asks for nothing.
+		if err := may(stored); err != nil {
+			return lease.Request{}, err
+		}
+		return r.SetCanary(canary)
+	})
+}
+
+// write plans a write again whenever it loses a race, and returns once the observer shows it.
+func (o *Observer) write(ctx context.Context, plan func(*sharding.Roster) (lease.Request, error)) error {
 	for {
 		o.mu.Lock()
-		request, err := o.roster.Drain(environment, id, drain)
+		request, err := plan(o.roster)
 		o.mu.Unlock()
 		if err == nil {
 			err = o.client.Write(ctx, request)
@@ -45,8 +62,23 @@ func (o *Observer) Drain(ctx context.Context, environment, id string, drain bool
 			return err
 		}
 		// Either way, the Lease has changed.
-		if stale := o.Refresh(ctx); stale != nil || err == nil {
+		if stale := o.awaitChange(ctx, request.Record); stale != nil || err == nil {
 			return stale
 		}
 	}
+}
+
+// awaitChange returns once the observer has a later version of a Lease. A new list
+// is slow to come, so it is only for a watch that has stalled.
+func (o *Observer) awaitChange(ctx context.Context, last lease.Record) error {
+	began := time.Now()
+	return Poll(ctx, func() (bool, error) {
+		o.mu.Lock()
+		changed := o.records[last.Name].Version != last.Version
+		o.mu.Unlock()
+		if !changed && time.Since(began) > time.Second {
+			return true, o.Refresh(ctx)
+		}
+		return changed, nil
+	})
 }

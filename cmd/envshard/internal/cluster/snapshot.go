@@ -14,6 +14,10 @@ type Snapshot struct {
 	Operator     Operator
 	Environments []sharding.Environment
 	Now          lease.Instant
+	// Canary is the one that is asked for, in effect or not. It is zero if there is
+	// none, or if UnreadableCanary says what is wrong with its Lease.
+	Canary           sharding.Canary
+	UnreadableCanary error
 
 	views   map[string]*sharding.View
 	first   map[string]string
@@ -33,6 +37,7 @@ func (o *Observer) Snapshot() (*Snapshot, error) {
 		views: map[string]*sharding.View{"": o.roster.View(o.operator.DefaultEnvironment, o.operator.Profile, now)},
 		first: o.first, records: maps.Clone(o.records),
 	}
+	s.Canary, s.UnreadableCanary = o.roster.Canary()
 	for _, e := range s.Environments {
 		s.views[e.Name] = o.roster.View(e.Name, o.operator.Profile, now)
 	}

@@ -25,7 +25,7 @@ type reading struct {
 
 func (r *reading) bind(cmd *cobra.Command, formats ...terminal.Format) {
 	outputFlag(cmd, &r.output, formats...)
-	r.timeout = time.Minute
+	r.timeout = cmp.Or(r.timeout, time.Minute)
 	durationFlag(cmd, &r.timeout, "timeout", 0, "How long to wait for Leases to renew or run out. The rest are shown as unconfirmed.")
 }
 
@@ -117,6 +117,8 @@ func (a *app) printExplanation(object cluster.Object, e report.Explanation) {
 	switch e.Route.Source {
 	case sharding.FromDefault:
 		route = e.Route.Value + ", the default"
+	case sharding.FromCanary:
+		route = e.Route.Value + ", the canary, whose percentage includes it"
 	case sharding.FromLoan:
 		route = e.Route.Environment + ", from a loan"
 	}

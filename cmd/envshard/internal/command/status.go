@@ -31,8 +31,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show the environments, their instances and objects, and any problem",
 		Long: `Show each operator's environments and instances, with their partitions and
 objects, and where each controller runs. Then list the problems: ownerless or
-quarantined objects, stuck deletions, write wars, instances that are stuck or lack a
-controller, and environments that are set up in conflicting ways.
+quarantined objects, stuck deletions, write wars, writes that mostly conflict,
+instances that are stuck or lack a controller, and environments that are set up in
+conflicting ways.
 
 Objects are counted in every namespace, unless --namespace names one.`,
 		Example: a.example(`# Every operator in the cluster
@@ -91,17 +92,23 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	return a.printStatus(status, o.output)
 }
 
-func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
+// findOperators returns at least one.
+func (a *app) findOperators(ctx context.Context) (*cluster.Connection, []cluster.Operator, error) {
 	connection, err := a.connect(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	operators, err := connection.Operators(ctx, a.operator, a.leaseNamespace)
+	if err == nil && len(operators) == 0 {
+		err = a.noOperator()
+	}
+	return connection, operators, err
+}
+
+func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
+	connection, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if len(operators) == 0 {
-		return nil, a.noOperator()
 	}
 	s := &survey{connection: connection, namespaces: connection.NewMirror()}
 	if !o.allNamespaces {
@@ -153,45 +160,51 @@ func (a *app) summarize(ctx context.Context, s *survey) (status report.Status, _
 	return status, nil
 }
 
-// watchStatus prints the status whenever it changes. An interrupt is its normal end.
+// watchStatus prints the status whenever it changes.
 func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format) error {
 	s.namespaces.Follow(ctx)
 	for _, operator := range s.operators {
 		operator.objects.Follow(ctx)
 	}
-	var shown report.Status
-	cutOff := false
-	for eventsAt := time.Now(); ; {
-		status, err := a.summarize(ctx, s)
+	eventsAt := time.Now()
+	return redraw(ctx, a.term, output, a.printStatus, func(cutOff bool) (report.Status, error) {
+		if !cutOff && time.Since(eventsAt) >= eventsEvery {
+			s.readEvents(ctx)
+			eventsAt = time.Now()
+		}
+		return a.summarize(ctx, s)
+	})
+}
+
+// redraw shows a result whenever it changes. An interrupt is its normal end. read is
+// told whether it failed the last time.
+func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, show func(T, terminal.Format) error, read func(cutOff bool) (T, error)) error {
+	var shown *T
+	for cutOff := false; ; {
+		result, err := read(cutOff)
 		switch {
 		case ctx.Err() != nil:
 			return nil
 		case err != nil && !cutOff:
-			a.term.Warnf("this is out of date until the cluster answers again: %v", err)
-			shown = report.Status{}
-		case err == nil && !reflect.DeepEqual(status, shown):
+			term.Warnf("this is out of date until the cluster answers again: %v", err)
+			shown = nil
+		case err == nil && !reflect.DeepEqual(&result, shown):
 			switch {
 			case output == terminal.YAML:
-				a.term.Printf(terminal.Plain, "---")
-			case output != terminal.JSON && !a.term.Clear():
-				a.term.Printf(terminal.Plain, "--- %s", time.Now().Format(time.TimeOnly))
+				term.Printf(terminal.Plain, "---")
+			case output != terminal.JSON && !term.Clear():
+				term.Printf(terminal.Plain, "--- %s", time.Now().Format(time.TimeOnly))
 			}
-			if err := a.printStatus(status, output); err != nil {
+			if err := show(result, output); err != nil {
 				return err
 			}
-			shown = status
+			shown = &result
 		}
 		cutOff = err != nil
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(redrawEvery):
-		}
-		if !cutOff && time.Since(eventsAt) >= eventsEvery {
-			if s.readEvents(ctx); ctx.Err() != nil {
-				return nil
-			}
-			eventsAt = time.Now()
 		}
 	}
 }

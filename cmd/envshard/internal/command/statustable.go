@@ -55,6 +55,8 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 		name := e.Name
 		if name == operator.DefaultEnvironment {
 			name += " (default)"
+		} else if c := operator.Canary; c != nil && name == c.Environment {
+			name += " (canary, " + strconv.Itoa(c.Percent) + "%)"
 		}
 		row := []string{name, e.State, e.Leader, strconv.Itoa(e.Objects), strconv.Itoa(e.Borrowed), e.Term}
 		environments = append(environments, row[:len(environments[0])])

@@ -50,6 +50,7 @@ func run(ctx context.Context, out io.Writer) error {
 		{"kill -9 the laptop.", s.killLaptop},
 		{"A rival keeps overwriting one Token's Secret.", s.war},
 		{"Try a flag: envshard diff tokens,exports -- courier " + newFlag, func(ctx context.Context) error { return s.diff(ctx, courier) }},
+		{"Try a new build: envshard canary " + next + " --percent " + canaryPercent + ", and then --abort", func(ctx context.Context) error { return s.canary(ctx, courier) }},
 		{"Delete every Token.", s.deleteAll},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, scene.title)

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -22,8 +20,8 @@ import (
 )
 
 const (
-	// diffUser runs "envshard diff".
-	diffUser = "reviewer"
+	// cliUser runs envshard's commands.
+	cliUser = "reviewer"
 	// newFlag is a mistake: the Export reads a ConfigMap.
 	newFlag = "--export-kinds=Service"
 )
@@ -39,7 +37,7 @@ func (s *stage) diff(ctx context.Context, courier string) error {
 	if err := cmp.Or(expect("objects reconciled", d.Summary.Reconciled, tokenCount+1), expect("objects that would change", d.Summary.Changed, 1)); err != nil {
 		return err
 	}
-	writes, err := s.cluster.Audit(sandbox.Filter{User: diffUser, Where: func(r sandbox.Request) bool { return !strings.Contains(r.URI, "dryRun=All") }})
+	writes, err := s.cluster.Audit(sandbox.Filter{User: cliUser, Where: func(r sandbox.Request) bool { return !strings.Contains(r.URI, "dryRun=All") }})
 	if err := cmp.Or(err, expect("writes that were no dry run", len(writes), 0)); err != nil {
 		return err
 	}
@@ -81,22 +79,9 @@ func (s *stage) createExport(ctx context.Context) error {
 
 // runDiff runs this program's own diff command, which must find a difference.
 func (s *stage) runDiff(ctx context.Context, courier string) (d report.Diff, _ error) {
-	self, err := os.Executable()
+	output, err := s.envshard(ctx, 1, "diff", "tokens,exports", "--output=json", "--", courier, newFlag)
 	if err != nil {
 		return d, err
-	}
-	kubeconfig, err := s.kubeconfig(diffUser)
-	if err != nil {
-		return d, err
-	}
-	cmd := exec.CommandContext(ctx, self, "diff", "tokens,exports", "--output=json", "--request-timeout="+patience.String(),
-		"--kubeconfig="+kubeconfig, "--cache-dir="+s.cluster.Path("cache"), "--", courier, newFlag)
-	cmd.Env, cmd.Cancel = ownVariables(), func() error { return cmd.Process.Signal(os.Interrupt) }
-	var messages strings.Builder
-	cmd.Stderr = &messages
-	output, err := cmd.Output()
-	if cmd.ProcessState.ExitCode() != 1 {
-		return d, errors.Join(fmt.Errorf("envshard diff did not exit with 1: %s%s", output, &messages), err)
 	}
 	return d, json.Unmarshal(output, &d)
 }

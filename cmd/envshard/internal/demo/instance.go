@@ -3,6 +3,7 @@ package demo
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -49,19 +50,47 @@ func (s *stage) startInstances(ctx context.Context, courier string) error {
 		{name: "prod-3", environment: prod},
 		{name: laptop, environment: laptop},
 	} {
-		kubeconfig, err := s.kubeconfig(i.name)
-		if err != nil {
+		if err := s.start(courier, i); err != nil {
 			return err
 		}
-		cmd := exec.Command(courier, "--kubeconfig="+kubeconfig, "--environment="+i.environment,
-			"--lease-duration="+leaseDuration.String(), "--health-probe-bind-address=0")
-		cmd.Env = ownVariables()
-		if i.Process, err = process.Start(cmd, s.cluster.Path(i.name+".log")); err != nil {
-			return err
-		}
-		s.instances = append(s.instances, i)
 	}
 	return s.await(ctx, s.balanced)
+}
+
+func (s *stage) start(courier string, i *instance) error {
+	kubeconfig, err := s.kubeconfig(i.name)
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(courier, "--kubeconfig="+kubeconfig, "--environment="+i.environment,
+		"--lease-duration="+leaseDuration.String(), "--health-probe-bind-address=0")
+	cmd.Env = ownVariables()
+	if i.Process, err = process.Start(cmd, s.cluster.Path(i.name+".log")); err == nil {
+		s.instances = append(s.instances, i)
+	}
+	return err
+}
+
+// envshard runs one of this program's own commands, which must exit with a code.
+func (s *stage) envshard(ctx context.Context, code int, command string, args ...string) ([]byte, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := s.kubeconfig(cliUser)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.CommandContext(ctx, self, append([]string{command, "--request-timeout=" + patience.String(),
+		"--kubeconfig=" + kubeconfig, "--cache-dir=" + s.cluster.Path("cache")}, args...)...)
+	cmd.Env, cmd.Cancel = ownVariables(), func() error { return cmd.Process.Signal(os.Interrupt) }
+	var messages strings.Builder
+	cmd.Stderr = &messages
+	output, err := cmd.Output()
+	if cmd.ProcessState.ExitCode() != code {
+		return nil, errors.Join(fmt.Errorf("envshard %s did not exit with %d: %s%s", command, code, output, &messages), err)
+	}
+	return output, nil
 }
 
 // kubeconfig returns the path of one for a new user, who may do anything.

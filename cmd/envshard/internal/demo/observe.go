@@ -75,7 +75,7 @@ func (s *stage) writes(since time.Time, verb, resource string) ([]sandbox.Reques
 }
 
 func byCourier(r sandbox.Request) bool {
-	return !slices.Contains([]string{sandbox.AdminUser, rivalUser, diffUser}, r.User)
+	return !slices.Contains([]string{sandbox.AdminUser, rivalUser, cliUser}, r.User)
 }
 
 // expectWrites checks the number of writes. It waits for them, since the audit

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -37,6 +38,7 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 				"Instance %s of %q on %.64q is stuck: requests wait for its controller %.64q, and no worker finishes a reconcile. Its partitions go to its peers, if any can take them. SIGQUIT makes it exit and print where it is blocked.",
 				i.ID, e.Name, i.Host, i.Stuck)})
 		}
+		problems = append(problems, conflictProblems(e.Name, i)...)
 		// Another version may well have other controllers.
 		if at := slices.IndexFunc(working, func(peer sharding.Instance) bool {
 			return peer.Version == i.Version && peer.Controllers > i.Controllers
@@ -46,10 +48,27 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 				i.ID, e.Name, i.Controllers, working[at].Controllers, working[at].ID)})
 		}
 	}
-	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment {
+	if hosts := Hosts(j.Snapshot, e); len(hosts) > 1 && e.Name != j.Operator.DefaultEnvironment && e.Name != j.Canary.Environment {
 		problems = append(problems, Problem{Reason: SharedEnvironment, Message: fmt.Sprintf(
 			"%q runs on %d hosts, which split its objects between them: %s. Unless that is meant, give each its own --environment.",
 			e.Name, len(hosts), strings.Join(hosts, ", "))})
+	}
+	return problems
+}
+
+// conflictProblems names the objects to which an instance's writes mostly get a 409.
+func conflictProblems(environment string, i sharding.Instance) (problems []Problem) {
+	if i.Work == nil {
+		return nil
+	}
+	for at, o := range i.Work.Conflicted {
+		message := fmt.Sprintf("%d of the last %d writes of %q to this %s got 409 Conflict. "+
+			"The reconciler writes from a stale copy, creates what exists, or races another writer. A patch without a resourceVersion does not conflict.",
+			o.Conflicts, o.Writes, environment, terminal.Shorten(o.Kind, 64))
+		if more := i.Work.MoreConflicted; more > 0 && at == 0 {
+			message += fmt.Sprintf(" Instance %s has at least %d more such objects than are listed.", i.ID, more)
+		}
+		problems = append(problems, Problem{Reason: WriteConflicts, Object: new(referenceOf(o)), Message: message})
 	}
 	return problems
 }

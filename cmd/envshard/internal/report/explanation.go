@@ -6,6 +6,7 @@
 package report
 
 import (
+	"cmp"
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
@@ -27,7 +28,8 @@ func ReferenceTo(o cluster.Object) Reference {
 
 // String returns a short name for messages.
 func (r Reference) String() string {
-	object := cluster.Object{Kind: sharding.Kind{Kind: r.Kind}}
+	// The key of a controller that has no kind names no object.
+	object := cluster.Object{Kind: sharding.Kind{Kind: cmp.Or(r.Kind, "key")}}
 	object.Namespace, object.Name = r.Namespace, r.Name
 	return object.String()
 }
@@ -99,6 +101,8 @@ const (
 	StuckInstance     = "StuckInstance"
 	TwoDefaults       = "TwoDefaults"
 	AbandonedKind     = "AbandonedKind"
+	WriteConflicts    = "WriteConflicts"
+	IdleCanary        = "IdleCanary"
 )
 
 // Moving reports whether the object is on its way to an owner.

@@ -25,6 +25,8 @@ type Operator struct {
 	Problems           []Problem     `json:"problems"`
 	// Controllers is empty if the operator's release does not list them.
 	Controllers []Controller `json:"controllers"`
+	// Canary is nil unless one is asked for.
+	Canary *sharding.Canary `json:"canary,omitempty"`
 	// Unread says what could not be read, and so is missing from the rest.
 	Unread []string `json:"unread"`
 }
@@ -122,5 +124,9 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		summary.Environments = append(summary.Environments, environment)
 		summary.Problems = append(summary.Problems, j.environmentProblems(e)...)
 	}
+	if j.Canary.Percent > 0 {
+		summary.Canary = new(j.Canary)
+	}
+	summary.Problems = append(summary.Problems, canaryProblems(j.Snapshot)...)
 	return summary
 }
