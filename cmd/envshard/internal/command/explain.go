@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,6 +100,15 @@ func (a *app) explain(ctx context.Context, o reading, args []string) error {
 			a.term.Warnf("an Event may say more: %v", err)
 		}
 		e = lineage.explain(judge, object)
+	}
+	if e.Owner != nil && object.DeletionTimestamp != nil && slices.ContainsFunc(object.Finalizers, t.operator.Keys.OwnsFinalizer) {
+		warnings, err := t.connection.Warnings(ctx, cmp.Or(object.Namespace, metav1.NamespaceDefault), report.CleanupFailing)
+		if err != nil {
+			a.term.Warnf("cannot tell whether its cleanup is failing: %v", err)
+		}
+		if cause := warnings[cluster.Warning{Operator: t.operator.Name, Reason: report.CleanupFailing, Object: object.UID}]; cause != "" {
+			e.Problems = append(e.Problems, report.Problem{Reason: report.CleanupFailing, Object: &e.Object, Message: cause})
+		}
 	}
 	if t.operator.Trust(lineage.top) != nil {
 		a.term.Warnf("the object has no claim from the Leases in %q, and anybody may create a Lease. Be sure that they are %s's before you act on this.",

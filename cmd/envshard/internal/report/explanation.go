@@ -93,6 +93,7 @@ const (
 	// NoOwnerYet passes by itself: a handover, a takeover or a partition move is under way.
 	NoOwnerYet        = "NoOwnerYet"
 	StuckDeletion     = "StuckDeletion"
+	CleanupFailing    = "CleanupFailing"
 	WriteWar          = "WriteWar"
 	SharedEnvironment = "SharedEnvironment"
 	UnevenControllers = "UnevenControllers"
