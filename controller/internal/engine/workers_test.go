@@ -9,7 +9,7 @@ import (
 
 func TestOnlyWorkersThatFinishNothingWhileRequestsWaitAreStuck(t *testing.T) {
 	// Each letter is ten seconds, and a sample. A reconcile begins at b, and one ends and the
-	// next begins at e. No request waits at q.
+	// next begins at e. No request waits at q, nor at D, which lasts two days.
 	for story, want := range map[string]bool{
 		"bb...":          true,
 		"bb..":           false,
@@ -19,17 +19,20 @@ func TestOnlyWorkersThatFinishNothingWhileRequestsWaitAreStuck(t *testing.T) {
 		"bbeeeeeeee":     false,
 		"bb....e.......": false, // It has been that slow before.
 		"bb.e.....":      true,
+		"bb....eDe....":  true,
 	} {
-		w, stuck := Workers{Count: 2}, false
-		for i, letter := range story {
-			now := lease.Instant{Monotonic: time.Duration(i) * 10 * time.Second}
+		w, stuck, now := Workers{Count: 2}, false, lease.Instant{}
+		for _, letter := range story {
 			if letter == 'e' {
 				w.End(now)
 			}
 			if letter == 'b' || letter == 'e' {
 				w.Begin(now)
 			}
-			_, stuck = w.Sample(letter != 'q', 10*time.Second, now)
+			_, stuck = w.Sample(letter != 'q' && letter != 'D', 10*time.Second, now)
+			if now.Monotonic += 10 * time.Second; letter == 'D' {
+				now.Monotonic += 48 * time.Hour
+			}
 		}
 		if stuck != want {
 			t.Errorf("%s: stuck is %v", story, stuck)
