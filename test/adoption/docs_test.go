@@ -1,14 +1,17 @@
 package adoption
 
 import (
+	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -40,6 +43,7 @@ func TestTheGuideShowsTheDiffThatIsTested(t *testing.T) {
 }
 
 // Each block is an excerpt of one file, in which "// ..." stands for lines left out.
+// A whole program is an example whose function is named main.
 func TestGoInTheManualIsCompiled(t *testing.T) {
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	var sources []string
@@ -53,6 +57,7 @@ func TestGoInTheManualIsCompiled(t *testing.T) {
 
 	for path, page := range manual(t) {
 		for _, block := range blocks(page, "go") {
+			block = strings.NewReplacer("package main\n", "", "func main()", "// ...\nfunc Example()").Replace(block)
 			if !slices.ContainsFunc(sources, func(source string) (found bool) {
 				for part := range strings.SplitSeq(block, "// ...") {
 					if _, source, found = strings.Cut(source, squeeze(part)); !found {
@@ -63,6 +68,24 @@ func TestGoInTheManualIsCompiled(t *testing.T) {
 			}) {
 				t.Errorf("%s has code that is in no example:\n%s", path, block)
 			}
+		}
+	}
+}
+
+func TestTheManualHasEveryFlagAndOptionOfTheLibrary(t *testing.T) {
+	page := harness.ReadFile(t, harness.Root(t, "docs/options.md"))
+	var flags flag.FlagSet
+	new(controller.Options).BindFlags(&flags)
+	var names []string
+	flags.VisitAll(func(f *flag.Flag) { names = append(names, "--"+f.Name) })
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[controller.Options]()) {
+		if field.IsExported() {
+			names = append(names, field.Name)
+		}
+	}
+	for _, name := range names {
+		if !strings.Contains(page, "`"+name+"`") {
+			t.Errorf("docs/options.md lacks %s", name)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package courier
 
 import (
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -116,12 +115,11 @@ func TestAMissingCRDIsNamedAndWaitedFor(t *testing.T) {
 func TestTheManualHasEveryFlag(t *testing.T) {
 	t.Parallel()
 	help := harness.Output(t, cluster.Command(t, cluster.Config(), cluster.Build(t, harness.Courier), "--help"))
-	page, err := os.ReadFile(harness.Root(t, "docs", "courier.md"))
-	harness.Must(t, err)
+	pages := harness.ReadFile(t, harness.Root(t, "docs/courier.md")) + harness.ReadFile(t, harness.Root(t, "docs/options.md"))
 	flags := regexp.MustCompile(`(?m)^  -+([a-z-]+)`).FindAllStringSubmatch(help, -1)
 	for _, flag := range flags {
-		if !strings.HasPrefix(flag[1], "zap-") && !strings.Contains(string(page), "`--"+flag[1]) {
-			t.Errorf("docs/courier.md lacks --%s", flag[1])
+		if !strings.HasPrefix(flag[1], "zap-") && !strings.Contains(pages, "`--"+flag[1]) {
+			t.Errorf("neither docs/courier.md nor docs/options.md has --%s", flag[1])
 		}
 	}
 	harness.Must(t, is(len(flags) > 20, true))
