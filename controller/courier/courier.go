@@ -114,6 +114,10 @@ func addTokens(mgr manager.Manager, options Options, sources sources, issuers is
 	if err != nil {
 		return err
 	}
+	overdue, err := newOverdue(meters)
+	if err != nil {
+		return err
+	}
 	r := &tokenReconciler{
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
@@ -122,6 +126,7 @@ func addTokens(mgr manager.Manager, options Options, sources sources, issuers is
 		cache:     tokens,
 		issuers:   issuers,
 		unrevoked: unrevoked,
+		overdue:   overdue,
 		grace:     options.RevokeReplacedAfter,
 		patience:  options.Envshard.GiveUpAfter,
 	}

@@ -18,8 +18,8 @@ import (
 // read from its Secret again.
 const maxHoldings = 100_000
 
-// tokenReconciler keeps nothing for a Token outside the token cache and the
-// informer pool, so it needs no Released.
+// tokenReconciler leaves it to the token cache and the informer pool to drop what
+// they keep for a Token. Only overdue has to be told.
 type tokenReconciler struct {
 	client    client.Client
 	live      client.Reader
@@ -28,6 +28,7 @@ type tokenReconciler struct {
 	cache     *tokencache.Cache[*holding]
 	issuers   issuers
 	unrevoked *unrevoked
+	overdue   *overdue
 
 	// grace is how long a replaced token stays valid.
 	grace time.Duration
@@ -40,13 +41,21 @@ func (r *tokenReconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) 
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	return d.finish(ctx, d.sync(ctx))
+	// Also before the sync, which may wait long for an issuer.
+	r.overdue.track(token, d.held.current)
+	o := d.sync(ctx)
+	r.overdue.track(token, d.held.current)
+	return d.finish(ctx, o)
 }
+
+// Released leaves it to the Token's next owner to count it.
+func (r *tokenReconciler) Released(_ context.Context, token *v1alpha1.Token) { r.overdue.forget(token) }
 
 // Finalize revokes the tokens and deletes the Secret. The Secret goes last,
 // because it is how another instance would learn what is left to revoke. An
 // orphaning deletion leaves the Secret, and the token in it valid.
 func (r *tokenReconciler) Finalize(ctx context.Context, token *v1alpha1.Token) (reconcile.Result, error) {
+	r.overdue.forget(token)
 	d, err := r.open(ctx, token)
 	if err != nil {
 		return reconcile.Result{}, err

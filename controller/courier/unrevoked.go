@@ -45,7 +45,7 @@ type unrevoked struct {
 }
 
 func newUnrevoked(c client.Client, meters metric.MeterProvider, namespace string) (*unrevoked, error) {
-	counter, err := meters.Meter("envshard.dev/envshard/controller/courier").Int64Counter("courier.unrevoked_tokens",
+	counter, err := meters.Meter(meterName).Int64Counter("courier.unrevoked_tokens",
 		metric.WithDescription("OAuth2 tokens that should have been revoked and were not, by reason."))
 	if err != nil {
 		return nil, err
