@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -24,7 +25,7 @@ type metrics struct {
 	writeLabels sync.Map
 }
 
-func newMetrics(config Config, detector *war.Detector) (*metrics, error) {
+func newMetrics(config Config, identity *atomic.Pointer[string], detector *war.Detector) (*metrics, error) {
 	meter := config.MeterProvider.Meter(scopeName)
 	var errs []error
 	counter := func(name, unit, help string) metric.Int64Counter {
@@ -51,7 +52,7 @@ func newMetrics(config Config, detector *war.Detector) (*metrics, error) {
 	}
 	err := errors.Join(errs...)
 	if err == nil {
-		m.gauges, err = m.observe(meter, config.State, detector)
+		m.gauges, err = m.observe(meter, config.State, identity, detector)
 	}
 	return m, err
 }

@@ -77,7 +77,7 @@ func New(config Config) (*Recorder, error) {
 	r.SetInstance("")
 	r.ownWrites, r.steps.log = newOwnWrites(), config.Logger
 	r.wars = war.New(r.seed, r.warEnded)
-	if r.metrics, err = newMetrics(config, r.wars); err != nil {
+	if r.metrics, err = newMetrics(config, &r.instance, r.wars); err != nil {
 		return nil, fmt.Errorf("cannot create envshard's metrics: %w", err)
 	}
 	return r, nil
@@ -96,7 +96,7 @@ func (r *Recorder) Close() {
 	r.steps.flush(true)
 }
 
-// SetInstance gives the identity that spans carry from now on.
+// SetInstance gives the identity that spans and the metric envshard.instance.info carry from now on.
 func (r *Recorder) SetInstance(id string) { r.instance.Store(&id) }
 
 // Renewed records one attempt to renew the instance's Lease. It makes no span.

@@ -3,6 +3,7 @@ package observability
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -58,7 +59,7 @@ func (seen labelValues) admit(value string) string {
 
 // observe registers the metrics that are read afresh at each collection, so that
 // a series goes when its last object does.
-func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.Detector) (metric.Registration, error) {
+func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomic.Pointer[string], detector *war.Detector) (metric.Registration, error) {
 	var errs []error
 	// Unlike gauges, these add up when managers share a provider.
 	level := func(name, unit, help string) metric.Int64ObservableUpDownCounter {
@@ -67,6 +68,7 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 		return c
 	}
 	var (
+		info         = level("envshard.instance.info", "{instance}", "1, with the identity that the instance has in logs, spans and envshard status.")
 		leader       = level("envshard.leader", "{instance}", "1 if the instance leads its environment.")
 		partitions   = level("envshard.partitions", "{partition}", "Partitions that the instance owns.")
 		environments = level("envshard.environments", "{environment}", "1 for each environment that the instance sees as present.")
@@ -87,6 +89,10 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 	}
 
 	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		// Only this series has the identity. On the others, each restart would begin them all anew.
+		if id := *identity.Load(); id != "" {
+			o.ObserveInt64(info, 1, m.with(attr.LabelIdentity.String(id)))
+		}
 		contested, rivals := labelValues{}, labelValues{}
 		for _, w := range detector.Wars() {
 			o.ObserveInt64(wars, 1, m.with(attr.LabelKind.String(w.Kind),
@@ -120,5 +126,5 @@ func (m *metrics) observe(meter metric.Meter, read func() State, detector *war.D
 			o.ObserveInt64(paused, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
 		}
 		return nil
-	}, leader, partitions, environments, objects, ownerless, stuck, paused, blocked, wars, margin, utilization)
+	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, blocked, wars, margin, utilization)
 }

@@ -1,5 +1,5 @@
-# Prometheus alert rules for any operator built on envshard. Each has an entry
-# in the runbook in docs/telemetry.md.
+# Prometheus alert rules for any operator built on envshard, and one for courier.
+# Each has an entry in the runbook in docs/telemetry.md.
 #
 # A counter's series starts at its first event, which increase() cannot see.
 # "unless ... offset" catches that one.
@@ -100,3 +100,35 @@ groups:
           summary: "{{ $labels.operator }} met a Lease or claim that it cannot use"
           description: "{{ $labels.environment }} reports {{ $labels.reason }}."
           runbook: docs/telemetry.md#envshardunusablerecord
+      - alert: EnvshardQuarantinedObjects
+        expr: sum by (cluster, operator, environment, kind) (envshard_objects_paused{reason="Quarantined"}) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some objects crashed {{ $labels.operator }}, and are no longer reconciled"
+          description: "{{ $value }} {{ $labels.kind }} objects are quarantined in {{ $labels.environment }}."
+          runbook: docs/telemetry.md#envshardquarantinedobjects
+      - alert: EnvshardInstanceStuck
+        expr: envshard_instance_info and ignoring (identity) envshard_instance_stuck > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An instance of {{ $labels.operator }} finishes no reconcile"
+          description: "Requests wait for {{ $labels.identity }} ({{ or $labels.pod $labels.instance }}) in {{ $labels.environment }}, and all workers of a controller are blocked."
+          runbook: docs/telemetry.md#envshardinstancestuck
+      # The sum leaves out instance and state, so that neither a move nor the expiry restarts the wait.
+      - alert: CourierTokenExpiring
+        expr: |
+          sum by (cluster, operator, environment) (
+            courier_overdue_tokens * on (cluster, job, instance) group_left (operator, environment)
+              group by (cluster, job, instance, operator, environment) (envshard_leader)
+          ) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.operator }} has not refreshed some tokens in time"
+          description: "{{ $value }} tokens in {{ $labels.environment }} have less than a fifth of their lifetime left, or have expired."
+          runbook: docs/telemetry.md#couriertokenexpiring

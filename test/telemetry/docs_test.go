@@ -95,7 +95,7 @@ func TestThePageListsWhatTheCodeHas(t *testing.T) {
 		matches(` Problem = "(.+)"`, codeIn(t, filepath.Join(root, "sharding"), "")),
 	), p.column("Events", 0))
 
-	rules, entries := string(shipped(t, "rules.yaml")), matches(`\n### (Envshard\w+)`, string(p))
+	rules, entries := string(shipped(t, "rules.yaml")), matches(`\n### ((?:Envshard|Courier)\w+)`, string(p))
 	expectDocumented(t, "alerts", matches(`- alert: (\w+)`, rules), entries)
 	expectDocumented(t, "links to the runbook", matches(`runbook: docs/telemetry.md#(\w+)`, rules), strings.Fields(strings.ToLower(strings.Join(entries, " "))))
 }

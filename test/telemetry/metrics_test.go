@@ -13,6 +13,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/test/internal/harness"
 )
 
 func TestSeriesDoNotGrowWithObjects(t *testing.T) {
@@ -68,4 +70,22 @@ func TestAMetricNamesAMisspeltEnvironment(t *testing.T) {
 	if _, left := o.series()[ownerless]; left {
 		t.Error("the series outlives its object")
 	}
+}
+
+func TestAnInstanceHasOneNameInMetricsSpansAndLogs(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	o.start("prod")
+	cluster.Create(t, configMap(o.name, "object"))
+	var identity string
+	harness.Eventually(t, "a reconcile has ended", func() error {
+		for _, span := range o.spans.Ended() {
+			if span.Name() == "reconcile" {
+				identity = attributeOf(span, "envshard.instance")
+			}
+		}
+		return equal(identity != "", true)
+	})
+	o.awaitLog("Holding the Lease", `"instance":"`+identity+`"`)
+	o.awaitSeries("envshard_instance_info{environment=prod,identity="+identity+"}", 1)
 }

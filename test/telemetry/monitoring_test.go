@@ -3,6 +3,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"regexp"
@@ -30,11 +31,13 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-// Three courier processes do healthy work. An operator in this process, which can
+// Four courier processes do healthy work. An operator in this process, which can
 // be made to fail in more ways, then meets each alert's fault in turn.
 func TestMonitoringOfARealRun(t *testing.T) {
 	backend, namespace := startCollector(t), cluster.Namespace(t)
-	var targets []string
+	issuer := startIssuer(t)
+	fragile := startFragileCourier(t, namespace, issuer)
+	targets := []string{fragile.address}
 	var couriers []*harness.Process
 	for _, c := range []struct{ environment, protocol, endpoint string }{
 		{"prod", "grpc", backend.grpc}, {"prod", "grpc", backend.grpc}, {"laptop", "http/protobuf", backend.http},
@@ -43,14 +46,18 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		targets = append(targets, address)
 		couriers = append(couriers, startCourier(t, namespace,
 			[]string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + c.endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL=" + c.protocol},
-			"--environment", c.environment, "--metrics-bind-address", address, "--metrics-secure=false", "--export-kinds=Missing.example.com"))
+			"--environment", c.environment, "--metrics-bind-address", address, "--metrics-secure=false", "--export-kinds=Missing.example.com", issuer.flag()))
 	}
 
 	o, address := newOperator(t), harness.FreeAddress(t)
 	slowBegan, wake := make(chan struct{}), make(chan struct{})
 	var once sync.Once
+	blocked, unblock := context.WithCancel(t.Context())
+	defer unblock()
 	o.reconciling = func(ctx context.Context, c client.Client, object *corev1.ConfigMap) error {
-		switch object.Name {
+		switch cmp.Or(object.GenerateName, object.Name) {
+		case "blocked-":
+			<-blocked.Done()
 		case "invalid":
 			return c.Create(ctx, &corev1.Secret{ObjectMeta: allowed(o.name, "Not A Name")})
 		case "slow":
@@ -96,6 +103,8 @@ func TestMonitoringOfARealRun(t *testing.T) {
 	}
 	p.await(`sum(envshard_objects_held{operator="courier", environment="laptop"}) == 4`)
 	harness.Consistently(t, "no alert fires on a healthy run", 15*time.Second, func() error { return equal(len(p.fired()), 0) })
+	verdict := dashboardQueries(t)[0].Expr
+	p.await("(" + verdict + ") == 0")
 
 	fault := func(cause func(), alerts ...string) {
 		t.Helper()
@@ -112,6 +121,7 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		startRival(o, func(c *corev1.ConfigMap) bool { return c.Labels[o.key("holder")] == "prod" && c.Name == "contested" },
 			`{"metadata":{"labels":{"`+o.key("holder")+`":"mine"}}}`)
 	}, "EnvshardWriteWar")
+	p.await("(" + verdict + ") > 0")
 	fault(func() {
 		lost := token(namespace, "lost")
 		lost.Annotations = map[string]string{"courier.envshard.dev/environment": "lpatop"}
@@ -135,6 +145,10 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		}
 		cluster.Create(t, &bad)
 	}, "EnvshardUnusableRecord")
+	fault(func() { issue(t, issuer.token(namespace, "once", "prod")) }, "CourierTokenExpiring")
+	paused := token(namespace, "paused")
+	paused.Annotations = map[string]string{"courier.envshard.dev/paused": "true"}
+	cluster.Create(t, paused)
 	cluster.Create(t, &v1alpha1.Export{ObjectMeta: allowed(namespace, "missing"), Spec: v1alpha1.ExportSpec{
 		Source: v1alpha1.ExportSource{APIVersion: "example.com/v1", Kind: "Missing", Name: "a"}, Values: map[string]string{"a": ".a"},
 	}})
@@ -155,11 +169,22 @@ func TestMonitoringOfARealRun(t *testing.T) {
 	t.Logf("%d dashboard queries return data", len(queries))
 
 	fault(func() {
+		// One for each of the four workers, and one to wait.
+		for range 5 {
+			object := configMap(o.name, "")
+			object.GenerateName = "blocked-"
+			cluster.Create(t, object)
+		}
+	}, "EnvshardInstanceStuck")
+	unblock()
+	fault(func() {
 		cluster.Create(t, configMap(o.name, "slow"))
 		<-slowBegan
 		faulty.cutOff.Store(true)
 	}, "EnvshardLeaseLapsed", "EnvshardUnassignedPartitions", "EnvshardRenewalsFailing")
 	fault(func() { close(wake) }, "EnvshardWritesFenced")
+	// This comes last, since a crash also leaves partitions unassigned.
+	fault(fragile.crashTwice, "EnvshardQuarantinedObjects")
 	if err := equal(len(p.fired()), len(regexp.MustCompile(`- alert:`).FindAll(shipped(t, "rules.yaml"), -1))); err != nil {
 		t.Errorf("some alert has no fault here: %v", err)
 	}

@@ -50,6 +50,7 @@ const (
 const (
 	LabelOperator    attribute.Key = "operator"
 	LabelEnvironment attribute.Key = "environment"
+	LabelIdentity    attribute.Key = "identity"
 	LabelKind        attribute.Key = "kind"
 	LabelResource    attribute.Key = "resource"
 	LabelVerb        attribute.Key = "verb"

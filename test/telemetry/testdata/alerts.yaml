@@ -130,3 +130,52 @@ tests:
       - eval_time: 6m
         expr: count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="EnvshardUnusableRecord"}', value: 1}]
+
+  - name: a long pause, and then a quarantine
+    interval: 1m
+    input_series:
+      - {series: 'envshard_objects_paused{reason="Paused"}', values: '1x40'}
+      - {series: 'envshard_objects_paused{reason="Quarantined"}', values: '_x30 1x9'}
+    promql_expr_test:
+      - eval_time: 30m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 31m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="EnvshardQuarantinedObjects"}', value: 1}]
+
+  - name: one instance is stuck for a moment, and another for good
+    interval: 1m
+    input_series:
+      - {series: 'envshard_instance_info{instance="a", identity="f3zt"}', values: '1x20'}
+      - {series: 'envshard_instance_info{instance="b", identity="k5wq"}', values: '1x20'}
+      - {series: 'envshard_instance_stuck{instance="a"}', values: '1 1 0x18'}
+      - {series: 'envshard_instance_stuck{instance="b"}', values: '0 1x19'}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 3m
+        expr: count by (alertname, identity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="EnvshardInstanceStuck", identity="k5wq"}', value: 1}]
+
+  - name: one late refresh, and then a token that moves as it expires
+    interval: 1m
+    input_series:
+      - {series: 'envshard_leader{instance="a", environment="prod"}', values: '1x9'}
+      - {series: 'envshard_leader{instance="b", environment="prod"}', values: '0x9'}
+      - {series: 'courier_overdue_tokens{instance="a", state="expiring"}', values: '0 1 0 0 1 0x4'}
+      - {series: 'courier_overdue_tokens{instance="b", state="expired"}', values: '0x4 1 1 0 0 0'}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 4m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 5m
+        expr: count by (alertname, environment) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="CourierTokenExpiring", environment="prod"}', value: 1}]
+      - eval_time: 7m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
