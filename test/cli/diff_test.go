@@ -144,6 +144,8 @@ func TestDiffStopsWhatCannotBeAShadow(t *testing.T) {
 		{"another operator", "token/ci", s.candidate("--name=other"), `runs the operator "other"`},
 		{"a kubeconfig of its own", "token/ci", s.candidate("--kubeconfig", kubeconfig), "past the proxy"},
 		{"a kubeconfig in a script", "token/ci", inScript(`"$0" "$@" --kubeconfig `+kubeconfig, s.candidate()...), "past the command's proxy"},
+		{"in a container", "token/ci", []string{"/nowhere/docker", "run", "candidate"}, "docker does not pass on the variables"},
+		{"without its variables", "token/ci", []string{"env", "-i", "true"}, "env does not pass on the variables"},
 		{"a command that hangs", "token/ci --timeout 1s", []string{"sleep", "600"}, "gave up waiting for the command to start an operator"},
 		{"nothing reconciled", "token/ignored", s.candidate(), "reconciled none of the objects"},
 		{"no command", "token/ci", nil, "give the build to try after --"},

@@ -94,7 +94,7 @@ func (o *borrowOptions) check(args []string) (err error) {
 		return nil
 	}
 	if err := child.Supported(); err != nil {
-		return err
+		return fmt.Errorf("%w. Leave the command out, and start the operator in another terminal with the variables that borrow prints", err)
 	}
 	program, err := exec.LookPath(o.command[0])
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ const (
 	exitDiffers exitCode = 1
 	exitFailed  exitCode = 2
 )
+
+// isolators run a program without the environment that they were given.
+var isolators = []string{"docker", "podman", "nerdctl", "kubectl", "oc", "ssh", "sudo", "doas", "su"}
 
 type diffOptions struct {
 	selection
@@ -83,6 +87,9 @@ func (o *diffOptions) check(args []string) error {
 	if len(o.command) == 0 {
 		return errors.New("give the build to try after --, as in: diff tokens -- go run ./cmd/courier")
 	}
+	if err := child.Supported(); err != nil {
+		return fmt.Errorf("%w. Use the Linux build, in WSL", err)
+	}
 	if err := o.parse(args); err != nil {
 		return err
 	}
@@ -91,6 +98,9 @@ func (o *diffOptions) check(args []string) error {
 		if name, _, _ := strings.Cut(word, "="); slices.Contains([]string{"--kubeconfig", "-kubeconfig", "KUBECONFIG"}, name) {
 			return fmt.Errorf("with %q the command would reach the cluster past the proxy, and its writes would be real. Give --kubeconfig to diff, before --", word)
 		}
+	}
+	if name := filepath.Base(o.command[0]); slices.Contains(isolators, name) || (name == "env" && slices.Contains(o.command, "-i")) {
+		return fmt.Errorf("%s does not pass on the variables that make a build a shadow, so it would join production and its writes would be real. Run the build's executable itself", name)
 	}
 	program, err := exec.LookPath(o.command[0])
 	if err != nil {

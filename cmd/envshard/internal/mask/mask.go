@@ -22,6 +22,8 @@ const (
 	// minLength is that of the shortest value that is hidden wherever it is found.
 	// A shorter one, such as "true" or "5432", is in many objects by chance.
 	minLength = 6
+	// minLineLength is that of the shortest line of a value that is hidden by itself.
+	minLineLength = 16
 	// maxQuoted is the size beyond which a value is only looked for as it is, and in base64.
 	maxQuoted = 8 << 10
 )
@@ -43,6 +45,13 @@ func (v *Values) patterns() (*strings.Replacer, *regexp.Regexp) {
 			all.Insert(spellings(value)...)
 			if trimmed != value {
 				all.Insert(spellings(trimmed)...)
+			}
+		}
+		// A key may be indented in a file, or have its line ends escaped any number of times.
+		for line := range strings.Lines(value) {
+			if line = strings.TrimSpace(line); len(line) >= minLineLength {
+				all.Insert(line)
+				all.Insert(quotings(line)...)
 			}
 		}
 	}
@@ -77,14 +86,21 @@ func spellings(value string) []string {
 	if len(value) > maxQuoted {
 		return all
 	}
-	inJSON, _ := json.Marshal(value) // A string always marshals.
-	for _, quoted := range []string{string(inJSON), strconv.Quote(value)} {
-		all = append(all, quoted[1:len(quoted)-1])
+	// An error quotes the value, and a log quotes the error.
+	for _, quoted := range quotings(value) {
+		all = append(append(all, quoted), quotings(quoted)...)
 	}
 	if len(value) >= minLength {
 		all = append(all, hex.EncodeToString([]byte(value)))
 	}
 	return append(all, url.QueryEscape(value), url.User(value).String(), fmt.Sprintf("%d", []byte(value)))
+}
+
+// quotings returns what JSON and Go have between the quotes of a text.
+func quotings(text string) []string {
+	inJSON, _ := json.Marshal(text) // A string always marshals.
+	inGo := strconv.Quote(text)
+	return []string{string(inJSON[1 : len(inJSON)-1]), inGo[1 : len(inGo)-1]}
 }
 
 // Text hides the values in an error or a log. A short one is hidden where it is a word.

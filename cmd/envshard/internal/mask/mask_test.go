@@ -2,6 +2,9 @@ package mask
 
 import (
 	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -46,6 +49,18 @@ func TestText(t *testing.T) {
 	} {
 		if got := m.Text(text); got != want {
 			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestAValueOfManyLinesIsHiddenHoweverItIsLaidOut(t *testing.T) {
+	const line = "MC4CAQAwBQYDK2VwBCIEI"
+	key := strings.Repeat(line+"\r\n", 500)
+	m := maskOf(fmt.Sprintf(`{"stringData":{"key":%q,"password":"p<ss \"word\""}}`, key))
+	logged, _ := json.Marshal(fmt.Sprintf("cannot use %q or %q", key, `p<ss "word"`))
+	for _, text := range []string{"key: |\n  " + strings.ReplaceAll(key, "\r\n", "\n  "), string(logged), strconv.Quote(strconv.Quote(`p<ss "word"`))} {
+		if got := m.Text(text); strings.Contains(got, line) || strings.Contains(got, "word") {
+			t.Errorf("got %.100q", got)
 		}
 	}
 }
