@@ -35,8 +35,8 @@ func For(audience Audience, operator cluster.Operator, namespace string) []Role 
 		rule("coordination.k8s.io", "leases", "get", "list", "watch", "create", "update", "delete"))
 	everywhere := role(name, "", rule("", "namespaces", "get", "list", "watch"))
 	if audience == Developer {
-		// "envshard status" finds write wars in Events.
-		everywhere.Rules = append(everywhere.Rules, rule("", "events", "list"))
+		// "envshard status" finds write wars in Events, and "envshard watch" follows them.
+		everywhere.Rules = append(everywhere.Rules, rule("", "events", "list", "watch"))
 	} else {
 		// A Pod's status proves that a replica has crashed.
 		leases.Rules = append(leases.Rules, rule("", "pods", "list", "watch"))
