@@ -16,6 +16,18 @@ import (
 type Canary struct {
 	Environment string `json:"environment"`
 	Percent     int    `json:"percent"`
+	// Before is what a rollout compares the canary with. Instances ignore it.
+	Before Baseline `json:"before,omitzero"`
+}
+
+// A Baseline is how the default environment did while it had all the objects. It is stored
+// because it cannot be measured later: a broken or busy object takes its figures with it.
+type Baseline struct {
+	Objects int `json:"objects"`
+	Failing int `json:"failing,omitempty"`
+	Wars    int `json:"wars,omitempty"`
+	// Writes is for one second.
+	Writes float64 `json:"writes,omitempty"`
 }
 
 // A canaryRecord is the data of that Lease.
@@ -77,8 +89,9 @@ type canaryView struct {
 	Canary
 	// byNamespace keeps a namespace whole, as the canary's way to partition promises.
 	byNamespace bool
-	// kinds are those that the canary reconciles. A new build may have dropped one.
-	kinds []Kind
+	// kinds are those that the canary reconciles, and theirs the default's. It gets only
+	// the kinds that both have: nobody could take back an object of a kind that it has added.
+	kinds, theirs []Kind
 }
 
 // canaryInEffect is zero unless both environments would move the objects. An instance
@@ -92,20 +105,24 @@ func (r *Roster) canaryInEffect(defaultEnvironment string, now lease.Instant) ca
 	tooOld := func(i *instance) bool {
 		return (i.record.Role == Working || i.record.Role == Leaving) && i.State(now) == lease.Live && !slices.Contains(i.record.Can, canaries)
 	}
-	if d := r.environment(defaultEnvironment); slices.ContainsFunc(e.instances, tooOld) || (d != nil && slices.ContainsFunc(d.instances, tooOld)) {
+	view := canaryView{asked, e.record.Profile.ByNamespace, e.record.Profile.Kinds, e.record.Profile.Kinds}
+	d := r.environment(defaultEnvironment)
+	if slices.ContainsFunc(e.instances, tooOld) || (d != nil && slices.ContainsFunc(d.instances, tooOld)) {
 		return canaryView{}
+	} else if d != nil {
+		view.theirs = d.record.Profile.Kinds
 	}
-	return canaryView{asked, e.record.Profile.ByNamespace, e.record.Profile.Kinds}
+	return view
 }
 
 func (c *canaryView) equal(other *canaryView) bool {
-	return c.Canary == other.Canary && c.byNamespace == other.byNamespace && slices.Equal(c.kinds, other.kinds)
+	return c.Canary == other.Canary && c.byNamespace == other.byNamespace && slices.Equal(c.kinds, other.kinds) && slices.Equal(c.theirs, other.theirs)
 }
 
 // picks reports whether an object that has no route is the canary's. Each has a fixed rank
 // from 0 to 99, so a higher percentage only adds objects. The rank is from the upper half
 // of the hash whose lowest byte is the partition, so the canary's replicas get even shares.
-func (c *canaryView) picks(o Object) bool {
+func (c *canaryView) picks(o Object, defaultEnvironment string) bool {
 	if c.Percent == 0 {
 		return false
 	}
@@ -117,8 +134,15 @@ func (c *canaryView) picks(o Object) bool {
 		_, _ = digest.WriteString("/")
 		_, _ = digest.WriteString(o.Meta.GetName())
 	}
-	return int(digest.Sum64()>>32%100) < c.Percent &&
-		(o.Kind == metav1.GroupKind{} || slices.ContainsFunc(c.kinds, func(k Kind) bool { return k.Group == o.Kind.Group && k.Kind == o.Kind.Kind }))
+	if int(digest.Sum64()>>32%100) >= c.Percent {
+		return false
+	}
+	// An object that is known to crash its owner would condemn any canary.
+	if pause, _ := ParsePause(o.annotation(o.Keys.Pause())); pause.Quarantine.Environment == defaultEnvironment {
+		return false
+	}
+	same := func(k Kind) bool { return k.Group == o.Kind.Group && k.Kind == o.Kind.Kind }
+	return o.Kind == metav1.GroupKind{} || (slices.ContainsFunc(c.kinds, same) && slices.ContainsFunc(c.theirs, same))
 }
 
 // Canary returns the canary that gets objects now. It is zero while the one that is asked

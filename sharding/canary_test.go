@@ -81,7 +81,11 @@ func TestACanaryKeepsANamespaceWholeIfItsPartitionsDo(t *testing.T) {
 }
 
 func TestWhatWinsOverACanary(t *testing.T) {
-	prod, next := currentLeases("prod", profile), currentLeases("next", Profile{Kinds: []Kind{widgets}})
+	dropped, added := Kind{Group: widgets.Group, Kind: "Gadget"}, Kind{Group: widgets.Group, Kind: "Gizmo"}
+	prod, next := currentLeases("prod", Profile{Kinds: []Kind{widgets, dropped}}), currentLeases("next", Profile{Kinds: []Kind{widgets, added}})
+	quarantinedIn := func(environment string) Object {
+		return object(keys.Pause(), Pause{Quarantine: Quarantine{Environment: environment}}.String())
+	}
 	all := slices.Concat(prod, next, askingFor(100))
 	ofKind := func(kind string) Object {
 		o := object()
@@ -95,17 +99,21 @@ func TestWhatWinsOverACanary(t *testing.T) {
 		object Object
 		want   Source
 	}{
-		"nothing":                 {all, ofKind("Widget"), FromCanary},
-		"a name as typed":         {slices.Concat(prod, next, asking(` {"format": 1, "environment": " Next ", "percent": 100}`+"\r\n")), object(), FromCanary},
-		"a route":                 {all, object(keys.Route, "prod"), FromObject},
-		"a namespace's route":     {all, inRoutedNamespace, FromNamespace},
-		"a loan":                  {slices.Concat(all, leasesOf("laptop", Keeping)), object(keys.Loan, "laptop/keeping"), FromLoan},
-		"a kind that it lacks":    {all, ofKind("Gadget"), FromDefault},
-		"its absence":             {slices.Concat(prod, next[:1], askingFor(100)), object(), FromDefault},
-		"a keeper alone":          {slices.Concat(prod, leasesOf("next", Keeping), askingFor(100)), object(), FromDefault},
-		"an old canary":           {slices.Concat(prod, leasesOf("next", Working), askingFor(100)), object(), FromDefault},
-		"an old default":          {slices.Concat(leasesOf("prod", Working), next, askingFor(100)), object(), FromDefault},
-		"the default as a canary": {slices.Concat(prod, asking(`{"format":1,"environment":"prod","percent":100}`)), object(), FromDefault},
+		"nothing":                  {all, ofKind("Widget"), FromCanary},
+		"a name as typed":          {slices.Concat(prod, next, asking(` {"format": 1, "environment": " Next ", "percent": 100}`+"\r\n")), object(), FromCanary},
+		"a route":                  {all, object(keys.Route, "prod"), FromObject},
+		"a namespace's route":      {all, inRoutedNamespace, FromNamespace},
+		"a loan":                   {slices.Concat(all, leasesOf("laptop", Keeping)), object(keys.Loan, "laptop/keeping"), FromLoan},
+		"a kind that it lacks":     {all, ofKind("Gadget"), FromDefault},
+		"a kind that it adds":      {all, ofKind("Gizmo"), FromDefault},
+		"the default's quarantine": {all, quarantinedIn("prod"), FromDefault},
+		"its own quarantine":       {all, quarantinedIn("next"), FromCanary},
+		"a pause":                  {all, object(keys.Pause(), "true"), FromCanary},
+		"its absence":              {slices.Concat(prod, next[:1], askingFor(100)), object(), FromDefault},
+		"a keeper alone":           {slices.Concat(prod, leasesOf("next", Keeping), askingFor(100)), object(), FromDefault},
+		"an old canary":            {slices.Concat(prod, leasesOf("next", Working), askingFor(100)), object(), FromDefault},
+		"an old default":           {slices.Concat(leasesOf("prod", Working), next, askingFor(100)), object(), FromDefault},
+		"the default as a canary":  {slices.Concat(prod, asking(`{"format":1,"environment":"prod","percent":100}`)), object(), FromDefault},
 	} {
 		if got := rosterOf(c.leases...).View("prod", profile, at(0)).Resolve(c.object, at(0)); got.Source != c.want {
 			t.Errorf("with %s: got %+v, want the source %q", what, got, c.want)
@@ -160,6 +168,19 @@ func TestTheStoredCanaryPicksTheSameObjectsForEver(t *testing.T) {
 		t.Errorf("it picks %q, want %q", picked, want)
 	}
 	rewritten[canaryRecord](t, lease.RecordOf(&stored).Data)
+}
+
+// Never change these files. A field that is lost or renamed does not come back as it was.
+func TestWhatIsStoredForACanaryIsReadWhole(t *testing.T) {
+	readBack[canaryRecord](t, "testdata/format-1-canary/canary.json")
+	readBack[instanceRecord](t, "testdata/format-1-canary/instance.json")
+}
+
+func readBack[R record](t *testing.T, file string) {
+	text, err := os.ReadFile(file)
+	if decoded, _ := decode[R](string(text)); err != nil || encode(decoded) != string(text) {
+		t.Errorf("%s comes back as %s: %v", file, encode(decoded), err)
+	}
 }
 
 func TestACrashIsRememberedForThoseWhoDidNotSeeIt(t *testing.T) {

@@ -109,7 +109,7 @@ func (v *View) Resolve(o Object, now lease.Instant) Route {
 	if route.Source == "" {
 		route = v.resolveText(o.NamespaceRoute, FromNamespace)
 	}
-	if route.Source == "" && v.canary.picks(o) {
+	if route.Source == "" && v.canary.picks(o, v.defaultEnvironment) {
 		route = Route{Text: v.canary.Environment, Source: FromCanary, Environment: v.canary.Environment}
 	}
 	if route.Source == "" {

@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
@@ -21,7 +24,10 @@ type comparison struct {
 
 // newCanary returns a site where prod has some Tokens, and the environment "next" none.
 func newCanary(t *testing.T, tokens int, flags ...string) (*site, *harness.Process) {
-	s := newSite(t)
+	return newSite(t).withCanary(tokens, flags...)
+}
+
+func (s *site) withCanary(tokens int, flags ...string) (*site, *harness.Process) {
 	s.createMany("token", tokens)
 	s.startWorker("prod")
 	next := s.startWorker("next", append(flags, "--build=v2")...)
@@ -61,7 +67,13 @@ func (s *site) expectMoves(since time.Time, moved int) time.Duration {
 func TestACanaryTakesItsShareOfManyObjects(t *testing.T) {
 	alone(t, func(t *testing.T) {
 		count := scale(100, 2000)
-		s, first := newCanary(t, count)
+		// The share is a hash of the namespace's name. One random name in 300 would miss 8 to 12%.
+		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "canary"}}
+		if !*fullSize {
+			namespace.Name, namespace.GenerateName = "", "canary-"
+		}
+		cluster.Create(t, namespace)
+		s, first := siteIn(t, namespace.Name).withCanary(count)
 		second := s.startWorker("next", "--build=v2")
 		harness.Eventually(t, "the replicas to share", func() error {
 			instances := s.status().Environments[0].Instances
@@ -79,7 +91,7 @@ func TestACanaryTakesItsShareOfManyObjects(t *testing.T) {
 			return harness.Expect(shares[0]+shares[1] >= len(tenth), "its replicas have reconciled %v", shares)
 		})
 		t.Logf("at 10%% it has %d of %d, and its replicas have reconciled %v", len(tenth), count, shares)
-		// The namespace's name is random, and so is the share. That of a hundred can be far off.
+		// The share of a hundred can be far off.
 		if *fullSize && (len(tenth) < count*8/100 || len(tenth) > count*12/100 || min(shares[0], shares[1]) < len(tenth)/3) {
 			t.Error("want 8 to 12%, and a third of that or more in each replica")
 		}
@@ -118,7 +130,7 @@ func TestKillingACanaryReturnsItsObjects(t *testing.T) {
 	next.Kill()
 	s.awaitHeld("prod", 11)
 	claims := cluster.ExpectWrites(t, sandbox.Filter{User: s.name + "-operator", Resource: "tokens", Since: killed}, 10)
-	expectWithin(t, "the first claim after the kill", claims[0].Completed.Sub(killed), leaseDuration+time.Second/2)
+	expectWithin(t, "the last claim after the kill", claims[9].Completed.Sub(killed), leaseDuration+time.Second/2)
 	harness.Eventually(t, "a Lease to tell of the crash", func() error {
 		c := s.compare()
 		return harness.Expect(c.Canary.Crashes == 1 && c.Percent == 100 && reasons(c.Problems) == "IdleCanary", "got %+v", c)
@@ -137,6 +149,8 @@ func TestACanaryIsRefused(t *testing.T) {
 		"":                          "name the canary's environment",
 		"prod --percent 10":         `"prod" is the default environment`,
 		"nxet --percent 10":         `Did you mean "next"?`,
+		"nxet --abort":              `Did you mean "next"?`,
+		"next 10":                   "goes after --percent",
 		"next --percent 101":        "not a whole number from 0 to 100",
 		"next --percent 0.5":        "not a whole number from 0 to 100",
 		"next --percent 1,2":        "use --steps",

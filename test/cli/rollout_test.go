@@ -17,6 +17,7 @@ func TestABadCanaryIsRolledBackAtTheFirstStep(t *testing.T) {
 		// There is one chance in a billion that half of 30 is none.
 		"fail":  {30, "50,100", "keep failing, against 0 of"},
 		"crash": {30, "50,100", "1 instance of it crashed, against 0"},
+		"hang":  {1, "100", "no reconcile has ended"},
 		"loop":  {1, "100", "writes a minute for each object, against 0.0"},
 	} {
 		t.Run(defect, func(t *testing.T) {
@@ -47,6 +48,10 @@ func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 		expectText(t, result.Stdout, fmt.Sprintf("next is at 100%%, with %d of %[1]d objects", healthy+10), "Failing objects 10 0", "It is no worse than prod.")
 		expectText(t, result.Stderr, "To finish, upgrade")
 		cluster.ExpectWrites(t, s.byCLI(""), strings.Count(steps, ",")+1)
+		if !*fullSize {
+			// A rollout that resumes finds nothing in prod to compare with, but the canary's Lease has it.
+			expectText(t, s.run("canary next --interval 1s --steps "+steps).Stdout, "Failing objects 10 0", "It is no worse than prod.")
+		}
 	}
 	if !*fullSize {
 		run(t)

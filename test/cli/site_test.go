@@ -30,9 +30,10 @@ type site struct {
 	user, account *rest.Config
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T) *site { return siteIn(t, cluster.Namespace(t)) }
+
+func siteIn(t *testing.T, name string) *site {
 	t.Parallel()
-	name := cluster.Namespace(t)
 	s := &site{t: t, name: name, leaseNamespace: name + "-system", user: cluster.AsAdmin(t, name), account: cluster.AsAdmin(t, name+"-operator")}
 	cluster.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.leaseNamespace}})
 	return s

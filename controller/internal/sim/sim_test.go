@@ -44,7 +44,7 @@ func TestHistories(t *testing.T) {
 	}
 	n := int(seed - *first)
 	t.Logf("%d histories from seed %d, no violation: %+v, caches: %v", n, *first, total, caches)
-	if n >= 100 && min(total.Claims, total.Releases, total.Moves, total.Hastened, total.Fenced, total.Finalized, total.Deleted, total.Released, total.GivenUp, total.Followed, total.Unclaimed, caches["full"], caches["partitioned"], caches["mixed"]) < n/20 {
+	if n >= 100 && min(total.Claims, total.Releases, total.Moves, total.Hastened, total.Fenced, total.Finalized, total.Deleted, total.Released, total.GivenUp, total.Followed, total.Unclaimed, total.Canaried, caches["full"], caches["partitioned"], caches["mixed"]) < n/20 {
 		t.Error("too little happens in the histories for them to prove anything")
 	}
 }

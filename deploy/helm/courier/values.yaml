@@ -128,7 +128,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
-# Keep it above --drain-timeout, so that a replica can hand over before it is killed.
+# Keep it 15 s or more above --drain-timeout, so that a replica can hand over before it is killed.
 terminationGracePeriodSeconds: 60
 
 # One with no labelSelector gets the selector of these pods.

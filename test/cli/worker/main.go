@@ -25,7 +25,7 @@ import (
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 )
 
-var defect = flag.String("defect", "", "What is wrong with this build: fail, crash or loop.")
+var defect = flag.String("defect", "", "What is wrong with this build: fail, crash, hang or loop.")
 
 func main() {
 	var options controller.Options
@@ -69,6 +69,8 @@ func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl
 	switch {
 	case *defect == "crash":
 		os.Exit(2)
+	case *defect == "hang":
+		<-ctx.Done()
 	case *defect == "fail", is("broken"), is("flaky") && call%25 == 0:
 		return ctrl.Result{}, errors.New("it does not work")
 	case *defect == "loop":

@@ -71,7 +71,9 @@ envshard canary next --steps 1,10,50,100 --interval 5m`),
 		ValidArgsFunction:     cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch modes := min(len(o.percent), 1) + min(len(o.steps), 1); {
-			case len(args) != 1:
+			case len(args) > 1:
+				return fmt.Errorf("name one environment. A percentage goes after --percent, as in: %s canary %s --percent 10", a.program, args[0])
+			case len(args) == 0:
 				return fmt.Errorf("name the canary's environment. \"%s status\" lists the environments", a.program)
 			case modes > 1 || (modes > 0 && o.abort):
 				return errors.New("give only one of --percent, --steps and --abort")
@@ -128,12 +130,20 @@ func (a *app) canary(ctx context.Context, o canaryOptions, typed string) error {
 
 // change sets one percentage. Going back to 0 waits for nothing before it writes.
 func (c *canary) change(ctx context.Context, percent int) error {
+	next := sharding.Canary{Environment: c.name, Percent: percent}
 	if percent > 0 {
-		if _, err := c.prepare(ctx); err != nil {
+		start, err := c.prepare(ctx)
+		if err != nil {
+			return err
+		}
+		next.Before = start.Baseline()
+	} else if s, err := c.observer.Snapshot(); err == nil && s.Canary.Percent == 0 && s.UnreadableCanary == nil {
+		// There is nothing to end, so a name that is not known is a mistake.
+		if err := c.checkExists(s); err != nil {
 			return err
 		}
 	}
-	if err := c.observer.SetCanary(ctx, sharding.Canary{Environment: c.name, Percent: percent}, c.checkNoOther); err != nil {
+	if err := c.observer.SetCanary(ctx, next, c.checkNoOther); err != nil {
 		return err
 	}
 	if !c.wait && !c.output.Structured() {

@@ -116,7 +116,8 @@ func (c *canary) follow(ctx context.Context) error {
 
 // count counts each environment's objects, and those that have yet to move to or from the canary.
 func (c *canary) count(s *cluster.Snapshot) (_ report.Moment, moving int) {
-	now, routes := report.Moment{Snapshot: s, Objects: map[string]int{}}, c.mirror.NamespaceRoutes(c.operator)
+	now, routes := report.Moment{Snapshot: s, Objects: map[string]int{}, Paused: map[string]int{}}, c.mirror.NamespaceRoutes(c.operator)
+	defaults, _ := s.Environment(c.operator.DefaultEnvironment)
 	for _, object := range c.mirror.Objects(c.operator.Kinds...) {
 		claim, claimed := sharding.ParseReference(object.Annotations[c.operator.Keys.Claim])
 		if claimed && !c.operator.Claimed(object) {
@@ -126,7 +127,12 @@ func (c *canary) count(s *cluster.Snapshot) (_ report.Moment, moving int) {
 		subject.NamespaceRoute, subject.TerminatingSince = routes[object.Namespace], s.Now
 		route := s.View("").Resolve(subject, s.Now)
 		now.Objects[claim.Environment]++
-		c.marked[object.UID] = c.marked[object.UID] || c.operator.Marked(object)
+		if _, paused := c.operator.Keys.PauseOf(subject.Meta, claim.Environment); paused {
+			now.Paused[claim.Environment]++
+		}
+		// An object of a kind that only the canary has can go nowhere.
+		_, shared := cluster.FindKind(defaults.Profile.Kinds, object.Kind)
+		c.marked[object.UID] = shared && (c.marked[object.UID] || c.operator.Marked(object))
 		if c.marked[object.UID] && claim.Environment != route.Environment && (route.Source == sharding.FromCanary || route.Source == sharding.FromDefault) {
 			moving++
 		}

@@ -74,7 +74,7 @@ func verdictOf(c report.Comparison) string {
 }
 
 func (r *rollout) set(ctx context.Context, percent int) error {
-	next := sharding.Canary{Environment: r.name, Percent: percent}
+	next := sharding.Canary{Environment: r.name, Percent: percent, Before: r.judge.Start.Baseline()}
 	err := r.observer.SetCanary(ctx, next, r.checkStored)
 	if err == nil {
 		r.stored = next

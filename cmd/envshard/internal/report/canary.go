@@ -39,12 +39,26 @@ type Side struct {
 
 	// counts has the sum over the instances for that time, and total since each started.
 	counts, total sharding.Counts
+	// paused counts those of its objects that it is not to reconcile.
+	paused int
 }
 
-// A Moment is an operator's Leases, and how many objects each environment has claimed.
+// A Moment is an operator's Leases, and how many objects each environment has claimed, and has paused.
 type Moment struct {
 	*cluster.Snapshot
-	Objects map[string]int
+	Objects, Paused map[string]int
+}
+
+// Baseline returns how the default environment did before the canary had any object.
+func (m Moment) Baseline() sharding.Baseline {
+	if m.Canary.Percent > 0 && m.Canary.Before != (sharding.Baseline{}) {
+		return m.Canary.Before
+	}
+	return m.side(m.Operator.DefaultEnvironment, nil).baseline()
+}
+
+func (s Side) baseline() sharding.Baseline {
+	return sharding.Baseline{Objects: s.Objects, Failing: s.Failing, Wars: s.Wars, Writes: s.Writes}
 }
 
 // Compare describes the time since an earlier moment, or the last lease duration if that is nil.
@@ -61,7 +75,7 @@ func (m Moment) Compare(canary string, since *Moment) Comparison {
 
 func (m Moment) side(name string, since *Moment) Side {
 	e, _ := m.Environment(name)
-	side := Side{Environment: name, Versions: []string{}, Objects: m.Objects[name], Crashes: len(e.Crashed)}
+	side := Side{Environment: name, Versions: []string{}, Objects: m.Objects[name], Crashes: len(e.Crashed), paused: m.Paused[name]}
 	for _, i := range e.Instances {
 		if !atWork(m.Snapshot, name, i) {
 			continue

@@ -19,6 +19,8 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 	idle, arrived := counts{}, counts{Reconciles: 20, Writes: 60}
 	atWar := during(20, 0, arrived)
 	atWar.Wars = 1
+	paused := during(1, 0, idle)
+	paused.paused = 1
 	for what, c := range map[string]struct {
 		before, theirs, ours Side
 		want                 string
@@ -28,17 +30,19 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 		"it got the one broken object":   {during(2000, 1, idle), during(1980, 0, idle), during(20, 1, counts{Reconciles: 33, Errors: 14, NewErrors: 1}), ""},
 		"it has all, broken ones too":    {during(2000, 90, idle), during(0, 0, idle), during(2000, 90, counts{Reconciles: 3000, Errors: 1090, NewErrors: 90}), ""},
 		"an outage fails both":           {during(2000, 0, idle), during(1980, 1980, counts{Reconciles: 9000, Errors: 9000, NewErrors: 1980}), during(20, 20, counts{Reconciles: 200, Errors: 200, NewErrors: 20}), ""},
-		"it got the one busy object":     {during(2000, 0, counts{Writes: 1000}), during(1980, 0, idle), during(20, 0, counts{Writes: 1100}), ""},
+		"it got the one busy object":     {during(2000, 0, counts{Writes: 1000}), during(1980, 0, idle), during(20, 0, counts{Reconciles: 1100, Writes: 1100}), ""},
 		"its conflicts pass":             {during(2000, 0, idle), during(1980, 0, idle), during(20, 0, counts{Reconciles: 40, Errors: 20}), ""},
+		"its one object is paused":       {during(20, 0, idle), during(19, 0, idle), paused, ""},
+		"its reconciles hang":            {during(2000, 0, idle), during(1980, 0, idle), during(20, 0, idle), "no reconcile has ended"},
 		"one object fails only there":    {during(2000, 1, idle), during(1980, 1, idle), during(20, 1, arrived), "1 of its 20 objects keep failing"},
 		"all fail, and some did before":  {during(2000, 600, idle), during(1980, 594, idle), during(20, 20, arrived), "20 of its 20 objects keep failing"},
 		"it has all, and all fail":       {during(2000, 90, idle), during(0, 0, idle), during(2000, 2000, arrived), "keep failing"},
 		"each succeeds only on a retry":  {during(2000, 0, idle), during(1980, 0, idle), during(20, 0, counts{Reconciles: 40, Errors: 20, NewErrors: 20}), "20 of 40 reconciles failed"},
-		"it writes in a loop":            {during(2000, 0, counts{Writes: 2000}), during(1980, 0, counts{Writes: 1980}), during(20, 0, counts{Writes: 500}), "writes a minute"},
+		"it writes in a loop":            {during(2000, 0, counts{Writes: 2000}), during(1980, 0, counts{Writes: 1980}), during(20, 0, counts{Reconciles: 500, Writes: 500}), "writes a minute"},
 		"somebody undoes what it writes": {during(2000, 0, idle), during(1980, 0, idle), atWar, "1 write war"},
 	} {
 		step := Comparison{Canary: c.ours, Default: c.theirs}
-		if got := worse(c.before, step, step); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+		if got := worse(c.before.baseline(), step, step); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", what, got, c.want)
 		}
 	}
@@ -46,8 +50,8 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 
 func TestACanaryMayRewriteMuchIfItThenRests(t *testing.T) {
 	theirs := during(1980, 0, sharding.Counts{})
-	step, late := Comparison{Canary: during(20, 0, sharding.Counts{Writes: 600}), Default: theirs}, Comparison{Canary: during(20, 0, sharding.Counts{Writes: 4}), Default: theirs}
-	if why := worse(theirs, step, late); why != "" {
+	step, late := Comparison{Canary: during(20, 0, sharding.Counts{Reconciles: 20, Writes: 600}), Default: theirs}, Comparison{Canary: during(20, 0, sharding.Counts{Writes: 4}), Default: theirs}
+	if why := worse(theirs.baseline(), step, late); why != "" {
 		t.Error(why)
 	}
 }
@@ -71,7 +75,7 @@ func TestChanceSeldomMakesAnEqualCanaryWorse(t *testing.T) {
 		for _, objects := range []int{20, 200, 1000} {
 			step := Comparison{Canary: draw(objects), Default: draw(2000 - objects)}
 			before := during(2000, step.Canary.Failing+step.Default.Failing, step.Canary.counts.Plus(step.Default.counts))
-			if why := worse(before, step, step); why != "" {
+			if why := worse(before.baseline(), step, step); why != "" {
 				t.Fatal(why)
 			}
 		}
