@@ -71,7 +71,7 @@ func (r *Recorder) describe(t *Trigger) change {
 		before, _ := fields.ReadObject(r.seed, encode(t.Before))
 		after, _ := fields.ReadObject(r.seed, encode(t.After))
 		c.paths = fields.Changed(before, after)
-		c.managers = after.Authors(c.paths)
+		c.managers = fields.Authors(before, after, c.paths)
 	}
 	return c
 }

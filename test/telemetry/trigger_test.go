@@ -138,7 +138,6 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 	once(func(context.Context) (reconcile.Result, error) {
 		return reconcile.Result{RequeueAfter: time.Millisecond}, nil
 	})
-	o.awaitTrigger("unknown") // Nothing tells which channel a request is from.
 	o.awaitTrigger("timer")
 	once(func(context.Context) (reconcile.Result, error) { return reconcile.Result{}, errors.New("no luck") })
 	o.awaitTrigger("retry")
@@ -193,6 +192,41 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 	if i := slices.IndexFunc(all, func(s string) bool { return strings.Contains(s, "hunter2") || strings.Contains(s, "aHVudGVyMg") }); i >= 0 {
 		t.Errorf("a value is shown: %s", all[i])
 	}
+}
+
+// This controller has no watch, so there is never an event that a request could be put down to.
+func TestAChannelsRequestIsUnknownAndIsResumedAfterAPause(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	o.verbosity = 1
+	object, requests := configMap(o.name, "a"), make(chan event.GenericEvent)
+	o.setup = func(mgr manager.Manager) error {
+		b := builder.ControllerManagedBy(mgr).Named("channel").WatchesRawSource(source.Channel(requests, &handler.EnqueueRequestForObject{}))
+		return controller.Complete(mgr, b, &corev1.ConfigMap{}, reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
+	}
+	cluster.Create(t, object)
+	o.start("prod")
+	requests <- event.GenericEvent{Object: object}
+	o.awaitTrigger("acquired")
+	requests <- event.GenericEvent{Object: object}
+	o.awaitTrigger("unknown")
+
+	putOff := func() int { return strings.Count(strings.Join(o.logged(), ""), "Putting a reconcile off") }
+	o.edit(object, `{"metadata":{"annotations":{"`+o.key("paused")+`":"true"}}}`)
+	o.awaitSeries("envshard_objects_paused{environment=prod,kind=ConfigMap,reason=Paused}", 1)
+	before := putOff()
+	requests <- event.GenericEvent{Object: object}
+	harness.Eventually(t, "the request to be put off", func() error { return equal(putOff() > before, true) })
+	o.edit(object, `{"metadata":{"annotations":{"`+o.key("paused")+`":null}}}`)
+	o.awaitTrigger("resumed")
+}
+
+func TestAResyncIsOnItsSpan(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	o.start("prod", func(options *manager.Options, _ *controller.Options) { options.Cache.SyncPeriod = new(time.Second) })
+	cluster.Create(t, configMap(o.name, "a"))
+	o.awaitTrigger("object resynced||ConfigMap NS/a")
 }
 
 func TestAnObjectThatMovesIsAcquiredAndSoIsItsFollower(t *testing.T) {

@@ -72,7 +72,8 @@ func (g *Gate) Reconcile(ctx context.Context, request reconcile.Request) (result
 	}
 	err = errPanicked
 	defer func() {
-		if g.inner != nil && (err != nil || !result.IsZero()) && !errors.Is(err, reconcile.TerminalError(nil)) {
+		requeues := err != nil || result.RequeueAfter > 0 || result.Requeue //nolint:staticcheck // The controller still honours it.
+		if g.inner != nil && requeues && !errors.Is(err, reconcile.TerminalError(nil)) {
 			g.triggers.Requeueing(request.NamespacedName)
 		}
 	}()

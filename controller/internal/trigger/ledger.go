@@ -138,7 +138,8 @@ func (l *Ledger) Take(key Key) []observability.Trigger {
 	n, complete := l.remove(key), l.complete
 	l.mu.Unlock()
 	if n.later != "" && !time.Now().Before(n.due) {
-		n.triggers = append(n.triggers, observability.Trigger{Reason: n.later})
+		// With no known time, something else may have asked for the key before it was due.
+		n.triggers = append(n.triggers, observability.Trigger{Reason: n.later, Inferred: n.due.IsZero() && len(n.triggers) > 0})
 	}
 	switch {
 	case len(n.triggers) > 1:
@@ -146,7 +147,7 @@ func (l *Ledger) Take(key Key) []observability.Trigger {
 	case len(n.triggers) == 1:
 	case complete:
 		// It was added just as the last one left the queue, which then took its trigger.
-		return []observability.Trigger{{Reason: Repeat}}
+		return []observability.Trigger{{Reason: Repeat, Inferred: true}}
 	default:
 		return []observability.Trigger{{Reason: Unknown}}
 	}
@@ -154,7 +155,10 @@ func (l *Ledger) Take(key Key) []observability.Trigger {
 }
 
 func vagueness(t observability.Trigger) int {
-	return slices.Index([]string{Resumed, Repeat, Unknown}, t.Reason)
+	if t.Reason == Retry && !t.Inferred {
+		return -1
+	}
+	return slices.Index([]string{Resumed, Repeat, Unknown, Retry}, t.Reason)
 }
 
 // PutBack undoes Take for a request that is put off. The key may never be asked for again,

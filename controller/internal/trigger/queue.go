@@ -49,7 +49,7 @@ func (q *queue) note(key Key, wait time.Duration, limited bool) {
 	l := q.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch waits := (wait > 0 || limited) && (len(l.handling) == 0 || l.notes[key].requeueing); {
+	switch waits := (wait > 0 || limited) && l.notes[key].requeueing; {
 	case q.reason != "":
 		l.add(key, observability.Trigger{Reason: q.reason})
 	case waits && limited:

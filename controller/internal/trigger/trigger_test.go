@@ -78,11 +78,13 @@ func TestAResyncIsNoChange(t *testing.T) {
 func TestATimerCountsOnlyOnceItIsDue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, q := newQueue(t)
+		l.Requeueing(request.NamespacedName)
 		q.AddAfter(request, time.Hour)
 		l.Note(request.NamespacedName, observability.Trigger{Reason: Forwarded})
 		expect(t, l, "[forwarded]")
+		l.Requeueing(request.NamespacedName)
 		q.AddAfter(request, time.Hour)
-		expect(t, l, "[repeat]")
+		expect(t, l, "[repeat?]")
 
 		// The controller's own timer is not put down to an event that is being handled just then.
 		listener{ledger: l, kind: &kind}.begin(added, nil, object("a", "1"))
@@ -91,6 +93,33 @@ func TestATimerCountsOnlyOnceItIsDue(t *testing.T) {
 		l.Note(request.NamespacedName, observability.Trigger{Reason: Resumed})
 		time.Sleep(time.Hour)
 		expect(t, l, "[timer resumed]")
+	})
+}
+
+func TestARetryIsCertainOnlyWhenNothingElseHasAsked(t *testing.T) {
+	l, q := newQueue(t)
+	fail := func() {
+		l.Requeueing(request.NamespacedName)
+		q.AddRateLimited(request)
+	}
+	fail()
+	expect(t, l, "[retry]")
+	fail()
+	q.Add(request)
+	expect(t, l, "[unknown retry?]")
+	fail()
+	l.Note(request.NamespacedName, observability.Trigger{Reason: Resumed})
+	expect(t, l, "[resumed retry?]")
+}
+
+func TestAChannelsDelayedRequestIsNoTimerAndNoRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, q := newQueue(t)
+		q.AddAfter(request, time.Second)
+		time.Sleep(time.Second)
+		expect(t, l, "[unknown]")
+		q.AddRateLimited(request)
+		expect(t, l, "[unknown]")
 	})
 }
 

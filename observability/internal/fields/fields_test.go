@@ -116,7 +116,37 @@ func TestTheAuthorOfAChangeIsNeverGuessed(t *testing.T) {
 	}
 	before, after := read("1", `"shared":1,"gone":1`), read("2", `"shared":2`)
 	changed := Changed(before, after)
-	if names, authors := strings.Join(Names(changed, 8), " "), strings.Join(after.Authors(changed), " "); names != "gone ports shared" || authors != "tls" {
+	if names, authors := strings.Join(Names(changed, 8), " "), strings.Join(Authors(before, after, changed), " "); names != "gone ports shared" || authors != "tls" {
 		t.Errorf("%q changed %q", authors, names)
+	}
+}
+
+func TestAnItemThatHasOnlyMovedNamesNoAuthor(t *testing.T) {
+	const (
+		managed = `"metadata":{"managedFields":[
+			{"manager":"web","fieldsV1":{"f:list":{"v:80":{},"k:{\"port\":80}":{"f:port":{}},"k:{\"path\":\"/a\"}":{"f:name":{},"f:path":{},"f:sub":{}}}}},
+			{"manager":"tls","fieldsV1":{"f:list":{"v:443":{},"k:{\"port\":443}":{"f:port":{}},"k:{\"path\":\"/b\"}":{"f:name":{},"f:path":{},"f:sub":{}}}}}]}`
+		a, b = `{"name":"v","path":"/a","sub":"1"}`, `{"name":"v","path":"/b","sub":"2"}`
+	)
+	seed := maphash.MakeSeed()
+	read := func(items string) Object {
+		object, _ := ReadObject(seed, []byte(`{`+managed+`,"list":[`+items+`]}`))
+		return object
+	}
+	for _, c := range []struct{ before, after, want string }{
+		{`80,443`, `443`, ""},
+		{`{"port":80},{"port":443}`, `{"port":443}`, ""},
+		{`{"port":22},{"port":443}`, `{"port":443},{"port":80}`, "web"},
+		{`{"port":80}`, `{"port":80},{"port":443}`, "tls"},
+		// Two items have one name.
+		{a + "," + b, strings.Replace(a, "1", "3", 1) + "," + b, "web"},
+		{a + "," + b, a + "," + strings.Replace(b, "2", "3", 1), "tls"},
+		{a + "," + b, b, ""},
+	} {
+		before, after := read(c.before), read(c.after)
+		changed := Changed(before, after)
+		if names, authors := strings.Join(Names(changed, 8), " "), strings.Join(Authors(before, after, changed), " "); names != "list" || authors != c.want {
+			t.Errorf("from %s to %s: %q changed %q, want %q", c.before, c.after, authors, names, c.want)
+		}
 	}
 }

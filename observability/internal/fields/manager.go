@@ -37,12 +37,21 @@ func (o Object) Manager(path Path, self string) (owner string) {
 	return owner
 }
 
-// Authors returns the field managers that gave these fields their values, in order.
-// A field that several share was set by one of them, and so shows nothing.
-func (o Object) Authors(paths []Path) []string {
+// Authors returns the field managers that gave the changed fields their values, in order.
+// A field that several share was set by one of them, and so shows nothing. Nor does a
+// value that has come from another item of its list, which may only have shifted.
+func Authors(before, after Object, changed []Path) []string {
+	type placed struct {
+		Path
+		value uint64
+	}
+	left := sets.Set[placed]{}
+	for _, path := range changed {
+		left.Insert(placed{path.inAnyItem(), before.Values[path]})
+	}
 	authors := sets.Set[string]{}
-	for _, path := range paths {
-		if managers := slices.Compact(o.managers(path)); len(managers) == 1 {
+	for _, path := range changed {
+		if managers := slices.Compact(after.managers(path)); len(managers) == 1 && !left.Has(placed{path.inAnyItem(), after.Values[path]}) {
 			authors.Insert(managers[0])
 		}
 	}

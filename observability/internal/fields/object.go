@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Values holds a hash for each leaf. A field that is absent reads as 0.
@@ -76,12 +77,26 @@ func walk(path Path, node any, visit func(Path, any)) {
 			walk(path.Key(key), child, visit)
 		}
 	case []any:
-		for i, child := range node {
-			walk(path.item(itemID(path, i, child)), child, visit)
+		for i, id := range itemIDs(path, node) {
+			walk(path.item(id), node[i], visit)
 		}
 	default:
 		visit(path, node)
 	}
+}
+
+// itemIDs falls back on positions if two items look alike, as two mounts of one volume do.
+func itemIDs(list Path, items []any) []string {
+	ids := make([]string, len(items))
+	for i, item := range items {
+		ids[i] = itemID(list, i, item)
+	}
+	if len(ids) > 1 && sets.New(ids...).Len() < len(ids) {
+		for i := range ids {
+			ids[i] = strconv.Itoa(i)
+		}
+	}
+	return ids
 }
 
 // itemID follows an item when others come and go, in the lists that writers

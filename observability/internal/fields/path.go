@@ -51,6 +51,17 @@ func (p Path) list() Path {
 	return Path(before)
 }
 
+// inAnyItem returns p without what tells one item of a list from another.
+func (p Path) inAnyItem() (general Path) {
+	for _, step := range p.steps() {
+		if strings.HasPrefix(step, itemMark) {
+			step = itemMark
+		}
+		general += Path(stepMark + step)
+	}
+	return general
+}
+
 func (p Path) steps() []string {
 	return strings.FieldsFunc(string(p), func(r rune) bool { return r == 0 })
 }
