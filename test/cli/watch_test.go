@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/base64"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -57,7 +58,14 @@ func TestWatchTellsOfOwnersRoutesAndPauses(t *testing.T) {
 	// A move within an environment writes nothing on the object.
 	s.start("prod")
 	prod.Terminate()
-	w.await("owner: prod, instance "+first, "owner: prod, instance "+s.explain("ci").Owner.Instance)
+	var second string
+	harness.Eventually(t, "the other instance to take over", func() error {
+		if owner := s.explain("ci").Owner; owner != nil {
+			second = owner.Instance
+		}
+		return harness.Expect(second != "" && second != first, "the last owner is %q", second)
+	})
+	w.await("owner: prod, instance "+first, "owner: prod, instance "+second)
 
 	s.write("admin", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.name}}, `{"metadata":{"annotations":{"`+s.key("environment")+`":"staging"}}}`)
 	w.await(`- route: to staging, by the namespace's "staging"`, "owner: nobody. ")
@@ -156,10 +164,12 @@ func TestWatchShowsNoSecretAndNoEscape(t *testing.T) {
 	}
 
 	s.write("rotator", secret, `{"stringData":{"password":"`+after+`"}}`)
-	await("rotator")
-	watches[0].await("secret/login rotator set data.password$")
 	s.event(root, "Refused", escape+"neither "+before+" nor "+base64.StdEncoding.EncodeToString([]byte(after))+" works")
 	await("neither *** nor *** works")
+	watches[0].await("secret/login rotator set data.password$")
+	s.write("copier", root, `{"metadata":{"finalizers":["example.com/`+after+`"]},"data":{"`+before+`":""}}`)
+	await("copier")
+	watches[0].await("copier set data.***, metadata.finalizers[example.com/***]$")
 	s.make("operator", "odd", &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{
 		Name: "app", Image: "app", VolumeMounts: []corev1.VolumeMount{{Name: "v", MountPath: "/" + escape}},
 	}}, Volumes: []corev1.Volume{{Name: "v"}}}}, root)
@@ -173,6 +183,42 @@ func TestWatchShowsNoSecretAndNoEscape(t *testing.T) {
 			t.Errorf("%q is in:\n%q", leak.FindString(all), all)
 		}
 	}
+}
+
+func TestWatchHidesASecretThatNoWatchHasShown(t *testing.T) {
+	s := newSite(t)
+	root, child, secret := &corev1.ConfigMap{}, &corev1.ConfigMap{}, &corev1.Secret{StringData: map[string]string{"password": "hunter2-0"}}
+	s.make("author", "root", root, nil)
+	s.make("operator", "child", child, root)
+	s.make("operator", "login", secret, child)
+	s.spy(func(r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/secrets") && r.URL.Query().Has("watch") {
+			<-r.Context().Done()
+		}
+	})
+	var watches []timeline
+	for _, children := range []string{"configmaps,secrets", "pods", "none"} {
+		watches = append(watches, startWatch(t, s.command("watch cm/root --children "+children)))
+	}
+	expectHidden := func(phrase string) {
+		t.Helper()
+		for _, w := range watches {
+			if w.await(phrase); strings.Contains(w.output(), "hunter2") {
+				t.Errorf("a value is in:\n%s", w.output())
+			}
+		}
+	}
+	expectHidden("configmap/root")
+
+	s.write("rotator", secret, `{"stringData":{"password":"hunter2-1"}}`)
+	s.event(root, "Refused", "neither hunter2-0 nor hunter2-1 works")
+	expectHidden("Refused")
+	s.make("operator", "new", &corev1.Secret{StringData: map[string]string{"password": "hunter2-2"}}, root)
+	s.write("copier", root, `{"metadata":{"finalizers":["example.com/hunter2-2"]}}`)
+	expectHidden("copier")
+	s.write("rotator", secret, `{"stringData":{"password":"hunter2-3"}}`)
+	s.write("on-call", root, `{"metadata":{"annotations":{"x.envshard.dev/paused":"hunter2-3 has leaked"}}}`)
+	expectHidden("has leaked")
 }
 
 func TestWatchJSONKeepsItsShape(t *testing.T) {

@@ -94,6 +94,6 @@ subjects: [{kind: User, name: %[2]s}]
 	s.make("operator", "child", &corev1.ConfigMap{}, root)
 	w.await("configmap/child operator created it")
 	w.AwaitLog("cannot watch events, so their changes are not shown")
-	expectText(t, w.Logs(), "Its owner and route are not shown", "you may not list these, so none is shown: endpoints, ")
-	expectEqual(t, "warnings", strings.Count(w.Logs(), "Warning:"), 2)
+	expectText(t, w.Logs(), "Its owner and route are not shown", "you may not list these, so none is shown: endpoints, ", "you may not list Secrets, so")
+	expectEqual(t, "warnings", strings.Count(w.Logs(), "Warning:"), 3)
 }

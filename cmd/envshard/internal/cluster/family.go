@@ -19,17 +19,25 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
+// maxDeleted is how many deleted members are remembered, since their Events and children may arrive late.
+const maxDeleted = 1024
+
 // A Family is one object, whatever it owns at any depth, and the Events of all of
 // them. The server cannot select by owner, so the children are found in the
-// metadata of their kinds. Only the family's own members are read in full.
+// metadata of their kinds. Only the family's own members are watched in full.
 type Family struct {
 	connection *Connection
 	content    dynamic.Interface
+	heads      metadata.Interface
+	// secrets is for the one goroutine that calls [Family.Secrets].
+	secrets map[string]*secretReader
 	// listing counts the streams that have yet to list for the first time.
 	listing sync.WaitGroup
 
 	mu      sync.Mutex
 	members map[types.UID]bool
+	// deleted has the members that no longer exist, oldest first.
+	deleted []types.UID
 	// strangers have an owner, and eventsOfStrangers are about some object,
 	// that is not a member. It may become one: each kind has a watch of its own.
 	strangers, eventsOfStrangers map[types.UID]Version
@@ -50,7 +58,7 @@ func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []
 		return nil, err
 	}
 	f := &Family{
-		connection: c, content: content, members: map[types.UID]bool{}, down: map[*stream]bool{},
+		connection: c, content: content, heads: heads, secrets: map[string]*secretReader{}, members: map[types.UID]bool{}, down: map[*stream]bool{},
 		strangers: map[types.UID]Version{}, eventsOfStrangers: map[types.UID]Version{},
 	}
 	first := f.whole(Scope{Kind: root.Kind, Namespace: root.Namespace, Name: root.Name}, func(v Version) {
@@ -205,4 +213,8 @@ func (f *Family) followChild(ctx context.Context, head Version) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.down, s)
+	if f.deleted = append(f.deleted, head.UID); len(f.deleted) > maxDeleted {
+		delete(f.members, f.deleted[0])
+		f.deleted = f.deleted[1:]
+	}
 }

@@ -99,6 +99,12 @@ func (a *app) watch(ctx context.Context, o watchOptions, args []string) error {
 			tell(version.Seen, current, writer)
 		}
 		tell(time.Now(), current, nil)
+		for _, namespace := range line.Namespaces() {
+			secrets, ok := family.Secrets(ctx, namespace)
+			if line.Hide(secrets...); !ok {
+				return false, nil
+			}
+		}
 		return false, printer.print(line.Take())
 	})
 	if ctx.Err() != nil {

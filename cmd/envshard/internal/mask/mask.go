@@ -112,6 +112,12 @@ func (m Mask) Text(text string) string {
 	return short.ReplaceAllLiteralString(long.Replace(text), hidden)
 }
 
+// Path hides the values in a field's path, whose keys an operator may have copied from a Secret.
+func (m Mask) Path(path string) string {
+	long, _ := m.patterns()
+	return long.Replace(path)
+}
+
 // Objects hides the values in two versions of an object, in place. Either may be
 // nil. A hidden value that differs between them still does, as in "kubectl diff".
 // Keys stay, and so do the object's name, namespace and kind.

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
@@ -24,8 +25,9 @@ import (
 // A Timeline collects entries.
 type Timeline struct {
 	objects map[types.UID]*history
-	// secrets has the values that the objects' Secrets have had, to keep them out of messages.
+	// secrets has the values that Secrets have had, and mask keeps those out of the entries.
 	secrets mask.Values
+	mask    mask.Mask
 	// place is what was last said of the owner and the route.
 	place   *report.Explanation
 	entries []Entry
@@ -33,7 +35,9 @@ type Timeline struct {
 
 // New returns an empty timeline.
 func New() *Timeline {
-	return &Timeline{objects: map[types.UID]*history{}}
+	t := &Timeline{objects: map[types.UID]*history{}}
+	t.mask = t.secrets.Mask()
+	return t
 }
 
 // Add takes the next version of an object or of an Event. It returns its writer, if one is known.
@@ -54,7 +58,7 @@ func (t *Timeline) Add(v cluster.Version) *Writer {
 		line.Type, h = Created, &history{values: map[string][]value.Value{}}
 		t.objects[v.UID] = h
 	}
-	t.learnSecrets(v)
+	t.Hide(v)
 
 	annotations := h.last.Annotations
 	if !known && v.Listed {
@@ -140,26 +144,41 @@ func instanceOf(e report.Explanation) string {
 	return e.Owner.Environment + "/" + e.Owner.Instance
 }
 
+// Namespaces returns those that the waiting entries are about.
+func (t *Timeline) Namespaces() []string {
+	all := sets.Set[string]{}
+	for _, e := range t.entries {
+		all.Insert(e.Object.Namespace)
+	}
+	return sets.List(all.Delete(""))
+}
+
+// Hide keeps the values of the Secrets among these out of every entry that is yet to be taken.
+func (t *Timeline) Hide(versions ...cluster.Version) {
+	for _, v := range versions {
+		if v.Kind.Group == "" && v.Kind.Kind == "Secret" {
+			document, _ := json.Marshal(v.Content) // It was decoded from JSON.
+			t.secrets.Learn(document)
+			t.mask = t.secrets.Mask()
+		}
+	}
+}
+
 // Take returns the entries since the last call, oldest first.
 func (t *Timeline) Take() (entries []Entry) {
 	entries, t.entries = t.entries, nil
-	secrets := t.secrets.Mask()
 	for i, e := range entries {
 		// Others wrote these texts, and may have quoted a Secret.
 		if e.Type == Event {
-			entries[i].Message = secrets.Text(e.Message)
+			entries[i].Message = t.mask.Text(e.Message)
 		}
 		if p := e.Pause; p != nil {
-			p.By, p.Reason = secrets.Text(p.By), secrets.Text(p.Reason)
+			p.By, p.Reason = t.mask.Text(p.By), t.mask.Text(p.Reason)
+		}
+		for j, field := range e.Fields {
+			e.Fields[j].Path = t.mask.Path(field.Path)
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	return entries
-}
-
-func (t *Timeline) learnSecrets(v cluster.Version) {
-	if v.Kind.Group == "" && v.Kind.Kind == "Secret" {
-		document, _ := json.Marshal(v.Content) // It was decoded from JSON.
-		t.secrets.Learn(document)
-	}
 }
