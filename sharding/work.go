@@ -61,6 +61,20 @@ type ObjectCounts struct {
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name"`
 	Counts
+	// Trigger is the chief one of its latest reconcile. Only [Work.Busiest] has it.
+	Trigger Trigger `json:"trigger,omitzero"`
+}
+
+// A Trigger is why a reconcile ran.
+type Trigger struct {
+	// Reason is as on the reconcile's span, such as "timer" or "child changed".
+	Reason string `json:"reason"`
+	// Inferred says that the reason is deduced, and was not seen.
+	Inferred bool `json:"inferred,omitempty"`
+	// Kind, Namespace and Name are those of the object that a watch showed, if one did.
+	Kind      string `json:"kind,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
 }
 
 // maxCrashes is how many crashes a Roster remembers, and so how many a Lease lists.

@@ -4,9 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
@@ -21,6 +25,8 @@ type load struct {
 	Objects []struct {
 		Object   struct{ Kind, Name string }
 		Instance string
+		Workers  float64
+		Trigger  sharding.Trigger
 	}
 }
 
@@ -66,6 +72,38 @@ func TestWhichReplicaIsOverloaded(t *testing.T) {
 	s.expectNoWrite()
 }
 
+// The symptom: two Tokens are reconciled over and over, and nobody edits either.
+func TestWhyDoesThisObjectKeepReconciling(t *testing.T) {
+	s := newSite(t)
+	s.create("parent", "slow")
+	child := &corev1.ConfigMap{}
+	s.make("operator", "settings", child, s.get("parent"))
+	s.startWorker("prod")
+
+	// Something keeps editing the child.
+	edits := 0
+	await := func(line string, wants ...string) {
+		harness.Eventually(t, line+" to say why", func() error {
+			edits++
+			s.write("meddler", child, fmt.Sprintf(`{"data":{"edits":"%d"}}`, edits))
+			out := s.run(line).Stdout
+			return harness.Expect(!slices.ContainsFunc(wants, func(want string) bool { return !regexp.MustCompile(want).MatchString(out) }), "it printed\n%s", out)
+		})
+	}
+	await("top", `token/parent .* child changed: configmap/settings\n`, `token/slow .* timer\n`)
+	await("top -o json", `"reason": "child changed",\s+"kind": "ConfigMap",\s+"namespace": "`+s.name+`",\s+"name": "settings"`, `"reason": "timer"\s+}`)
+}
+
+func TestTopShowsAReconcileThatHangs(t *testing.T) {
+	s := newSite(t)
+	s.create("hung")
+	s.startWorker("prod")
+	harness.Eventually(t, "top to show it on one worker", func() error {
+		objects := s.top().Objects
+		return harness.Expect(len(objects) == 1 && objects[0].Object.Name == "hung" && objects[0].Workers > 0.5 && objects[0].Trigger.Reason == "acquired", "got %+v", objects)
+	})
+}
+
 func TestStatusNamesTheObjectsWhoseWritesMostlyConflict(t *testing.T) {
 	s := newSite(t)
 	s.create("stale", "sound")
@@ -85,6 +123,7 @@ func TestTextInALeaseStaysTextInTopAndCanary(t *testing.T) {
 	s.forgeEnvironment(s.leaseNamespace, "prod", sharding.DefaultKeys(s.name))
 	const hostile = "\x1b[2J\u009b\u202e\r"
 	object := []sharding.ObjectCounts{{APIVersion: "a/v1", Kind: "K" + hostile, Namespace: hostile, Name: hostile, Counts: sharding.Counts{Milliseconds: 500, Reconciles: 20}}}
+	object[0].Trigger = sharding.Trigger{Reason: hostile, Inferred: true, Kind: hostile, Namespace: "other" + hostile, Name: hostile}
 	for name, work := range map[string]*sharding.Work{
 		"prod.a": {Objects: 7, Queue: 3, Recent: sharding.Counts{Milliseconds: 10_000, Reconciles: 40, Errors: 3, Writes: 20, Conflicts: 10}, Busiest: object},
 		"next.b": {Recent: sharding.Counts{Reconciles: 1}}, // In no time at all.
@@ -103,7 +142,7 @@ func TestTextInALeaseStaysTextInTopAndCanary(t *testing.T) {
 			}
 		}
 	}
-	expectText(t, s.run("top --timeout 0s").Stdout, "unconfirmed,stuck 7 0% 3 4.0 0.3 2.0 1.0", "stuck - - - - - - -", " a 0.05 2.0 ")
+	expectText(t, s.run("top --timeout 0s").Stdout, "unconfirmed,stuck 7 0% 3 4.0 0.3 2.0 1.0", "stuck - - - - - - -", " a 0.05 2.0 ", " in other", "(inferred)")
 	s.expectShape("top", s.run("top --timeout 0s -o json").Stdout)
 }
 

@@ -32,7 +32,7 @@ type reconciling struct {
 	since    feed.Mark
 	triggers []observability.Trigger
 	span     observability.Span
-	object   workmeter.Object
+	metered  workmeter.Run
 	// One of these is what it is embedded in, and the other is nil.
 	claimed   *call
 	following *followerCall
@@ -69,10 +69,9 @@ func (r *reconciling) under(
 	ctx context.Context, pass *sharding.Pass, controller string, subject observability.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	in := r.gate.in
-	r.object = metered(subject)
-	began := r.gate.workers.begin(in.Clock)
+	r.begin(subject, r.gate.workers.begin(in.Clock))
 	defer func() {
-		if r.count(pass, err, began, r.gate.workers.end(in.Clock)); errors.Is(err, errPanicked) {
+		if r.count(pass, err, r.gate.workers.end(in.Clock)); errors.Is(err, errPanicked) {
 			time.AfterFunc(panicGrace, func() { pass.End(in.Clock()) })
 		} else {
 			pass.End(in.Clock())

@@ -18,8 +18,21 @@ func metered(o observability.Object) workmeter.Object {
 	return workmeter.Object{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
 }
 
+// begin is called as a reconcile begins.
+func (r *reconciling) begin(subject observability.Object, now time.Duration) {
+	r.metered.Task = workmeter.Task{Object: metered(subject), Controller: r.gate.Name, Claimed: r.claimed != nil}
+	if len(r.triggers) > 0 {
+		t := r.triggers[0]
+		r.metered.Trigger = sharding.Trigger{Reason: t.Reason, Inferred: t.Inferred}
+		if t.Object.UID != subject.UID {
+			r.metered.Trigger.Kind, r.metered.Trigger.Namespace, r.metered.Trigger.Name = t.Object.Kind, t.Object.Namespace, t.Object.Name
+		}
+	}
+	r.gate.in.meter.Begin(&r.metered, now)
+}
+
 // count is called as a reconcile ends, while it still has its pass.
-func (r *reconciling) count(pass *sharding.Pass, err error, began, ended time.Duration) {
+func (r *reconciling) count(pass *sharding.Pass, err error, now time.Duration) {
 	outcome := workmeter.Failed
 	switch {
 	case err == nil:
@@ -29,8 +42,8 @@ func (r *reconciling) count(pass *sharding.Pass, err error, began, ended time.Du
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		outcome = workmeter.Conflicted
 	}
-	meter, task := &r.gate.in.meter, workmeter.Task{Object: r.object, Controller: r.gate.Name, Claimed: r.claimed != nil}
-	if meter.Reconciled(task, outcome, began, ended) {
+	meter, task := &r.gate.in.meter, r.metered.Task
+	if meter.End(&r.metered, outcome, now) {
 		r.scope.OnEnd(func() { meter.Forget(task) })
 	}
 }
@@ -38,7 +51,7 @@ func (r *reconciling) count(pass *sharding.Pass, err error, began, ended time.Du
 // CountWrite counts a write, if a reconcile made it.
 func (in *Instance) CountWrite(ctx context.Context, target observability.Object, conflict bool) {
 	if r := reconcilingFrom(ctx); r != nil {
-		in.meter.Wrote(r.object, metered(target), conflict, in.Clock().Monotonic)
+		in.meter.Wrote(r.metered.Object, metered(target), conflict, in.Clock().Monotonic)
 	}
 }
 

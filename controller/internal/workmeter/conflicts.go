@@ -39,7 +39,7 @@ func (m *Meter) Wrote(subject, target Object, conflict bool, now time.Duration) 
 			c.first = now
 		}
 	}
-	m.add(subject, 0, counts)
+	m.add(subject, counts)
 	if known || (conflict && len(m.conflicts) < maxConflicts) {
 		if m.conflicts == nil {
 			m.conflicts = map[Object]conflicts{}

@@ -32,10 +32,12 @@ type streak struct {
 	first, last time.Duration
 }
 
-// Reconciled counts a reconcile. It reports whether the meter has begun to remember a claimed task.
-func (m *Meter) Reconciled(task Task, outcome Outcome, began, now time.Duration) (remembers bool) {
+// End counts a reconcile. It reports whether the meter has begun to remember a claimed task.
+func (m *Meter) End(run *Run, outcome Outcome, now time.Duration) (remembers bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	delete(m.running, run)
+	task := run.Task
 	c := sharding.Counts{Reconciles: 1}
 	s, known := m.streaks[task]
 	if outcome != Succeeded {
@@ -44,7 +46,7 @@ func (m *Meter) Reconciled(task Task, outcome Outcome, began, now time.Duration)
 	if outcome == Failed && !s.failing {
 		c.NewErrors = 1
 	}
-	m.add(task.Object, now-began, c)
+	m.book(run, c, now)
 	switch {
 	case outcome == Cancelled, outcome == Succeeded && !known:
 		return false

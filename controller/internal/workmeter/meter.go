@@ -26,9 +26,10 @@ const (
 // An Object names what was reconciled or written.
 type Object struct{ APIVersion, Kind, Namespace, Name string }
 
+// cut keeps the Lease small, since a controller's key can be any text.
+func cut(text string) string { return text[:min(len(text), 253)] }
+
 func (o Object) with(c sharding.Counts) sharding.ObjectCounts {
-	// A controller's key can be any text, and the Lease must stay small.
-	cut := func(text string) string { return text[:min(len(text), 253)] }
 	return sharding.ObjectCounts{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: cut(o.Namespace), Name: cut(o.Name), Counts: c}
 }
 
@@ -42,6 +43,7 @@ type Meter struct {
 	total sharding.Counts
 	// objects has what has happened since the last sample.
 	objects table
+	running map[*Run]struct{}
 	// samples are the latest, with the oldest first.
 	samples   [SamplesPerLease]sample
 	streaks   map[Task]streak
@@ -56,6 +58,8 @@ type sample struct {
 type row struct {
 	Object
 	took time.Duration
+	// trigger is that of its latest reconcile.
+	trigger sharding.Trigger
 	sharding.Counts
 }
 
@@ -86,15 +90,43 @@ func (t table) busiest(n int) (rows []row) {
 	return rows
 }
 
-func (m *Meter) add(o Object, took time.Duration, c sharding.Counts) {
+func (m *Meter) add(o Object, c sharding.Counts) *row {
 	r := m.objects.row(o)
-	m.total, r.Counts, r.took = m.total.Plus(c), r.Plus(c), r.took+took
+	m.total, r.Counts = m.total.Plus(c), r.Plus(c)
+	return r
+}
+
+// A Run is one reconcile.
+type Run struct {
+	Task
+	Trigger sharding.Trigger
+	// booked is the moment up to which its time has been counted.
+	booked time.Duration
+}
+
+// Begin notes a reconcile, so that one which hangs shows too. [Meter.End] must follow.
+func (m *Meter) Begin(run *Run, now time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.running == nil {
+		m.running = map[*Run]struct{}{}
+	}
+	m.running[run], run.booked = struct{}{}, now
+}
+
+func (m *Meter) book(run *Run, c sharding.Counts, now time.Duration) {
+	r := m.add(run.Object, c)
+	now = max(now, run.booked)
+	r.took, r.trigger, run.booked = r.took+now-run.booked, run.Trigger, now
 }
 
 // Sample returns all but the fields that the meter cannot know: Objects, Queue and Wars.
 func (m *Meter) Sample(leaseDuration, now time.Duration) *sharding.Work {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	for run := range m.running {
+		m.book(run, sharding.Counts{}, now)
+	}
 	m.total.Milliseconds = now.Milliseconds()
 	work := &sharding.Work{Total: m.total, Recent: m.total.Minus(m.samples[0].total), Failing: m.countFailing(leaseDuration/SamplesPerLease, now)}
 	work.Conflicted, work.MoreConflicted = m.conflicted(leaseDuration, now)
@@ -105,12 +137,14 @@ func (m *Meter) Sample(leaseDuration, now time.Duration) *sharding.Work {
 	for _, s := range m.samples {
 		for _, part := range s.busiest {
 			r := recent.row(part.Object)
-			r.Counts, r.took = r.Plus(part.Counts), r.took+part.took
+			r.Counts, r.took, r.trigger = r.Plus(part.Counts), r.took+part.took, cmp.Or(part.trigger, r.trigger)
 		}
 	}
 	for _, r := range recent.busiest(listed) {
 		r.Milliseconds = r.took.Milliseconds()
-		work.Busiest = append(work.Busiest, r.with(r.Counts))
+		counts := r.with(r.Counts)
+		counts.Trigger = r.trigger
+		work.Busiest = append(work.Busiest, counts)
 	}
 	return work
 }

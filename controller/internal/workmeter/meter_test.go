@@ -15,12 +15,31 @@ const (
 
 func widget(name string) Task { return Task{Object: Object{Kind: "Widget", Name: name}, Claimed: true} }
 
+func reconciled(m *Meter, task Task, outcome Outcome, began, ended time.Duration) bool {
+	run := &Run{Task: task}
+	m.Begin(run, began)
+	return m.End(run, outcome, ended)
+}
+
+func TestALongReconcileIsCountedAsItRunsAndOnlyOnce(t *testing.T) {
+	var m Meter
+	run := &Run{Task: widget("hung"), Trigger: sharding.Trigger{Reason: "timer"}}
+	m.Begin(run, 0)
+	if busiest := m.Sample(leaseDuration, tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (sharding.Counts{Milliseconds: 2500}) || busiest[0].Trigger != run.Trigger {
+		t.Errorf("while it runs: %+v", busiest)
+	}
+	m.End(run, Succeeded, 3*time.Second)
+	if busiest := m.Sample(leaseDuration, 2*tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (sharding.Counts{Milliseconds: 3000, Reconciles: 1}) {
+		t.Errorf("after it: %+v", busiest)
+	}
+}
+
 func TestTheBusiestObjectStandsOutOfThousandsAndIsThenForgotten(t *testing.T) {
 	var m Meter
 	for i := range 20_000 {
-		m.Reconciled(widget(strconv.Itoa(i)), Succeeded, 0, time.Millisecond)
+		reconciled(&m, widget(strconv.Itoa(i)), Succeeded, 0, time.Millisecond)
 		if i%100 == 0 {
-			m.Reconciled(widget("hot"), Succeeded, 0, time.Millisecond)
+			reconciled(&m, widget("hot"), Succeeded, 0, time.Millisecond)
 			m.Wrote(widget("hot").Object, Object{Kind: "Secret", Name: "child"}, false, 0)
 		}
 		if len(m.objects) > maxObjects {
@@ -44,7 +63,7 @@ func TestAnObjectIsFailingUntilItSucceedsOrGoes(t *testing.T) {
 	follower, remembered := Task{Object: Object{Kind: "Pod", Name: "p"}}, 0
 	for range 3 {
 		for task, outcome := range map[Task]Outcome{widget("a"): Failed, widget("b"): Conflicted, widget("c"): Cancelled, widget("d"): Succeeded, follower: Failed} {
-			if m.Reconciled(task, outcome, 0, time.Second) {
+			if reconciled(&m, task, outcome, 0, time.Second) {
 				remembered++
 			}
 		}
@@ -55,7 +74,7 @@ func TestAnObjectIsFailingUntilItSucceedsOrGoes(t *testing.T) {
 	if work := m.Sample(leaseDuration, time.Hour); work.Failing != 2 {
 		t.Errorf("an hour later: %+v", work)
 	}
-	m.Reconciled(widget("a"), Succeeded, time.Hour, time.Hour)
+	reconciled(&m, widget("a"), Succeeded, time.Hour, time.Hour)
 	m.Forget(widget("b"))
 	if work := m.Sample(leaseDuration, 2*time.Hour); work.Failing != 0 {
 		t.Errorf("at the end: %+v", work)
@@ -106,6 +125,6 @@ func BenchmarkReconciled(b *testing.B) {
 	}
 	var m Meter
 	for i := 0; b.Loop(); i++ {
-		m.Reconciled(tasks[i%len(tasks)], Succeeded, 0, time.Duration(i*7919%1000))
+		reconciled(&m, tasks[i%len(tasks)], Succeeded, 0, time.Duration(i*7919%1000))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2/textlogger"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -50,7 +51,7 @@ func operate(options controller.Options) error {
 	if err != nil {
 		return err
 	}
-	builder := ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Token{})
+	builder := ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Token{}).Owns(&corev1.ConfigMap{})
 	if err := controller.Complete(mgr, builder, &v1alpha1.Token{}, controller.Lifecycle(&reconciler{Client: mgr.GetClient()})); err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl
 	switch {
 	case *defect == "crash":
 		os.Exit(2)
-	case *defect == "hang":
+	case *defect == "hang", is("hung"):
 		<-ctx.Done()
 	case *defect == "fail", is("broken"), is("flaky") && call%25 == 0:
 		return ctrl.Result{}, errors.New("it does not work")

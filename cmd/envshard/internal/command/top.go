@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -28,7 +29,8 @@ func (a *app) topCommand() *cobra.Command {
 		Use:   "top",
 		Short: "Show how busy each instance is, and the busiest objects",
 		Long: `Show each instance's utilization and queue, and its reconciles, errors, writes and
-conflicts a second. Then list the objects whose reconciles took the most time.
+conflicts a second. Then list the objects whose reconciles took the most time,
+and why each was last reconciled.
 
 The figures are of the last lease duration. Instances put them in their Leases, so
 this needs no metrics and reads no object.`,
@@ -115,11 +117,27 @@ func instanceLoads(instances []report.InstanceLoad) [][]string {
 }
 
 func objectLoads(objects []report.ObjectLoad) [][]string {
-	rows := [][]string{{"OBJECT", "INSTANCE", "WORKERS", "RECONCILES/S", "ERRORS/S", "WRITES/S", "CONFLICTS/S"}}
+	rows := [][]string{{"OBJECT", "INSTANCE", "WORKERS", "RECONCILES/S", "ERRORS/S", "WRITES/S", "CONFLICTS/S", "LAST TRIGGER"}}
 	for _, o := range objects {
-		rows = append(rows, append([]string{terminal.Shorten(o.Object.String(), 130), o.Instance, fmt.Sprintf("%.2f", o.Workers)}, rateCells(o.Rates)...))
+		row := []string{terminal.Shorten(o.Object.String(), 130), o.Instance, fmt.Sprintf("%.2f", o.Workers)}
+		rows = append(rows, append(append(row, rateCells(o.Rates)...), triggerCell(o)))
 	}
 	return rows
+}
+
+func triggerCell(o report.ObjectLoad) string {
+	t := o.Trigger
+	text := cmp.Or(t.Reason, "-")
+	if t.Namespace == o.Object.Namespace {
+		t.Namespace = ""
+	}
+	if t.Name != "" {
+		text += ": " + report.Reference{Kind: t.Kind, Namespace: t.Namespace, Name: t.Name}.String()
+	}
+	if text = terminal.Shorten(text, 130); t.Inferred {
+		text += " (inferred)"
+	}
+	return text
 }
 
 func rateCells(r report.Rates) []string {

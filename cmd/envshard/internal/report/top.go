@@ -48,6 +48,8 @@ type ObjectLoad struct {
 	// Workers is how many workers it kept busy.
 	Workers float64 `json:"workers"`
 	Rates
+	// Trigger is why it was last reconciled.
+	Trigger sharding.Trigger `json:"trigger,omitzero"`
 }
 
 // Rates are for one second.
@@ -95,7 +97,7 @@ func LoadOf(s *cluster.Snapshot) Load {
 			period := w.Recent.Milliseconds
 			row.Measured, row.Objects, row.Utilization, row.Queue, row.Rates = true, w.Objects, ratio(i.Utilization, 100), w.Queue, ratesOf(w.Recent, period)
 			for _, o := range w.Busiest {
-				load.Objects = append(load.Objects, ObjectLoad{referenceOf(o), environment, i.ID, rounded(ratio(o.Milliseconds, period)), ratesOf(o.Counts, period)})
+				load.Objects = append(load.Objects, ObjectLoad{referenceOf(o), environment, i.ID, rounded(ratio(o.Milliseconds, period)), ratesOf(o.Counts, period), o.Trigger})
 			}
 		}
 		load.Instances = append(load.Instances, row)
