@@ -148,7 +148,7 @@ func TestWatchNeverGuessesAWriter(t *testing.T) {
 func TestWatchShowsNoSecretAndNoEscape(t *testing.T) {
 	const before, after, escape = "hunter2-first", "hunter2-second", "\x1b[2J\u009b\u202e\r"
 	s := newSite(t)
-	root := &corev1.ConfigMap{}
+	root := &corev1.ConfigMap{Data: map[string]string{"a": "1"}}
 	secret := &corev1.Secret{StringData: map[string]string{"password": before}}
 	secret.Annotations = map[string]string{corev1.LastAppliedConfigAnnotation: before}
 	s.make("author", "root", root, nil)
@@ -187,7 +187,8 @@ func TestWatchShowsNoSecretAndNoEscape(t *testing.T) {
 
 func TestWatchHidesASecretThatNoWatchHasShown(t *testing.T) {
 	s := newSite(t)
-	root, child, secret := &corev1.ConfigMap{}, &corev1.ConfigMap{}, &corev1.Secret{StringData: map[string]string{"password": "hunter2-0"}}
+	root, child := &corev1.ConfigMap{Data: map[string]string{"a": "1"}}, &corev1.ConfigMap{}
+	secret := &corev1.Secret{StringData: map[string]string{"password": "hunter2-0"}}
 	s.make("author", "root", root, nil)
 	s.make("operator", "child", child, root)
 	s.make("operator", "login", secret, child)
