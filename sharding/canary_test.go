@@ -158,14 +158,14 @@ func TestTheStoredCanaryPicksTheSameObjectsForEver(t *testing.T) {
 		t.Fatal(err)
 	}
 	view := rosterOf(append(currentLeases("next", profile), lease.RecordOf(&stored))...).View("prod", profile, at(0))
-	picked := ""
+	var picked []rune
 	for name := 'a'; name <= 'z'; name++ {
 		if view.Resolve(named("apps", string(name)), at(0)).Environment == "next" {
-			picked += string(name)
+			picked = append(picked, name)
 		}
 	}
-	if want := "dgklqux"; picked != want {
-		t.Errorf("it picks %q, want %q", picked, want)
+	if want := "dgklqux"; string(picked) != want {
+		t.Errorf("it picks %q, want %q", string(picked), want)
 	}
 	rewritten[canaryRecord](t, lease.RecordOf(&stored).Data)
 }

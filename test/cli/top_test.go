@@ -138,7 +138,7 @@ func TestTextInALeaseStaysTextInTopAndCanary(t *testing.T) {
 	for _, line := range []string{"top --timeout 0s", "canary next --timeout 1s"} {
 		for _, format := range []string{"", " -o json", " -o yaml"} {
 			if result := s.run(line + format); strings.ContainsAny(result.Stdout+result.Stderr, "\x1b\u009b\u202e\r") || !strings.Contains(result.Stdout, "[2J") {
-				t.Errorf("%s%s printed %q", line, format, result)
+				t.Errorf("%s%s printed %q", line, format, result.Stdout+result.Stderr)
 			}
 		}
 	}

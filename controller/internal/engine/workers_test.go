@@ -41,7 +41,7 @@ func TestOnlyWorkersThatFinishNothingWhileRequestsWaitAreStuck(t *testing.T) {
 }
 
 func TestUtilizationCountsReconcilesThatHaveNotEnded(t *testing.T) {
-	at := func(seconds time.Duration) lease.Instant { return lease.Instant{Monotonic: seconds * time.Second} }
+	at := func(seconds int) lease.Instant { return lease.Instant{Monotonic: time.Duration(seconds) * time.Second} }
 	w := Workers{Count: 4}
 	w.Begin(at(0))
 	w.Begin(at(2))

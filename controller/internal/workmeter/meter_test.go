@@ -46,10 +46,10 @@ func TestTheBusiestObjectStandsOutOfThousandsAndIsThenForgotten(t *testing.T) {
 			t.Fatalf("it keeps %d objects", len(m.objects))
 		}
 	}
-	for n := time.Duration(1); n <= SamplesPerLease; n++ {
-		work := m.Sample(leaseDuration, n*tick)
+	for now := tick; now <= leaseDuration; now += tick {
+		work := m.Sample(leaseDuration, now)
 		if want := widget("hot").with(sharding.Counts{Milliseconds: 200, Reconciles: 200, Writes: 200}); len(work.Busiest) != listed || work.Busiest[0] != want || work.Recent != work.Total {
-			t.Fatalf("sample %d is %+v", n, work)
+			t.Fatalf("the sample at %s is %+v", now, work)
 		}
 	}
 	work := m.Sample(leaseDuration, leaseDuration+tick)
