@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -59,16 +60,23 @@ func (r Rollout) newCrashes(s *cluster.Snapshot, environment string) int {
 // Worse returns in what the canary was worse during a step, or "". Its writes count only if they go
 // on past halfway, since a new version may well rewrite all that belongs to each object that it gets.
 func (r Rollout) Worse(began, halfway, ended Moment) string {
-	return worse(r.Start.Baseline(), ended.Compare(r.Canary, &began), ended.Compare(r.Canary, &halfway))
+	step := ended.Compare(r.Canary, &began)
+	return cmp.Or(hangs(began.Compare(r.Canary, nil).Canary, step.Canary), worse(r.Start.Baseline(), step, ended.Compare(r.Canary, &halfway)))
+}
+
+// hangs takes the canary before a step and during it. A reconcile that hangs is no error, and writes nothing.
+func hangs(before, step Side) string {
+	due := step.Objects - step.paused
+	gained := due > before.Objects-before.paused
+	if (due > 0 && step.total.Reconciles == 0) || (gained && step.counts.Reconciles == 0) {
+		return fmt.Sprintf("it has %s, and no reconcile has ended. If they take that long, raise --interval", terminal.Count(due, "object"))
+	}
+	return ""
 }
 
 // worse takes the default as it was before the rollout, which is all that is left of it at 100%.
 func worse(before sharding.Baseline, step, late Comparison) string {
 	ours, theirs := step.Canary, step.Default
-	// A reconcile that hangs is no error, and writes nothing.
-	if due := ours.Objects - ours.paused; due > 0 && ours.total.Reconciles == 0 {
-		return fmt.Sprintf("it has %s, and no reconcile has ended. If they take that long, raise --interval", terminal.Count(due, "object"))
-	}
 	// limit is for something that so many objects have. What the default has lost since
 	// the start may have come with the objects, however few they are.
 	limit := func(then, now float64) float64 {

@@ -19,8 +19,6 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 	idle, arrived := counts{}, counts{Reconciles: 20, Writes: 60}
 	atWar := during(20, 0, arrived)
 	atWar.Wars = 1
-	paused := during(1, 0, idle)
-	paused.paused = 1
 	for what, c := range map[string]struct {
 		before, theirs, ours Side
 		want                 string
@@ -32,8 +30,6 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 		"an outage fails both":           {during(2000, 0, idle), during(1980, 1980, counts{Reconciles: 9000, Errors: 9000, NewErrors: 1980}), during(20, 20, counts{Reconciles: 200, Errors: 200, NewErrors: 20}), ""},
 		"it got the one busy object":     {during(2000, 0, counts{Writes: 1000}), during(1980, 0, idle), during(20, 0, counts{Reconciles: 1100, Writes: 1100}), ""},
 		"its conflicts pass":             {during(2000, 0, idle), during(1980, 0, idle), during(20, 0, counts{Reconciles: 40, Errors: 20}), ""},
-		"its one object is paused":       {during(20, 0, idle), during(19, 0, idle), paused, ""},
-		"its reconciles hang":            {during(2000, 0, idle), during(1980, 0, idle), during(20, 0, idle), "no reconcile has ended"},
 		"one object fails only there":    {during(2000, 1, idle), during(1980, 1, idle), during(20, 1, arrived), "1 of its 20 objects keep failing"},
 		"all fail, and some did before":  {during(2000, 600, idle), during(1980, 594, idle), during(20, 20, arrived), "20 of its 20 objects keep failing"},
 		"it has all, and all fail":       {during(2000, 90, idle), during(0, 0, idle), during(2000, 2000, arrived), "keep failing"},
@@ -44,6 +40,26 @@ func TestWhatMakesACanaryWorse(t *testing.T) {
 		step := Comparison{Canary: c.ours, Default: c.theirs}
 		if got := worse(c.before.baseline(), step, step); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", what, got, c.want)
+		}
+	}
+}
+
+func TestACanaryHangsIfItGetsObjectsAndEndsNoReconcile(t *testing.T) {
+	none, some := sharding.Counts{}, sharding.Counts{Reconciles: 20}
+	for what, c := range map[string]struct {
+		before int
+		step   Side
+		want   bool
+	}{
+		"it has no object":                {0, Side{}, false},
+		"its one object is paused":        {0, Side{Objects: 1, paused: 1}, false},
+		"it reconciles what arrives":      {0, Side{Objects: 20, counts: some, total: some}, false},
+		"it rests, with nothing new":      {20, Side{Objects: 20, counts: none, total: some}, false},
+		"it has never ended a reconcile":  {20, Side{Objects: 20}, true},
+		"a rollback cancelled its former": {0, Side{Objects: 20, counts: none, total: some}, true},
+	} {
+		if why := hangs(Side{Objects: c.before}, c.step); (why != "") != c.want {
+			t.Errorf("%s: got %q", what, why)
 		}
 	}
 }
