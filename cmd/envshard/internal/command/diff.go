@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -24,9 +23,6 @@ const (
 	exitDiffers exitCode = 1
 	exitFailed  exitCode = 2
 )
-
-// isolators run a program without the environment that they were given.
-var isolators = []string{"docker", "podman", "nerdctl", "kubectl", "oc", "ssh", "sudo", "doas", "su"}
 
 type diffOptions struct {
 	selection
@@ -99,7 +95,7 @@ func (o *diffOptions) check(args []string) error {
 			return fmt.Errorf("with %q the command would reach the cluster past the proxy, and its writes would be real. Give --kubeconfig to diff, before --", word)
 		}
 	}
-	if name := filepath.Base(o.command[0]); slices.Contains(isolators, name) || (name == "env" && slices.Contains(o.command, "-i")) {
+	if name := child.Isolator(o.command); name != "" {
 		return fmt.Errorf("%s does not pass on the variables that make a build a shadow, so it would join production and its writes would be real. Run the build's executable itself", name)
 	}
 	program, err := exec.LookPath(o.command[0])
