@@ -40,14 +40,17 @@ func newOverdue(meters metric.MeterProvider) (*overdue, error) {
 }
 
 // track notes a Token's current token, which may be nil. A suspended one is meant to run out.
-func (o *overdue) track(token *v1alpha1.Token, current *grant) {
-	if current == nil || token.Spec.Suspend {
-		o.forget(token)
-		return
-	}
+func (o *overdue) track(ctx context.Context, token *v1alpha1.Token, current *grant) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.tokens[token.UID] = deadlines{current.Expiry.Add(-current.Expiry.Sub(current.Issued) / 5), current.Expiry}
+	switch {
+	case ctx.Err() != nil:
+		// The Token may have been released already, and nothing would forget it again.
+	case current == nil || token.Spec.Suspend:
+		delete(o.tokens, token.UID)
+	default:
+		o.tokens[token.UID] = deadlines{current.Expiry.Add(-current.Expiry.Sub(current.Issued) / 5), current.Expiry}
+	}
 }
 
 func (o *overdue) forget(token *v1alpha1.Token) {

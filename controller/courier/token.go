@@ -42,9 +42,9 @@ func (r *tokenReconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) 
 		return reconcile.Result{}, err
 	}
 	// Also before the sync, which may wait long for an issuer.
-	r.overdue.track(token, d.held.current)
+	r.overdue.track(ctx, token, d.held.current)
 	o := d.sync(ctx)
-	r.overdue.track(token, d.held.current)
+	r.overdue.track(ctx, token, d.held.current)
 	return d.finish(ctx, o)
 }
 
