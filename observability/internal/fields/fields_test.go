@@ -142,6 +142,9 @@ func TestAnItemThatHasOnlyMovedNamesNoAuthor(t *testing.T) {
 		{a + "," + b, strings.Replace(a, "1", "3", 1) + "," + b, "web"},
 		{a + "," + b, a + "," + strings.Replace(b, "2", "3", 1), "tls"},
 		{a + "," + b, b, ""},
+		{b, a + "," + b, "web"},
+		// Two named items swap their values.
+		{a + `,{"name":"w","path":"/b","sub":"2"}`, strings.Replace(a, "1", "2", 1) + `,{"name":"w","path":"/b","sub":"1"}`, "tls web"},
 	} {
 		before, after := read(c.before), read(c.after)
 		changed := Changed(before, after)

@@ -39,19 +39,24 @@ func (o Object) Manager(path Path, self string) (owner string) {
 
 // Authors returns the field managers that gave the changed fields their values, in order.
 // A field that several share was set by one of them, and so shows nothing. Nor does a
-// value that has come from another item of its list, which may only have shifted.
+// value that has come to or from a position in its list, since its item may only have shifted.
 func Authors(before, after Object, changed []Path) []string {
 	type placed struct {
 		Path
 		value uint64
 	}
-	left := sets.Set[placed]{}
+	left, leftPosition := sets.Set[placed]{}, sets.Set[placed]{}
 	for _, path := range changed {
-		left.Insert(placed{path.inAnyItem(), before.Values[path]})
+		was := placed{path.inAnyItem(), before.Values[path]}
+		if left.Insert(was); path.hasPosition() {
+			leftPosition.Insert(was)
+		}
 	}
 	authors := sets.Set[string]{}
 	for _, path := range changed {
-		if managers := slices.Compact(after.managers(path)); len(managers) == 1 && !left.Has(placed{path.inAnyItem(), after.Values[path]}) {
+		is := placed{path.inAnyItem(), after.Values[path]}
+		shifted := leftPosition.Has(is) || (path.hasPosition() && left.Has(is))
+		if managers := slices.Compact(after.managers(path)); len(managers) == 1 && !shifted {
 			authors.Insert(managers[0])
 		}
 	}

@@ -62,6 +62,11 @@ func (p Path) inAnyItem() (general Path) {
 	return general
 }
 
+// hasPosition reports whether p goes through an item that is known only by its index.
+func (p Path) hasPosition() bool {
+	return slices.ContainsFunc(p.steps(), func(step string) bool { return strings.TrimRight(step, "0123456789") == itemMark })
+}
+
 func (p Path) steps() []string {
 	return strings.FieldsFunc(string(p), func(r rune) bool { return r == 0 })
 }
