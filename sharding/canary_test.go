@@ -171,9 +171,10 @@ func TestTheStoredCanaryPicksTheSameObjectsForEver(t *testing.T) {
 }
 
 // Never change these files. A field that is lost or renamed does not come back as it was.
-func TestWhatIsStoredForACanaryIsReadWhole(t *testing.T) {
+func TestWhatIsStoredForCanaryAndTopIsReadWhole(t *testing.T) {
 	readBack[canaryRecord](t, "testdata/format-1-canary/canary.json")
 	readBack[instanceRecord](t, "testdata/format-1-canary/instance.json")
+	readBack[instanceRecord](t, "testdata/format-1-trigger/instance.json")
 }
 
 func readBack[R record](t *testing.T, file string) {
