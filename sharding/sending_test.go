@@ -102,8 +102,17 @@ func TestAWriteIsRefusedIfTheLeaseLapsesDuringItsHandshake(t *testing.T) {
 func TestAWriteIsRefusedIfTheLeaseLapsesOnceItHasItsConnection(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, l *link) {
 		// The fence's hooks run before the caller's.
-		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { l.frozen.Store(true) }}
+		var conn net.Conn
+		open := make(chan bool, 1)
+		trace := &httptrace.ClientTrace{
+			GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn; l.frozen.Store(true) },
+			// Without this, the test would pass whenever the cancellation outran the bytes.
+			WroteHeaders: func() { open <- conn.SetDeadline(time.Time{}) == nil },
+		}
 		expectFenced(t, l.write(httptrace.WithClientTrace(l.pass.Bind(t.Context()), trace)))
+		if <-open {
+			t.Error("the connection is open, with the request ready to leave")
+		}
 		l.expectUnsent(t, 0)
 	})
 }
