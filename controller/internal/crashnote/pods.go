@@ -13,9 +13,22 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// Watch gives witness the message of each container in a namespace that has ended, until
-// ctx does. Nothing else proves a death: a Pod that was deleted, or whose node is lost, may
-// run on. Without permission to watch Pods it says so, and returns.
+// Proofs returns the message of each of a Pod's containers that has ended. Nothing else
+// proves a death: a Pod that was deleted, or whose node is lost, may run on.
+func Proofs(pod *corev1.Pod) (messages []string) {
+	// A sidecar is an init container.
+	for _, container := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		for _, ended := range []*corev1.ContainerStateTerminated{container.LastTerminationState.Terminated, container.State.Terminated} {
+			if ended != nil {
+				messages = append(messages, ended.Message)
+			}
+		}
+	}
+	return messages
+}
+
+// Watch gives witness the [Proofs] of the Pods in a namespace, until ctx ends. Without
+// permission to watch Pods it says so, and returns.
 func Watch(ctx context.Context, core rest.Interface, namespace string, log logr.Logger, witness func(message string)) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -26,13 +39,8 @@ func Watch(ctx context.Context, core rest.Interface, namespace string, log logr.
 		if !ok {
 			return item, nil
 		}
-		// A sidecar is an init container.
-		for _, container := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-			for _, ended := range []*corev1.ContainerStateTerminated{container.LastTerminationState.Terminated, container.State.Terminated} {
-				if ended != nil {
-					witness(ended.Message)
-				}
-			}
+		for _, message := range Proofs(pod) {
+			witness(message)
 		}
 		// The store needs no more than this.
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}}, nil

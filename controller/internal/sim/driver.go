@@ -128,9 +128,12 @@ func (e *entry) tell(event engine.Event) (blocking engine.Effect) {
 			blocking = effect
 		}
 	}
-	if a := e.account; a != nil && tracker.State() == engine.Owned {
+	switch a, owned := e.account, tracker.State() == engine.Owned; {
+	case a == nil:
+	case owned && !e.turns.ready():
+		// With a turn due, it has yet to ask whether a drain has begun meanwhile.
 		a.unsettledAt = 0
-	} else if a != nil && a.unsettledAt == 0 {
+	case !owned && a.unsettledAt == 0:
 		a.unsettledAt = e.now
 	}
 	return blocking

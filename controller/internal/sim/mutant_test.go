@@ -13,6 +13,8 @@ import (
 
 var mutants = flag.Bool("sim.mutants", false, "remove safeguards from the library, and expect each removal to be noticed")
 
+const engineDir = "controller/internal/engine/"
+
 // A mutant is the library without one safeguard. It exists only in an overlay.
 type mutant struct{ safeguard, file, code, without string }
 
@@ -50,7 +52,7 @@ func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 		{"claim's test", "sharding/patch.go", "p := guard(o, o.Keys.Claim, o.Keys.Route,", "p := guard(o, o.Keys.Route,"},
 		{"catch-up", "sharding/custody.go", "!c.fresh", "false"},
 		{"revocation before a term ends", "sharding/takeover.go", `m.revokeDead(e, "its objects are routed elsewhere", now) || e.occupied(now)`, "false"},
-		{"end of a container, as the only proof of death", "controller/internal/sim/pod.go", "if event.terminated {", "if true {"},
+		{"end of a container, as the only proof of death", "controller/internal/crashnote/pods.go", "return messages", "if pod.DeletionTimestamp != nil {\nreturn []string{pod.Status.Message}\n}\nreturn messages"},
 		{"wait for the busy partitions of the dead", "sharding/health.go", ", Busy: i.death.busy}", "}"},
 		{"note of a write in doubt", "sharding/activity.go", "inDoubt || ", "(inDoubt && false) || "},
 		{"uid on a Lease update", "sharding/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
@@ -64,25 +66,22 @@ func (m mutant) simulate(t *testing.T) {
 }
 
 func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
-	const engine = "controller/internal/engine/"
 	for _, m := range []mutant{
-		{"store's copy for a call", engine + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
-		{"claim on a call's copy", engine + "call.go", " && s.kind.claimOf(stored) == s.holding.claim", ""},
-		{"pause", engine + "call.go", " && !s.kind.paused(stored)", ""},
-		{"claim on a hook's own read", engine + "call.go", "return ErrUnclaimed", "return nil"},
-		{"new try after a refused read", engine + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
-		{"last try after the limit", engine + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
-		{"new try when a successor waits", engine + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
-		{"last call for a controller with a backlog", engine + "holding.go", "&= s.kind.Deleters | s.holding.unfinalized", "&= (s.kind.Deleters | s.holding.unfinalized) & s.asked"},
-		{"last call past a predicate", engine + "holding.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
-		{"one last call only", engine + "holding.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
-		{"call by each new owner", engine + "holding.go", "s.asked, s.holding.due = s.kind.All, s.kind.All", ""},
-		{"live read before Deleted", engine + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.holding.last):", "case s.state == Missing:"},
-		{"forgetting", engine + "step.go", "s.do(Forget{})", ""},
-		{"root's pass for a follower", engine + "tracker.go", "case Follow:\n\t\t\t\tif e.Pass = t.Custody.Begin(now);", "case Follow:\nalone := host.Member().NewCustody(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Custody\n}\nif e.Pass = alone.Begin(now);"},
-		{"followers of a new root", engine + "verdict.go", "s.kind.All, true", "s.kind.All, false"},
-		{"default environment for unclaimed work", "sharding/custody.go", "g.view.self == g.view.defaultEnvironment && ", ""},
-		{"finalizer of a stopped controller", engine + "kind.go", "&k.Deleters, &k.Releasers} {", "&k.Deleters, &k.Releasers, &k.Finalizers} {"},
+		{"store's copy for a call", engineDir + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
+		{"claim on a call's copy", engineDir + "call.go", " && s.kind.claimOf(stored) == s.holding.claim", ""},
+		{"pause", engineDir + "call.go", " && !s.kind.paused(stored)", ""},
+		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
+		{"last try after the limit", engineDir + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
+		{"last call for a controller with a backlog", engineDir + "holding.go", "&= s.kind.Deleters | s.holding.unfinalized", "&= (s.kind.Deleters | s.holding.unfinalized) & s.asked"},
+		{"last call past a predicate", engineDir + "holding.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
+		{"one last call only", engineDir + "holding.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
+		{"call by each new owner", engineDir + "holding.go", "s.asked, s.holding.due = s.kind.All, s.kind.All", ""},
+		{"live read before Deleted", engineDir + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.holding.last):", "case s.state == Missing:"},
+		{"forgetting", engineDir + "step.go", "s.do(Forget{})", ""},
+		{"root's pass for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Pass = t.Custody.Begin(now);", "case Follow:\nalone := host.Member().NewCustody(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Custody\n}\nif e.Pass = alone.Begin(now);"},
+		{"followers of a new root", engineDir + "verdict.go", "s.kind.All, true", "s.kind.All, false"},
+		{"default environment for unclaimed work", "sharding/custody.go", ":= g.view.IsDefault() && g.view.owned", ":= g.view.owned"},
+		{"finalizer of a stopped controller", engineDir + "kind.go", "&k.Deleters, &k.Releasers} {", "&k.Deleters, &k.Releasers, &k.Finalizers} {"},
 		{"acknowledgement of a postponed drain", "sharding/publish.go", ".union(m.postponed), now)", ", now)"},
 		{"wait for Released before an exit", "sharding/member.go", " && !m.gate.hasObjects()", ""},
 	} {
@@ -90,10 +89,15 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 	}
 }
 
-// This race is too rare for 20,000 histories to be sure of it.
+// These races are too rare for 20,000 histories to be sure of them.
 func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
-	m := mutant{"catch-up after a release in doubt", "sharding/custody.go", "c.stage == vacant && !c.workEnded(now):", "c.stage == vacant && c.fresh && !c.workEnded(now):"}
-	m.test(t, `G1 at .*`, "./controller/internal/sim", "-run=TestScripts")
+	for _, m := range []mutant{
+		{"catch-up after a release in doubt", "sharding/custody.go", "c.stage == vacant && !c.workEnded(now):", "c.stage == vacant && c.fresh && !c.workEnded(now):"},
+		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
+		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
+	} {
+		t.Run(m.safeguard, func(t *testing.T) { m.test(t, `G\d at .*`, "./controller/internal/sim", "-run=TestScripts") })
+	}
 }
 
 // Two of those safeguards have a second half in the I/O, which the simulation lacks.

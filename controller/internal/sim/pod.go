@@ -3,6 +3,11 @@ package sim
 import (
 	"strconv"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"envshard.dev/envshard/controller/internal/crashnote"
 )
 
 // A pod is where a process runs, if the world has pods.
@@ -42,25 +47,19 @@ func (p *process) kill() {
 			delay = 0
 		}
 	}
-	p.report(delay, podEvent{message: message, terminated: true})
+	ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: message}}
+	p.report(delay, &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: ended}}}})
 }
 
 // forceDelete removes the Pod of a process that goes on running, as on a lost node.
-// The last status has whatever text the kubelet once saw, which is here the worst: the live note.
+// Its last status has the worst text that it could: the live note.
 func (p *process) forceDelete() {
 	if p.pod != nil {
-		p.report(0, podEvent{message: string(p.pod.log)})
+		p.report(0, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}, Status: corev1.PodStatus{Message: string(p.pod.log)}})
 	}
 }
 
-// A podEvent is what a watch of Pods shows.
-type podEvent struct {
-	message string
-	// terminated is false for a deletion.
-	terminated bool
-}
-
-func (w *world) report(delay time.Duration, event podEvent) {
+func (w *world) report(delay time.Duration, event *corev1.Pod) {
 	w.faultsEnd = max(w.faultsEnd, w.now+delay)
 	w.after(delay, func() {
 		w.podEvents = append(w.podEvents, event)
@@ -71,13 +70,13 @@ func (w *world) report(delay time.Duration, event podEvent) {
 }
 
 // hearPod does what package crashnote's Watch does.
-func (p *process) hearPod(event podEvent) {
+func (p *process) hearPod(event *corev1.Pod) {
 	if p.pod == nil || p.dead {
 		return
 	}
 	p.later(max(p.objectLink.silence(), p.pod.statusesUntil-p.now)+p.objectLink.latency(), func() {
-		if event.terminated {
-			p.member.Witness(event.message)
+		for _, message := range crashnote.Proofs(event) {
+			p.member.Witness(message)
 			p.step()
 		}
 	})

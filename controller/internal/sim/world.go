@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/sharding"
 )
@@ -147,7 +149,7 @@ type world struct {
 	pods        bool
 	toldDefault string
 	// podEvents has all that a watch of Pods has shown. A new process hears it all again.
-	podEvents []podEvent
+	podEvents []*corev1.Pod
 	// busy makes every reconcile write, and ask for another.
 	busy bool
 	// jitter holds up one message in four.
