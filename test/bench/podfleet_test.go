@@ -88,6 +88,9 @@ func (f podFleet) listen() string {
 }
 
 func (f podFleet) environment() sharding.Environment {
+	if f.config.Engine != replica.Envshard {
+		return sharding.Environment{} // The namespace still has the Leases of earlier rounds.
+	}
 	return append(f.environments(), sharding.Environment{})[0]
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -60,7 +61,8 @@ func (b *podBench) kill(t *testing.T) {
 
 // watchForEnd gives the time at which a Pod's status first shows that its container has ended.
 func (f podFleet) watchForEnd(pod corev1.Pod) <-chan time.Time {
-	watch, err := f.cluster.Client.Watch(f.t.Context(), &corev1.PodList{}, client.InNamespace(pod.Namespace), client.MatchingFields{"metadata.name": pod.Name})
+	from := &client.ListOptions{Namespace: pod.Namespace, Raw: &metav1.ListOptions{ResourceVersion: pod.ResourceVersion}}
+	watch, err := f.cluster.Client.Watch(f.t.Context(), &corev1.PodList{}, from, client.MatchingFields{"metadata.name": pod.Name})
 	harness.Must(f.t, err)
 	ended := make(chan time.Time, 1)
 	go func() {
@@ -70,8 +72,11 @@ func (f podFleet) watchForEnd(pod corev1.Pod) <-chan time.Time {
 			if pod, ok := event.Object.(*corev1.Pod); ok && deaths(*pod) > 0 {
 				ended <- time.Now()
 				return
+			} else if !ok {
+				f.t.Errorf("the watch of Pods failed: %v", event.Object)
 			}
 		}
+		f.t.Error("the watch of Pods ended before the container did")
 	}()
 	return ended
 }

@@ -63,6 +63,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		os.Exit(1)
 	}
 	switch {
+	case request.Name == "kube-root-ca.crt":
+		return result, nil // A whole cluster puts it in every namespace.
 	case r.config.Announce:
 		fmt.Fprintln(r.announcements, time.Now().UnixNano(), request.Name, cmp.Or(object.(*corev1.ConfigMap).Data["stamp"], "0"))
 	case !r.loaded.Load():
