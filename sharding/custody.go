@@ -108,11 +108,11 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 		v = v.with(Wait, errLapsed.Error())
 	case behind && comparable:
 		v = v.with(Wait, "the cache is behind")
-	case (v.Action == Reconcile || (v.Action == Claim && c.released)) && c.stage == vacant && !c.workEnded(now):
+	case (v.Action == Reconcile || (c.released && (behind || v.Action != Release))) && c.stage == vacant && !c.workEnded(now):
 		// Our release may yet commit, and let another environment in while we
 		// reconcile. A new claim would not stop it: the claim has the same text as the
-		// old one, so the release's test would still pass. Only a read from after
-		// this wait can tell whether it has.
+		// old one, so the release's test would still pass. Only an answer from after
+		// this wait can tell whether it has, so a repair and a catch-up wait too.
 		v = v.with(Wait, "a write to it has an unknown outcome")
 	case behind, v.Action == Reconcile && !c.fresh:
 		v = v.with(CatchUp, "another instance may have written it since it was cached")
