@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -140,7 +141,9 @@ func TestKillingACanaryReturnsItsObjects(t *testing.T) {
 	s.applyCanary(`{"format": 1, "environment": "next", "percent": 500}`)
 	expectText(t, s.run("status").Stdout, "UnreadableLease", "500 is not from 0 to 100")
 	s.run("canary next --abort")
-	s.expectShape("canary", s.run("canary next -o json").Stdout)
+	// How many of the takeover's reconciles are still recent depends on the moment.
+	rate := regexp.MustCompile(`("reconcilesPerSecond": )[\d.]+`)
+	s.expectShape("canary", rate.ReplaceAllString(s.run("canary next -o json").Stdout, "${1}0"))
 }
 
 func TestACanaryIsRefused(t *testing.T) {

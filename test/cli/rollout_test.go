@@ -57,8 +57,13 @@ func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 		run(t)
 		return
 	}
-	for i := range 20 {
-		t.Run(fmt.Sprint(i), run)
+	// Five at a time keep two cores busy.
+	for group := range 4 {
+		t.Run(fmt.Sprint(group), func(t *testing.T) {
+			for i := range 5 {
+				t.Run(fmt.Sprint(i), run)
+			}
+		})
 	}
 }
 
