@@ -86,7 +86,7 @@ func (m *Member) candidates(byNamespace bool, now lease.Instant) []candidate {
 // running, or that undoes this. It lasts for as long as the instance has its identity.
 func (r *Roster) Drain(environment, id string, drain bool) (lease.Request, error) {
 	e := r.environment(environment)
-	if e == nil || e.instance(id) == nil || e.record.Term == "" {
+	if e == nil || (drain && e.instance(id) == nil) || e.record.Term == "" {
 		return lease.Request{}, fmt.Errorf("%s has no working instance %s", quote(environment), quote(id))
 	}
 	next := e.record
