@@ -26,8 +26,8 @@ type Custody struct {
 	stage stage
 	// tenure is the partition's [View.Tenure] when stage or minVersion was set.
 	tenure uint32
-	// minVersion is a resourceVersion from after the last owner's last write, or
-	// from our own last write. It is cleared once the cache has reached it.
+	// minVersion is a resourceVersion from after the last owner's last write, from our own
+	// last write, or of a copy that lacked our claim. It is cleared once the cache has reached it.
 	// Invariant: no reconcile is admitted on an older copy.
 	minVersion string
 	// fresh says that minVersion came from the API server after we last let go of
@@ -93,8 +93,10 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 	if c.stage != vacant && !behind {
 		if o.annotation(o.Keys.Claim) != view.claim {
 			// Somebody stripped the claim. Anybody may take the object now, so
-			// there is no time for a drain.
+			// there is no time for a drain. This copy may be from a live read, and
+			// an older one in the cache must not let the reconciles begin again.
 			c.revoke(errLost, now)
+			c.minVersion = o.Meta.GetResourceVersion()
 		}
 		if v.Action != Reconcile && v.Action != Repair && v.Action != Claim {
 			c.startDrain(now)
