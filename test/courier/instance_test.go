@@ -21,7 +21,7 @@ type instance struct {
 
 func newEnvironment() string { return "env-" + rand.String(6) }
 
-// start runs courier until it is ready. An argument of the form OTEL_X=y goes
+// start runs courier until it is ready. An argument OTEL_X=y or GORACE=y goes
 // into its environment.
 func start(t *testing.T, environment string, args ...string) *instance {
 	t.Helper()
@@ -32,7 +32,7 @@ func start(t *testing.T, environment string, args ...string) *instance {
 		"--lease-duration=60s", // so that a loaded machine does not look like a crash
 	)
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "OTEL_") {
+		if strings.HasPrefix(arg, "OTEL_") || strings.HasPrefix(arg, "GORACE=") {
 			cmd.Env = append(cmd.Env, arg)
 		} else {
 			cmd.Args = append(cmd.Args, arg)

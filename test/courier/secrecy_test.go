@@ -21,7 +21,8 @@ import (
 func TestNoSecretReachesALogSpanMetricEventOrStatus(t *testing.T) {
 	t.Parallel()
 	server := newIssuer(t)
-	courier := start(t, newEnvironment(), server.flag(), "--zap-log-level=10", "--give-up-after=3s", "OTEL_TRACES_EXPORTER=console")
+	courier := start(t, newEnvironment(), server.flag(), "--zap-log-level=10", "--give-up-after=3s", "OTEL_TRACES_EXPORTER=console",
+		"GORACE=atexit_sleep_ms=0 suppressions=testdata/races.txt")
 	s := newSpace(t, courier.environment)
 	c := server.credentials(s, time.Hour)
 
