@@ -13,7 +13,6 @@ import (
 type check struct{ title, help, count string }
 
 func checks() []check {
-	const total = "controller_runtime_reconcile_total"
 	return []check{
 		{"Unassigned partitions", "Their objects are not reconciled, unless Prometheus misses an instance.",
 			`sum(clamp_min(256 - sum by (cluster, operator, environment) (envshard_partitions{$ours}), 0))`},
@@ -22,7 +21,7 @@ func checks() []check {
 		{"Stuck instances", "Requests wait, and no reconcile ends.",
 			`sum(envshard_instance_stuck{$ours})`},
 		{"Failing instances", "Over a quarter of their reconciles return an error.",
-			"count(" + byInstance(named(rate(total+`{result="error"}`))) + " / " + byInstance(named(rate(total))) + " > 0.25)"},
+			"count(" + byInstance(named(rate(failedReconciles))) + " / " + byInstance(named(rate(allReconciles))) + " > 0.25)"},
 		{"Without an owner", "Objects that nobody works on.",
 			`sum(max by (operator, kind, reason, wanted) (sum by (operator, environment, kind, reason, wanted) (envshard_objects_ownerless{$ours})))`},
 		{"Stuck deletions", "Objects whose deletion cannot finish.",

@@ -47,7 +47,11 @@ func query(expr, legend string) *prometheus.DataqueryBuilder {
 const identities = `envshard_instance_info{$ours} or on (job, instance, operator, environment) ` +
 	`label_replace(envshard_leader{$ours} * 0 + 1, "identity", "$1", "instance", "(.*)")`
 
-const instanceLegend = "{{environment}} {{identity}}"
+const (
+	instanceLegend   = "{{environment}} {{identity}}"
+	allReconciles    = "controller_runtime_reconcile_total"
+	failedReconciles = allReconciles + `{result="error"}`
+)
 
 // withIdentity joins series with their instance. Without topk, two instances that agree
 // in the labels of on would fail the query.

@@ -1,12 +1,11 @@
 package main
 
 func reconciles() row {
-	const total = "controller_runtime_reconcile_total"
 	return newRow("Reconciles",
 		graph("Reconciles by instance", "ops", "Those that ran, in all controllers.",
-			query(byInstance(named(rate(total))), instanceLegend)),
+			query(byInstance(named(rate(allReconciles))), instanceLegend)),
 		graph("Errors by instance", "ops", "Reconciles that returned an error.",
-			query(byInstance(named(rate(total+`{result="error"}`))), instanceLegend)),
+			query(byInstance(named(rate(failedReconciles))), instanceLegend)),
 		graph("Reconcile duration by instance, 99th percentile", "s", "A reconcile counts when it ends.",
 			query(reconcileP99("environment, identity"), instanceLegend)),
 		graph("Queue by instance", "short", "Requests that wait for a worker.",
@@ -20,18 +19,18 @@ func reconciles() row {
 
 // canary divides by what each environment has to do, since a canary has few of the objects.
 func canary() row {
-	const legend, total = "{{environment}}", "controller_runtime_reconcile_total"
+	const legend = "{{environment}}"
 	sum := func(expr string) string { return "sum by (environment) (" + expr + ")" }
 	objects := sum("envshard_objects_held{$ours}")
 	return newRow("Canary beside the default",
 		graph("Share of the objects", "percentunit", "A canary is an environment. Choose one operator, and both environments or All.",
 			query(objects+" / scalar(sum(envshard_objects_held{$ours}))", legend)),
 		graph("Reconciles that fail", "percentunit", "A canary retries a broken object sooner than the default did. envshard canary allows for that.",
-			query(sum(named(rate(total+`{result="error"}`)))+" / "+sum(named(rate(total))), legend)),
+			query(sum(named(rate(failedReconciles)))+" / "+sum(named(rate(allReconciles))), legend)),
 		graph("Reconcile duration, 99th percentile", "s", "A reconcile counts when it ends.",
 			query(reconcileP99("environment"), legend)),
 		graph("Reconciles for each object", "ops", "Rises for a while when objects arrive. If it stays up, the build loops.",
-			query(sum(named(rate(total)))+" / ("+objects+" > 0)", legend)),
+			query(sum(named(rate(allReconciles)))+" / ("+objects+" > 0)", legend)),
 		graph("Writes for each object", "ops", "Rises for a while when objects arrive. If it stays up, the build keeps rewriting them.",
 			query(sum(rate("envshard_writes_total{$ours}"))+" / ("+objects+" > 0)", legend)),
 		graph("Mean utilization", "percentunit", "Shows whether the canary has enough instances for a larger share.",

@@ -26,10 +26,9 @@ const (
 // An Object names what was reconciled or written.
 type Object struct{ APIVersion, Kind, Namespace, Name string }
 
-// cut keeps the Lease small, since a controller's key can be any text.
-func cut(text string) string { return text[:min(len(text), 253)] }
-
 func (o Object) with(c sharding.Counts) sharding.ObjectCounts {
+	// A controller's key can be any text, and the Lease must stay small.
+	cut := func(text string) string { return text[:min(len(text), 253)] }
 	return sharding.ObjectCounts{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: cut(o.Namespace), Name: cut(o.Name), Counts: c}
 }
 

@@ -71,8 +71,7 @@ func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []
 
 	others := []*stream{f.whole(Scope{Kind: EventKind(), Namespace: root.Namespace}, f.sawEvent)}
 	for _, kind := range childKinds {
-		from := heads.Resource(Resource(kind).WithVersion(kind.Version)).Namespace(root.Namespace)
-		others = append(others, newStream(c, from, Scope{Kind: kind}, f.locked(func(v Version) { f.sawHead(ctx, v) })))
+		others = append(others, f.metadataOnly(Scope{Kind: kind, Namespace: root.Namespace}, func(v Version) { f.sawHead(ctx, v) }))
 	}
 	failures := make([]error, len(others))
 	for i, s := range others {
@@ -114,6 +113,12 @@ func (f *Family) locked(deliver func(Version)) func(Version) {
 // whole returns a stream of objects with their content.
 func (f *Family) whole(scope Scope, deliver func(Version)) *stream {
 	from := f.content.Resource(Resource(scope.Kind).WithVersion(scope.Kind.Version)).Namespace(scope.Namespace)
+	return newStream(f.connection, from, scope, f.locked(deliver))
+}
+
+// metadataOnly returns a stream of objects without their content.
+func (f *Family) metadataOnly(scope Scope, deliver func(Version)) *stream {
+	from := f.heads.Resource(Resource(scope.Kind).WithVersion(scope.Kind.Version)).Namespace(scope.Namespace)
 	return newStream(f.connection, from, scope, f.locked(deliver))
 }
 

@@ -27,8 +27,7 @@ func (f *Family) Secrets(ctx context.Context, namespace string) (changed []Versi
 	r := f.secrets[namespace]
 	if r == nil {
 		r = &secretReader{stale: sets.Set[string]{}}
-		from := f.heads.Resource(Resource(scope.Kind).WithVersion(scope.Kind.Version)).Namespace(namespace)
-		r.heads = newStream(f.connection, from, scope, func(v Version) { r.stale.Insert(v.Name) })
+		r.heads = f.metadataOnly(scope, func(v Version) { r.stale.Insert(v.Name) })
 		f.secrets[namespace] = r
 	}
 	if r.forbidden {
