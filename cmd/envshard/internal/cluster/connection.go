@@ -37,7 +37,7 @@ const (
 type Connection struct {
 	config  *rest.Config
 	timeout time.Duration
-	term    *terminal.Terminal
+	term    Reporter
 	// skew is how far the server's clock is ahead of ours.
 	skew time.Duration
 

@@ -19,7 +19,7 @@ type Observer struct {
 	operator Operator
 	client   *lease.Client
 	clock    lease.Clock
-	term     *terminal.Terminal
+	term     Reporter
 	// doubted has the versions of the Leases whose death a list has checked.
 	doubted map[string]string
 

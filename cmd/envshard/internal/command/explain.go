@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -82,7 +81,7 @@ func (a *app) explain(ctx context.Context, o reading, args []string) error {
 	if err != nil {
 		return err
 	}
-	lineage, err := t.findRoot(ctx, a, object)
+	lineage, err := a.rootFinder(t).Find(ctx, object)
 	if err != nil {
 		return err
 	}
@@ -94,12 +93,12 @@ func (a *app) explain(ctx context.Context, o reading, args []string) error {
 	}
 
 	judge := a.judge(t.connection, snapshot, namespaces)
-	e := lineage.explain(judge, object)
+	e := lineage.Explain(judge, object)
 	if len(e.Problems) > 0 || e.Verdict.Action == sharding.Repair {
-		if judge.Warnings, err = t.connection.Warnings(ctx, cmp.Or(lineage.top.Namespace, metav1.NamespaceDefault), report.EventReasons...); err != nil {
+		if judge.Warnings, err = t.connection.Warnings(ctx, cmp.Or(lineage.Top.Namespace, metav1.NamespaceDefault), report.EventReasons...); err != nil {
 			a.term.Warnf("an Event may say more: %v", err)
 		}
-		e = lineage.explain(judge, object)
+		e = lineage.Explain(judge, object)
 	}
 	if e.Owner != nil && object.DeletionTimestamp != nil && slices.ContainsFunc(object.Finalizers, t.operator.Keys.OwnsFinalizer) {
 		warnings, err := t.connection.Warnings(ctx, cmp.Or(object.Namespace, metav1.NamespaceDefault), report.CleanupFailing)
@@ -110,67 +109,27 @@ func (a *app) explain(ctx context.Context, o reading, args []string) error {
 			e.Problems = append(e.Problems, report.Problem{Reason: report.CleanupFailing, Object: &e.Object, Message: cause})
 		}
 	}
-	if t.operator.Trust(lineage.top) != nil {
+	if t.operator.Trust(lineage.Top) != nil {
 		a.term.Warnf("the object has no claim from the Leases in %q, and anybody may create a Lease. Be sure that they are %s's before you act on this.",
 			t.operator.LeaseNamespace, t.operator.Name)
 	}
 	if o.output.Structured() {
 		return terminal.Encode(a.term, o.output, e)
 	}
-	a.printExplanation(object, e)
+	a.printExplanation(e)
 	return nil
 }
 
-func (a *app) printExplanation(object cluster.Object, e report.Explanation) {
-	route := fmt.Sprintf("%q, from the %s's annotation", terminal.Shorten(e.Route.Value, 80), e.Route.Source)
-	loan := terminal.Shorten(e.Loan, 130)
-	switch e.Route.Source {
-	case sharding.FromDefault:
-		route = e.Route.Value + ", the default"
-	case sharding.FromCanary:
-		route = e.Route.Value + ", the canary, whose percentage includes it"
-	case sharding.FromLoan:
-		route = e.Route.Environment + ", from a loan"
-	}
-	rows := [][]string{{"Object:", object.String()}}
-	if e.Root != nil {
-		rows = append(rows, []string{"Follows:", e.Root.String()})
-	}
-	rows = append(rows,
-		[]string{"Operator:", e.Operator + ", with its Leases in " + e.LeaseNamespace},
-		[]string{"Route:", route}, []string{"Environment:", e.Route.Environment})
-	if loan != "" && e.Route.Source != sharding.FromLoan {
-		loan += " (void)"
-	}
-	if loan != "" {
-		rows = append(rows, []string{"Loan:", loan})
-	}
-	var instance string
-	if o := e.Owner; o != nil {
-		instance = fmt.Sprintf("%s (%s) on %s, version %s", o.Instance, o.State, terminal.Shorten(o.Host, 64), terminal.Shorten(o.Version, 64))
-	}
-	rows = append(rows,
-		[]string{"Claim:", terminal.Shorten(e.Claim, 130)}, []string{"Partition:", fmt.Sprint(e.Partition)},
-		[]string{"Instance:", instance}, []string{"Finalizers:", strings.Join(e.Finalizers, ", ")})
-	if e.TerminatingSince != nil {
-		rows = append(rows, []string{"Terminating:", "since " + e.TerminatingSince.Format(time.RFC3339)})
-	}
-	if e.Pause != nil {
-		rows = append(rows, []string{"Paused:", describePause(*e.Pause)})
+func (a *app) printExplanation(e report.Explanation) {
+	var rows [][]string
+	for _, fact := range e.Facts() {
+		rows = append(rows, []string{fact.Name + ":", fact.Value})
 	}
 	a.term.Table(rows)
 
 	a.term.Printf(terminal.Plain, "")
-	switch {
-	case e.Owner == nil:
-		a.term.Printf(terminal.Bad, "Nobody works on it.")
-	case e.Pause != nil:
-		a.term.Printf(terminal.Notice, "%s has it, and does not reconcile it while it is paused.", e.Owner.Environment)
-	case e.Verdict.Action == sharding.Repair:
-		a.term.Printf(terminal.Notice, "%s has it, and must first repair it: %s.", e.Owner.Environment, e.Verdict.Reason)
-	default:
-		a.term.Printf(terminal.Good, "%s works on it.", e.Owner.Environment)
-	}
+	style, summary := e.Summary()
+	a.term.Printf(style, "%s", summary)
 	for _, note := range e.Notes {
 		a.term.Printf(terminal.Notice, "%s", note)
 	}

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -113,18 +111,4 @@ func (a *app) newPause(ctx context.Context, t target, o *pauseOptions) (string, 
 	}
 	p.By, err = t.connection.User(ctx)
 	return p.String(), err
-}
-
-func describePause(p sharding.Pause) string {
-	text := "by " + cmp.Or(terminal.Shorten(p.By, 130), "an annotation that does not say whom")
-	if !p.Since.IsZero() {
-		text += " at " + p.Since.UTC().Format(time.RFC3339)
-	}
-	if !p.Until.IsZero() {
-		text += ", until " + p.Until.UTC().Format(time.RFC3339)
-	}
-	if p.Reason != "" {
-		text += ": " + terminal.Shorten(p.Reason, 500)
-	}
-	return text
 }

@@ -6,18 +6,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/survey"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 
-// Events cannot be listed cheaply, so --watch reads them less often than the rest.
-const (
-	redrawEvery = time.Second
-	eventsEvery = 10 * time.Second
-)
+const redrawEvery = time.Second
 
 type statusOptions struct {
 	reading
@@ -51,41 +47,31 @@ envshard status --operator courier --lease-namespace courier-system --watch`),
 	return cmd
 }
 
-// A survey is the sources of a status.
-type survey struct {
-	connection *cluster.Connection
-	namespace  string
-	namespaces *cluster.Mirror
-	operators  []*surveyed
-
-	wars         []cluster.War
-	warnings     map[cluster.Warning]string
-	eventsUnread error
-}
-
-func (s *survey) readEvents(ctx context.Context) {
-	if s.wars, s.eventsUnread = s.connection.Wars(ctx, s.namespace); s.eventsUnread == nil {
-		s.warnings, s.eventsUnread = s.connection.Warnings(ctx, s.namespace, report.EventReasons...)
-	}
-}
-
-type surveyed struct {
-	observer *cluster.Observer
-	settled  *cluster.Snapshot
-	objects  *cluster.Mirror
-	unread   []string
-}
-
 func (a *app) status(ctx context.Context, o statusOptions) error {
-	s, err := a.survey(ctx, o)
+	connection, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
 	}
-	s.readEvents(ctx)
-	if o.watch {
-		return a.watchStatus(ctx, s, o.output)
+	options := survey.Options{Operators: operators, Invocation: a.invocation(), Enough: o.patience()}
+	if !o.allNamespaces {
+		options.Namespace = *a.kube.Namespace
 	}
-	status, err := a.summarize(ctx, s)
+	s, err := survey.Start(ctx, connection, options)
+	if err != nil {
+		return err
+	}
+	read := func() (status report.Status, _ error) {
+		readings, err := s.Read(ctx)
+		for _, reading := range readings {
+			status.Operators = append(status.Operators, reading.Status())
+		}
+		return status, err
+	}
+	if o.watch {
+		s.Follow(ctx)
+		return redraw(ctx, a.term, o.output, a.printStatus, read)
+	}
+	status, err := read()
 	if err != nil {
 		return err
 	}
@@ -105,83 +91,11 @@ func (a *app) findOperators(ctx context.Context) (*cluster.Connection, []cluster
 	return connection, operators, err
 }
 
-func (a *app) survey(ctx context.Context, o statusOptions) (*survey, error) {
-	connection, operators, err := a.findOperators(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s := &survey{connection: connection, namespaces: connection.NewMirror()}
-	if !o.allNamespaces {
-		s.namespace = *a.kube.Namespace
-	}
-	// All the watches start first, so that the waits overlap.
-	for _, operator := range operators {
-		observer, err := connection.Observe(ctx, operator)
-		if err != nil {
-			return nil, err
-		}
-		s.operators = append(s.operators, &surveyed{observer: observer, objects: connection.NewMirror()})
-	}
-	patience := o.patience()
-	for _, operator := range s.operators {
-		if operator.settled, err = operator.observer.Settle(ctx, patience); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.namespaces.AddNamespaces(ctx, s.namespace); err != nil {
-		return nil, err
-	}
-	for i, operator := range s.operators {
-		for _, kind := range operators[i].Kinds {
-			// One kind that is forbidden, or made up, must not hide the rest. A former one may be gone.
-			err := operator.objects.Add(ctx, cluster.Scope{Kind: kind, Namespace: s.namespace})
-			if err != nil && (!operator.settled.Abandoned(kind) || !apierrors.IsNotFound(err)) {
-				operator.unread = append(operator.unread, err.Error())
-			}
-		}
-	}
-	return s, ctx.Err()
-}
-
-func (a *app) summarize(ctx context.Context, s *survey) (status report.Status, _ error) {
-	for _, operator := range s.operators {
-		snapshot, err := operator.observer.Confirm(ctx)
-		if err != nil {
-			return status, err
-		}
-		judge := a.judge(s.connection, snapshot, s.namespaces)
-		judge.Warnings = s.warnings
-		summary := judge.Summarize(operator.objects.Objects(snapshot.Operator.Kinds...), s.wars)
-		if summary.Unread = append(summary.Unread, operator.unread...); s.eventsUnread != nil {
-			summary.Unread = append(summary.Unread, s.eventsUnread.Error())
-		}
-		status.Operators = append(status.Operators, summary)
-	}
-	return status, nil
-}
-
-// watchStatus prints the status whenever it changes.
-func (a *app) watchStatus(ctx context.Context, s *survey, output terminal.Format) error {
-	s.namespaces.Follow(ctx)
-	for _, operator := range s.operators {
-		operator.objects.Follow(ctx)
-	}
-	eventsAt := time.Now()
-	return redraw(ctx, a.term, output, a.printStatus, func(cutOff bool) (report.Status, error) {
-		if !cutOff && time.Since(eventsAt) >= eventsEvery {
-			s.readEvents(ctx)
-			eventsAt = time.Now()
-		}
-		return a.summarize(ctx, s)
-	})
-}
-
-// redraw shows a result whenever it changes. An interrupt is its normal end. read is
-// told whether it failed the last time.
-func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, show func(T, terminal.Format) error, read func(cutOff bool) (T, error)) error {
+// redraw shows a result whenever it changes. An interrupt is its normal end.
+func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, show func(T, terminal.Format) error, read func() (T, error)) error {
 	var shown *T
 	for cutOff := false; ; {
-		result, err := read(cutOff)
+		result, err := read()
 		switch {
 		case ctx.Err() != nil:
 			return nil

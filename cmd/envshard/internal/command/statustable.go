@@ -78,7 +78,7 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 	}
 	controllers := [][]string{{"CONTROLLER", "KIND", "RUNS"}}
 	for _, c := range operator.Controllers {
-		controllers = append(controllers, []string{terminal.Shorten(c.Name, 64), c.Kind, placement(c)})
+		controllers = append(controllers, []string{terminal.Shorten(c.Name, 64), c.Kind, c.Runs()})
 	}
 	for _, table := range [][][]string{environments, instances, controllers} {
 		if len(table) > 1 {
@@ -91,16 +91,6 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 		a.term.Printf(terminal.Good, "No problems.")
 	}
 	a.printProblems(operator.Problems, wide)
-}
-
-func placement(c report.Controller) string {
-	return cmp.Or(map[sharding.Placement]string{
-		sharding.ByClaim:     "sharded",
-		sharding.ByRoot:      "sharded, follows " + c.Follows,
-		sharding.ByPartition: "sharded, unclaimed",
-		sharding.OnLeader:    "on the leader alone",
-		sharding.Everywhere:  "in every instance",
-	}[c.Placement], terminal.Shorten(string(c.Placement), 40))
 }
 
 func (a *app) printProblems(problems []report.Problem, wide bool) {

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -56,7 +55,7 @@ func (a *app) top(ctx context.Context, o topOptions) error {
 			return err
 		}
 	}
-	read := func(bool) (top report.Top, _ error) {
+	read := func() (top report.Top, _ error) {
 		for _, observer := range observers {
 			snapshot, err := observer.Settle(ctx, patience)
 			if err != nil {
@@ -69,7 +68,7 @@ func (a *app) top(ctx context.Context, o topOptions) error {
 	if o.watch {
 		return redraw(ctx, a.term, o.output, a.printTop, read)
 	}
-	top, err := read(false)
+	top, err := read()
 	if err != nil {
 		return err
 	}
@@ -120,24 +119,9 @@ func objectLoads(objects []report.ObjectLoad) [][]string {
 	rows := [][]string{{"OBJECT", "INSTANCE", "WORKERS", "RECONCILES/S", "ERRORS/S", "WRITES/S", "CONFLICTS/S", "LAST TRIGGER"}}
 	for _, o := range objects {
 		row := []string{terminal.Shorten(o.Object.String(), 130), o.Instance, fmt.Sprintf("%.2f", o.Workers)}
-		rows = append(rows, append(append(row, rateCells(o.Rates)...), triggerCell(o)))
+		rows = append(rows, append(append(row, rateCells(o.Rates)...), o.LastTrigger()))
 	}
 	return rows
-}
-
-func triggerCell(o report.ObjectLoad) string {
-	t := o.Trigger
-	text := cmp.Or(t.Reason, "-")
-	if t.Namespace == o.Object.Namespace {
-		t.Namespace = ""
-	}
-	if t.Name != "" {
-		text += ": " + report.Reference{Kind: t.Kind, Namespace: t.Namespace, Name: t.Name}.String()
-	}
-	if text = terminal.Shorten(text, 130); t.Inferred {
-		text += " (inferred)"
-	}
-	return text
 }
 
 func rateCells(r report.Rates) []string {

@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/survey"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/cmd/envshard/internal/timeline"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -75,38 +73,14 @@ func (a *app) watch(ctx context.Context, o watchOptions, args []string) error {
 	if err != nil && ctx.Err() == nil {
 		a.term.Notef("Its owner and route are not shown: %v", err)
 	}
-	family, err := connection.WatchFamily(ctx, object, kinds)
+	watch, err := survey.StartWatch(ctx, connection, object, kinds)
 	if err != nil {
 		return err
 	}
 	a.term.Notef("Watching %s. Ctrl-C ends it.", object)
 
-	line, printer := timeline.New(), timelinePrinter{term: a.term, format: o.output, namespace: object.Namespace}
-	var current *cluster.Object // nil while there is no object of that name
-	err = cluster.Poll(ctx, func() (bool, error) {
-		tell := tracker.teller(ctx, line)
-		for _, version := range family.Take() {
-			if version.Compare(object) != 0 {
-				line.Add(version)
-				continue
-			}
-			// What the Leases have changed is told first, so that it is not put down to this write.
-			tell(version.Seen, current, nil)
-			writer := line.Add(version)
-			if current = &version.Object; version.Type == watch.Deleted {
-				current = nil
-			}
-			tell(version.Seen, current, writer)
-		}
-		tell(time.Now(), current, nil)
-		for _, namespace := range line.Namespaces() {
-			secrets, ok := family.Secrets(ctx, namespace)
-			if line.Hide(secrets...); !ok {
-				return false, nil
-			}
-		}
-		return false, printer.print(line.Take())
-	})
+	printer := timelinePrinter{term: a.term, format: o.output, namespace: object.Namespace}
+	err = cluster.Poll(ctx, func() (bool, error) { return false, printer.print(watch.Take(ctx, tracker.explainer(ctx))) })
 	if ctx.Err() != nil {
 		return nil
 	}
