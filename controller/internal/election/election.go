@@ -32,6 +32,10 @@ const (
 // A Guard polls the Lease that the operator used for leader election before it had
 // envshard. It waits for a process that holds the Lease, and may then hold it
 // itself, so that such a process cannot come back.
+//
+// All instances renew that one Lease, so a renewal takes a read and a write, and can
+// lose to a peer's. On a slow server the Lease would run out meanwhile. So a guard holds
+// it for three times its Duration, and shortens that again when it stops.
 type Guard struct {
 	Leases   coordinationclient.LeaseInterface
 	Name     string
@@ -46,13 +50,14 @@ type Guard struct {
 
 	// sighting times the Lease's expiry on this process's own clock.
 	sighting lease.Sighting
-	// readAt is when the last successful request was sent, and renewTime what it
-	// found in the spec. If the next read finds another, a peer renewed after readAt.
-	readAt    lease.Instant
-	renewTime *metav1.MicroTime
-	// renewed says that this instance or a peer renewed the Lease after renewedAt.
-	renewed   bool
-	renewedAt lease.Instant
+	// last is the Lease as the last successful request found it, which was sent at readAt.
+	// If the next read finds another renewTime, a peer renewed after readAt.
+	last   *coordinationv1.Lease
+	readAt lease.Instant
+	// This instance or a peer renewed the Lease after renewedAt, for renewedFor. That
+	// is zero if none did.
+	renewedAt  lease.Instant
+	renewedFor time.Duration
 	// state is the last one that Run reported.
 	state State
 }
@@ -60,15 +65,15 @@ type Guard struct {
 // SafeDuration returns the Duration for a guard: the one configured, or longer if
 // the instance could otherwise still be working when the Lease runs out.
 func SafeDuration(configured, instanceLease, drainTimeout time.Duration) time.Duration {
-	// An instance that freezes may have last renewed 3/10 of the duration before,
-	// and can write until its own Lease lapses: that must fit in the other 7/10.
-	// One that cannot renew stops at 6/10, and its drain must fit in the other 4/10.
+	// An instance that freezes can write until its own Lease lapses, and one that
+	// cannot renew must have drained by the time that this Lease runs out.
 	return max(configured, instanceLease*3/2, drainTimeout*5/2)
 }
 
 // Run calls changed with each new state until ctx ends. It never releases the
 // Lease, since other instances may still work under it.
 func (g *Guard) Run(ctx context.Context, changed func(State)) error {
+	defer g.shorten(ctx)
 	ticks := time.Tick(g.Duration / 10)
 	for first, known := true, false; ; first = false {
 		state, err := g.poll(ctx)
@@ -107,13 +112,6 @@ func (g *Guard) logState(state State, err error) {
 // poll reads the Lease, renews it if that is due, and returns the state. The error
 // is the reason for an Unknown.
 func (g *Guard) poll(ctx context.Context) (State, error) {
-	timeout := g.Duration / 5
-	if g.Hold && g.state == Clear {
-		// A request that hangs must not put off the moment at which work stops.
-		timeout = min(timeout, g.Duration*6/10-g.Clock().AtMost(g.renewedAt))
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	current, err := g.read(ctx)
 	record, _ := g.sighting.Record()
 	switch {
@@ -121,18 +119,17 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 		// The other process holds it until a read shows otherwise.
 		return Taken, err
 	case err == nil && record.Holder != g.Identity && g.unexpired():
-		g.renewed = false
+		g.renewedFor = 0
 		return Taken, nil
 	case !g.Hold && err != nil && !apierrors.IsForbidden(err):
 		// A guard that holds nothing has no deadline to miss.
 		return g.state, err
 	case !g.Hold:
 		return Clear, nil
-	case err == nil && (record.Holder != g.Identity || !g.renewedWithin(g.Duration/5)):
-		err = g.renew(ctx, current)
+	case err == nil && (record.Holder != g.Identity || g.renewedFor < g.longDuration() || g.Clock().AtMost(g.renewedAt) >= g.longDuration()/5):
+		err = g.renew(ctx, current, g.longDuration())
 	}
-	// The next poll ends by 6/10 of the duration. The rest is for reconciles to end.
-	if g.renewedWithin(g.Duration / 2) {
+	if g.timeLeft() > g.Duration/10 {
 		return Clear, nil
 	}
 	// Losing the race for a free Lease is no fault: the next read says who won.
@@ -148,12 +145,39 @@ func (g *Guard) unexpired() bool {
 	return state == lease.Live || state == lease.Vanished
 }
 
-func (g *Guard) renewedWithin(age time.Duration) bool {
-	return g.renewed && g.Clock().AtMost(g.renewedAt) < age
+func (g *Guard) longDuration() time.Duration { return 3 * g.Duration }
+
+// timeLeft returns for how long the instance may go on working without news of the Lease.
+// The last 4/10 of a renewal are for reconciles to end. And a peer that stops may have
+// shortened the Lease just after the last read.
+func (g *Guard) timeLeft() time.Duration {
+	now := g.Clock()
+	return min(g.renewedFor*6/10-now.AtMost(g.renewedAt), g.Duration-now.AtMost(g.readAt))
+}
+
+// limit gives a request as long as controller-runtime gives one of leader election's.
+func (g *Guard) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := g.Duration / 3
+	if g.Hold && g.state == Clear {
+		// A request that hangs must not put off the moment at which work stops.
+		timeout = min(timeout, g.timeLeft())
+	}
+	return context.WithTimeout(ctx, timeout)
+}
+
+// shorten lets a process without envshard follow after the usual time. A peer that
+// is still at work sees that at its next read, and renews for longer again.
+func (g *Guard) shorten(ended context.Context) {
+	if g.Hold && g.state == Clear && g.renewedFor > g.Duration {
+		// If this fails, such a process only waits longer.
+		_ = g.renew(context.WithoutCancel(ended), g.last, g.Duration)
+	}
 }
 
 // read returns nil for a Lease that does not exist.
 func (g *Guard) read(ctx context.Context) (*coordinationv1.Lease, error) {
+	ctx, cancel := g.limit(ctx)
+	defer cancel()
 	sent := g.Clock()
 	current, err := g.Leases.Get(ctx, g.Name, metav1.GetOptions{})
 	switch {
@@ -164,11 +188,11 @@ func (g *Guard) read(ctx context.Context) (*coordinationv1.Lease, error) {
 		g.sighting.Restart(g.Clock())
 		return nil, err
 	}
-	// A peer's renewal counts as ours, unless it asks for less time than we need.
+	// A peer's renewal counts as ours, and takes the place of ours even if it is shorter.
 	// A new resourceVersion alone is no renewal: client-go looks only at the spec.
 	record := lease.RecordOf(current)
-	if record.Holder == g.Identity && record.Duration > g.Duration && g.renewTime != nil && !g.renewTime.Equal(current.Spec.RenewTime) {
-		g.renewed, g.renewedAt = true, g.readAt
+	if record.Holder == g.Identity && g.last != nil && !g.last.Spec.RenewTime.Equal(current.Spec.RenewTime) {
+		g.renewedAt, g.renewedFor = g.readAt, min(record.Duration-time.Second, g.longDuration())
 	}
 	g.remember(current, sent)
 	return current, nil
@@ -176,13 +200,15 @@ func (g *Guard) read(ctx context.Context) (*coordinationv1.Lease, error) {
 
 func (g *Guard) remember(current *coordinationv1.Lease, sent lease.Instant) {
 	g.sighting.See(lease.RecordOf(current), g.Clock())
-	g.readAt, g.renewTime = sent, current.Spec.RenewTime
+	g.last, g.readAt = current, sent
 }
 
 // renew writes the Lease under the shared identity, and creates it if current is nil.
-func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err error) {
+func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease, duration time.Duration) (err error) {
+	ctx, cancel := g.limit(ctx)
+	defer cancel()
 	sent, now := g.Clock(), metav1.NowMicro()
-	next := current
+	next := current.DeepCopy()
 	if next == nil {
 		next = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: g.Name}}
 	}
@@ -192,7 +218,7 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err e
 	}
 	// client-go compares times in whole seconds. It can miss a renewal for that,
 	// and count from up to a second earlier.
-	seconds := int32((g.Duration+time.Second-1)/time.Second) + 1
+	seconds := int32((duration+time.Second-1)/time.Second) + 1
 	next.Spec.RenewTime, next.Spec.LeaseDurationSeconds = &now, &seconds
 	if current == nil {
 		next, err = g.Leases.Create(ctx, next, metav1.CreateOptions{})
@@ -201,7 +227,7 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease) (err e
 	}
 	if err == nil {
 		g.remember(next, sent)
-		g.renewed, g.renewedAt = true, sent
+		g.renewedAt, g.renewedFor = sent, duration
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package election
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -21,15 +22,17 @@ const duration = 15 * time.Second
 type guarded struct {
 	link
 	state atomic.Int64
+	stop  context.CancelFunc
 }
 
 func (g *guarded) is(state State) bool { return State(g.state.Load()) == state }
 
 func startGuard(t *testing.T, s *store, duration time.Duration, hold bool) *guarded {
-	g := &guarded{link: link{store: s}}
+	ctx, stop := context.WithCancel(t.Context())
+	g := &guarded{link: link{store: s}, stop: stop}
 	guard := &Guard{Leases: &g.link, Name: "old", Duration: duration, Identity: "envshard/op", Hold: hold, Clock: lease.SystemClock()}
 	go func() {
-		if err := guard.Run(t.Context(), func(state State) { g.state.Store(int64(state)) }); err != nil {
+		if err := guard.Run(ctx, func(state State) { g.state.Store(int64(state)) }); err != nil {
 			t.Error(err)
 		}
 	}()
@@ -96,11 +99,41 @@ func TestAnyGuardThatHoldsKeepsAnElectorOut(t *testing.T) {
 		if took := until(func() bool { return old.leads.Load() || !second.is(Clear) }); took < time.Minute {
 			t.Fatalf("the Lease was lost after %s", took)
 		}
-		second.hangs.Store(true)
+		second.stop()
 		if took := until(func() bool { return laptop.is(Taken) }); took > duration*12/10 || !old.leads.Load() {
 			t.Errorf("the laptop gave way after %s", took)
 		}
 	})
+}
+
+func TestGuardsHoldAtAnyDelayThatAnElectorSurvives(t *testing.T) {
+	for delay := 100 * time.Millisecond; delay < 5*time.Second; delay += 200 * time.Millisecond {
+		for slow := 1; slow <= 3; slow++ {
+			synctest.Test(t, func(t *testing.T) {
+				s := &store{}
+				var guards []*guarded
+				for range 3 {
+					guards = append(guards, startGuard(t, s, duration, true))
+					time.Sleep(700 * time.Millisecond)
+				}
+				old := startElector(t, s)
+				for _, g := range guards[:slow] {
+					g.delay.Store(int64(delay))
+				}
+				stopped := func() bool {
+					return old.leads.Load() || slices.ContainsFunc(guards, func(g *guarded) bool { return !g.is(Clear) })
+				}
+				if took := until(stopped); took < time.Minute {
+					t.Errorf("with %d of 3 behind a delay of %s, one stopped work after %s", slow, delay, took)
+				}
+				for _, g := range guards {
+					g.delay.Store(0)
+					g.stop()
+				}
+				time.Sleep(duration)
+			})
+		}
+	}
 }
 
 func TestAGuardThatIsCutOffLeavesTimeToDrain(t *testing.T) {

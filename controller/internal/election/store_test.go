@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,12 +30,23 @@ type link struct {
 	*store
 	// hangs makes every request hang, and mute only writes.
 	hangs, mute atomic.Bool
+	// delay is how long each request takes to arrive.
+	delay atomic.Int64
 }
 
 func (l *link) Leases(string) coordinationclient.LeaseInterface { return l }
 
+func (l *link) travel(ctx context.Context) {
+	if delay := time.Duration(l.delay.Load()); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+	}
+}
+
 func (l *link) Get(ctx context.Context, name string, _ metav1.GetOptions) (*coordinationv1.Lease, error) {
-	if l.hangs.Load() || ctx.Err() != nil {
+	if l.travel(ctx); l.hangs.Load() || ctx.Err() != nil {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
@@ -51,7 +63,7 @@ func (l *link) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1
 }
 
 func (l *link) Update(ctx context.Context, lease *coordinationv1.Lease, _ metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	if l.hangs.Load() || l.mute.Load() || ctx.Err() != nil {
+	if l.travel(ctx); l.hangs.Load() || l.mute.Load() || ctx.Err() != nil {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
