@@ -15,24 +15,41 @@ import (
 	"k8s.io/client-go/util/connrotation"
 )
 
-// A Client reads and writes one group of Leases in one namespace. It has a
-// connection and a rate limiter of its own, so that a busy operator cannot
+// A Client reads and writes one group of Leases in one namespace. It has
+// connections and a rate limiter of its own, so that a busy operator cannot
 // starve its renewals.
 type Client struct {
 	namespace, group string
 	timeout          time.Duration
-	leases           coordinationclient.LeaseInterface
-	dialer           *connrotation.Dialer
-	relist           chan struct{}
+	// The watch has a connection to itself, so that it can try another without
+	// breaking a renewal.
+	requests, watches connection
+	relist            chan struct{}
+}
+
+type connection struct {
+	coordinationclient.LeaseInterface
+	dialer *connrotation.Dialer
 }
 
 // NewClient returns a client for the Leases whose [GroupLabel] is group. It
 // gives up on a request after timeout.
-func NewClient(config *rest.Config, namespace, group string, timeout time.Duration) (*Client, error) {
+func NewClient(config *rest.Config, namespace, group string, timeout time.Duration) (_ *Client, err error) {
+	c := &Client{namespace: namespace, group: group, timeout: timeout, relist: make(chan struct{}, 1)}
+	if c.requests, err = c.connect(config); err != nil {
+		return nil, err
+	}
+	if c.watches, err = c.connect(config); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) connect(config *rest.Config) (connection, error) {
 	config = rest.CopyConfig(config)
 	dial := config.Dial
 	if dial == nil {
-		dial = (&net.Dialer{Timeout: timeout}).DialContext
+		dial = (&net.Dialer{Timeout: c.timeout}).DialContext
 	}
 	dialer := connrotation.NewDialer(dial)
 	// client-go shares a transport between configs unless their Dial differs.
@@ -40,57 +57,57 @@ func NewClient(config *rest.Config, namespace, group string, timeout time.Durati
 	config.RateLimiter, config.QPS, config.Burst, config.Timeout = nil, 50, 100, 0
 	client, err := coordinationclient.NewForConfig(config)
 	if err != nil {
-		return nil, fmt.Errorf("cannot build a client for Leases: %w", err)
+		return connection{}, fmt.Errorf("cannot build a client for Leases: %w", err)
 	}
-	return &Client{
-		namespace: namespace, group: group, timeout: timeout,
-		leases: client.Leases(namespace), dialer: dialer, relist: make(chan struct{}, 1),
-	}, nil
+	return connection{client.Leases(c.namespace), dialer}, nil
 }
 
 // Close drops the client's connections.
-func (c *Client) Close() { c.dialer.CloseAll() }
+func (c *Client) Close() {
+	c.requests.dialer.CloseAll()
+	c.watches.dialer.CloseAll()
+}
 
 // Write sends one request. [Lost] tells a lost race from a failure.
 func (c *Client) Write(ctx context.Context, request Request) error {
+	_, err := c.Store(ctx, request)
+	return err
+}
+
+// Store is [Client.Write], and also returns the version that a create or an update made.
+func (c *Client) Store(ctx context.Context, request Request) (Record, error) {
 	// client-go would log a reply that is cut short, which is the caller's to judge.
 	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), c.timeout)
 	defer cancel()
 	switch {
 	case request.Delete:
 		guard := &metav1.Preconditions{UID: &request.UID, ResourceVersion: &request.Version}
-		return c.failure("delete", request.Name, c.leases.Delete(ctx, request.Name, metav1.DeleteOptions{Preconditions: guard}))
+		return Record{}, c.failure("delete", request.Name, c.requests.Delete(ctx, request.Name, metav1.DeleteOptions{Preconditions: guard}))
 	case request.Version == "":
-		_, err := c.leases.Create(ctx, request.lease(c.group), metav1.CreateOptions{})
+		stored, err := c.requests.Create(ctx, request.lease(c.group), metav1.CreateOptions{})
+		if err == nil {
+			return RecordOf(stored), nil
+		}
 		if apierrors.IsAlreadyExists(err) {
 			if err := c.relabel(ctx, request.Name); err != nil {
-				return c.failure("update", request.Name, err)
+				return Record{}, c.failure("update", request.Name, err)
 			}
 		}
-		return c.failure("create", request.Name, err)
+		return Record{}, c.failure("create", request.Name, err)
 	default:
-		_, err := c.leases.Update(ctx, request.lease(c.group), metav1.UpdateOptions{})
-		return c.failure("update", request.Name, err)
+		stored, err := c.requests.Update(ctx, request.lease(c.group), metav1.UpdateOptions{})
+		if err != nil {
+			return Record{}, c.failure("update", request.Name, err)
+		}
+		return RecordOf(stored), nil
 	}
-}
-
-// Lost reports whether a write failed because the Lease was no longer the
-// version that it named.
-func Lost(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || (apierrors.IsNotFound(err) && !namespaceMissing(err))
-}
-
-func namespaceMissing(err error) bool {
-	var status *apierrors.StatusError
-	return errors.As(err, &status) && apierrors.IsNotFound(err) &&
-		status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 }
 
 // relabel restores the group label on a Lease of ours that lost it. Without the
 // label the watch does not show the Lease, yet every create fails because it
 // exists.
 func (c *Client) relabel(ctx context.Context, name string) error {
-	lease, err := c.leases.Get(ctx, name, metav1.GetOptions{})
+	lease, err := c.requests.Get(ctx, name, metav1.GetOptions{})
 	if err != nil || lease.Labels[GroupLabel] == c.group {
 		return err
 	}
@@ -98,7 +115,7 @@ func (c *Client) relabel(ctx context.Context, name string) error {
 		return errors.New("something else made a Lease of that name. Delete it, or choose another Lease namespace")
 	}
 	metav1.SetMetaDataLabel(&lease.ObjectMeta, GroupLabel, c.group)
-	_, err = c.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	_, err = c.requests.Update(ctx, lease, metav1.UpdateOptions{})
 	return err
 }
 
@@ -112,13 +129,11 @@ func (c *Client) failure(verb, name string, err error) error {
 	if name == "" {
 		what = fmt.Sprintf("cannot %s Leases in %s", verb, c.namespace)
 	}
-	switch {
-	case errors.Is(err, context.DeadlineExceeded):
-		c.dialer.CloseAll()
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf(`%s: %w. Run "envshard rbac" to print the Role this needs`, what, err)
-	case namespaceMissing(err):
-		return fmt.Errorf(`%s: %w. Run "kubectl create namespace %s", or set --lease-namespace`, what, err, c.namespace)
+	if errors.Is(err, context.DeadlineExceeded) {
+		c.Close()
+	}
+	if wayOut := advice(err, c.namespace); wayOut != "" {
+		return fmt.Errorf("%s: %w. %s", what, err, wayOut)
 	}
 	return fmt.Errorf("%s: %w", what, err)
 }

@@ -15,7 +15,8 @@ func Example() {
 
 	// The last renewal is sent, and both see it on their watches.
 	hold := lease.NewHold(10 * time.Second)
-	hold.Hear(hold.Send(holderClock(0)))
+	number, _ := hold.Send(holderClock(0))
+	hold.Hear(number, holderClock(0))
 	var sighting lease.Sighting
 	sighting.See(lease.Record{Version: "7", Holder: "a", Duration: 10 * time.Second}, observerClock(0))
 

@@ -4,19 +4,29 @@ import "time"
 
 // A Hold tells the holder of a Lease when to renew it, and when to stop working.
 //
-// A renewal counts from the moment it was sent, and only once it has come back on
-// the holder's watch. So a valid Hold proves two things: nobody can have revoked
-// the Lease, and the holder has seen every change to the watched Leases from
-// before that moment.
+// A valid Hold proves two things, each for a moment that is less than a duration
+// ago. The server stored a renewal that was sent then, so nobody can have revoked
+// the Lease. And the holder has seen every change to the watched Leases from before
+// then, so it would know if one had been deleted.
+//
+// A renewal that comes back on the watch proves both. Where the watch is late, a
+// reply proves the first and a list the second.
 type Hold struct {
 	duration time.Duration
-	// sent has the send times of the latest renewals, at their number modulo
-	// its length. An older one that still comes back is too old to matter.
-	sent [16]Instant
-	// last is the number of the last renewal sent, and heard that of the last to
-	// come back. Zero means none. Invariant: heard <= last.
-	last, heard uint64
-	deadline    Deadline
+	// sent has the latest renewals, at their number modulo its length. An older
+	// one that still comes back is too old to matter.
+	sent [16]span
+	// last is the number of the last renewal sent, stored that of the last which is
+	// known to be stored, and heard that of the last which the holder has seen among
+	// the Leases. Zero means none. Invariant: heard <= stored <= last.
+	last, stored, heard uint64
+	deadline            Deadline
+	// storedAt and informedAt are when the two proofs last arrived.
+	storedAt, informedAt Instant
+	// roundTrip is how long it took to learn that the last renewal was stored.
+	roundTrip time.Duration
+	// stretched says that renewals ask for more than duration: see [Hold.Send].
+	stretched bool
 }
 
 // NewHold returns the account of a Lease of the given duration, not yet held.
@@ -24,59 +34,113 @@ func NewHold(duration time.Duration) *Hold {
 	return &Hold{duration: duration}
 }
 
-// Send notes that a renewal is about to be sent, and returns the number that
-// it must carry.
-func (h *Hold) Send(now Instant) uint64 {
+// Send notes that a renewal is about to be sent, and returns the number and the
+// duration that it must carry.
+//
+// Each renewal needs the version that the last one made, so it takes two round
+// trips to replace one. While those are slow, the duration is half as long again.
+// It then covers two requests that each take up to half a duration.
+func (h *Hold) Send(now Instant) (number uint64, duration time.Duration) {
+	if duration = h.duration; h.stretched {
+		duration += duration / 2
+	}
 	h.last++
-	h.sent[h.last%uint64(len(h.sent))] = now
-	return h.last
+	h.sent[h.last%uint64(len(h.sent))] = workingSpan(now, duration)
+	return h.last, duration
 }
 
-// Hear notes that the renewal with this number came back on the watch, and
-// reports whether that moved the deadline.
-func (h *Hold) Hear(number uint64) bool {
-	if number <= h.heard || number > h.last || h.last-number >= uint64(len(h.sent)) {
+// Stored notes that the server has stored the renewal with this number, and
+// reports whether that is news.
+func (h *Hold) Stored(number uint64, now Instant) bool {
+	if number <= h.stored || !h.remembers(number) {
 		return false
 	}
-	h.heard = number
-	// The holder stops 15% early: 10% for clock drift, and 5% for its work to end.
-	h.deadline = Deadline{from: h.sent[number%uint64(len(h.sent))], after: h.duration * 85 / 100}
+	h.stored, h.storedAt, h.deadline.renewed = number, now, h.sent[number%uint64(len(h.sent))]
+	h.roundTrip = now.AtLeast(h.deadline.renewed.from)
+	// The two limits differ, so that the duration does not change with every renewal.
+	// A request gives up at half a duration: a longer wait was an outage or a pause.
+	if h.roundTrip < h.duration*6/10 {
+		h.stretched = h.roundTrip >= h.duration*3/10 || (h.stretched && h.roundTrip >= h.duration/5)
+	}
 	return true
+}
+
+// Hear notes that the holder's copy of the Leases has the renewal with this number.
+func (h *Hold) Hear(number uint64, now Instant) {
+	if h.Stored(number, now); number > h.heard && h.remembers(number) {
+		h.heard = number
+		h.Listed(h.sent[number%uint64(len(h.sent))].from, now)
+	}
+}
+
+// Listed notes that the holder's copy of the Leases has every change from before asked.
+func (h *Hold) Listed(asked, now Instant) {
+	if informed := &h.deadline.informed; *informed == (span{}) || asked.AtLeast(informed.from) > 0 {
+		// This span is never stretched. Whoever finds a Lease deleted may not have
+		// seen its last duration.
+		*informed, h.informedAt = workingSpan(asked, h.duration), now
+	}
+}
+
+func (h *Hold) remembers(number uint64) bool {
+	return number <= h.last && h.last-number < uint64(len(h.sent))
 }
 
 // Drop ends the hold. Numbering goes on, so that the Hold can serve the
 // holder's next Lease.
 func (h *Hold) Drop() { h.deadline = Deadline{} }
 
-// Progress returns the numbers of the last renewals sent and heard.
-func (h *Hold) Progress() (sent, heard uint64) { return h.last, h.heard }
+// Progress returns the numbers of the last renewals sent, stored and heard.
+func (h *Hold) Progress() (sent, stored, heard uint64) { return h.last, h.stored, h.heard }
+
+// RoundTrip returns how long it took to learn that the last renewal was stored.
+func (h *Hold) RoundTrip() time.Duration { return h.roundTrip }
 
 // Deadline returns the moment at which the holder must stop.
 func (h *Hold) Deadline() Deadline { return h.deadline }
 
 // Due reports whether it is time to renew: four times in a duration.
-func (h *Hold) Due(now Instant) bool { return h.older(now, h.duration/4) }
+func (h *Hold) Due(now Instant) bool { return h.deadline.renewed.older(now, h.duration/4) }
 
-// CutOff reports whether the holder has heard too little of itself to judge
-// others by their silence. In an outage it turns true before any Lease of the
-// same duration can look dead.
-func (h *Hold) CutOff(now Instant) bool { return h.older(now, h.duration*6/10) }
+// ListDue reports whether the watch is so late that the holder should list. A list
+// that takes up to half a duration is then still in time.
+func (h *Hold) ListDue(now Instant) bool {
+	return h.deadline.renewed != span{} && h.deadline.informed.older(now, h.duration*35/100)
+}
 
-func (h *Hold) older(now Instant, age time.Duration) bool {
-	return h.deadline == Deadline{} || now.AtMost(h.deadline.from) >= age
+// CutOff reports whether the holder has heard too little to judge others by their
+// silence. In an outage it turns true before any Lease of the same duration can look
+// dead. It goes by when the proofs arrived, so a server that is slow but steady cuts
+// nobody off.
+func (h *Hold) CutOff(now Instant) bool {
+	return h.deadline.Left(now) == 0 || max(now.AtMost(h.storedAt), now.AtMost(h.informedAt)) >= h.duration*6/10
 }
 
 // A Deadline is the end of a [Hold]. The zero value has passed.
-type Deadline struct {
-	from  Instant
-	after time.Duration
-}
+type Deadline struct{ renewed, informed span }
 
 // Left returns the time until the deadline on whichever clock gets there
 // first, or zero once it has passed.
 func (d Deadline) Left(now Instant) time.Duration {
-	if d.after == 0 {
+	return min(d.renewed.left(now), d.informed.left(now))
+}
+
+// A span is a time for which one proof is good. The zero value is over.
+type span struct {
+	from   Instant
+	length time.Duration
+}
+
+// workingSpan ends 15% early: 10% for clock drift, and 5% for the holder's work to end.
+func workingSpan(from Instant, duration time.Duration) span { return span{from, duration * 85 / 100} }
+
+func (s span) left(now Instant) time.Duration {
+	if s.length == 0 {
 		return 0
 	}
-	return max(0, d.after-now.AtMost(d.from))
+	return max(0, s.length-now.AtMost(s.from))
+}
+
+func (s span) older(now Instant, age time.Duration) bool {
+	return s.length == 0 || now.AtMost(s.from) >= age
 }

@@ -13,18 +13,26 @@ const duration = 10 * time.Second
 // at is a reading of two clocks that agree.
 func at(d time.Duration) lease.Instant { return lease.Instant{Monotonic: d, Wall: d} }
 
+// renewed returns a hold whose only renewal was sent and heard at one moment.
+func renewed(duration time.Duration, now lease.Instant) *lease.Hold {
+	hold := lease.NewHold(duration)
+	number, _ := hold.Send(now)
+	hold.Hear(number, now)
+	return hold
+}
+
 func TestARenewalCountsFromWhenItWasSentOnceItIsHeard(t *testing.T) {
 	hold := lease.NewHold(duration)
-	number := hold.Send(at(time.Second))
-	if left := hold.Deadline().Left(at(time.Second)); left != 0 {
-		t.Errorf("%s are left before the renewal was heard", left)
+	number, _ := hold.Send(at(time.Second))
+	if hold.Stored(number, at(time.Second)); hold.Deadline().Left(at(time.Second)) != 0 {
+		t.Error("a reply alone makes the hold valid")
 	}
-	hold.Hear(number)
+	hold.Hear(number, at(2*time.Second))
 	if left := hold.Deadline().Left(at(3 * time.Second)); left != 6500*time.Millisecond {
 		t.Errorf("%s are left 2s after it was sent, want 6.5s", left)
 	}
 	hold.Drop()
-	if hold.Hear(number) || hold.Deadline().Left(at(3*time.Second)) != 0 {
+	if hold.Hear(number, at(3*time.Second)); hold.Deadline().Left(at(3*time.Second)) != 0 {
 		t.Error("a dropped hold came back")
 	}
 }
@@ -45,8 +53,9 @@ func TestOnlyANewerRenewalThatWasSentMovesTheDeadline(t *testing.T) {
 		{"the same again", 18, false},
 		{"an older one", 17, false},
 	} {
-		if moved := hold.Hear(step.number); moved != step.moves {
-			t.Errorf("%s: moved is %t", step.what, moved)
+		before := hold.Deadline()
+		if hold.Hear(step.number, at(19*time.Second)); (hold.Deadline() != before) != step.moves {
+			t.Errorf("%s: moved is %t", step.what, !step.moves)
 		}
 	}
 	if left := hold.Deadline().Left(at(17 * time.Second)); left != 8500*time.Millisecond {
@@ -54,9 +63,26 @@ func TestOnlyANewerRenewalThatWasSentMovesTheDeadline(t *testing.T) {
 	}
 }
 
-func TestEitherClockEndsAHold(t *testing.T) {
+func TestASlowHolderAsksForLongerAndMustKeepAsWellInformed(t *testing.T) {
+	const roundTrip = 4900 * time.Millisecond
 	hold := lease.NewHold(duration)
-	hold.Hear(hold.Send(at(0)))
+	first, _ := hold.Send(at(0))
+	hold.Stored(first, at(roundTrip))
+	second, asked := hold.Send(at(roundTrip))
+	if hold.Hear(second, at(2*roundTrip)); asked != 15*time.Second {
+		t.Errorf("it asks for %s", asked)
+	}
+	if left := hold.Deadline().Left(at(3 * roundTrip)); left != 0 {
+		t.Errorf("%s are left without a list", left)
+	}
+	hold.Listed(at(2*roundTrip), at(3*roundTrip))
+	if now := at(3 * roundTrip); hold.Deadline().Left(now) == 0 || hold.CutOff(now) {
+		t.Error("it has lapsed, or is cut off, when its next renewal is answered")
+	}
+}
+
+func TestEitherClockEndsAHold(t *testing.T) {
+	hold := renewed(duration, at(0))
 	for what, now := range map[string]lease.Instant{
 		"a sleep":                  {Monotonic: time.Second, Wall: time.Hour},
 		"a wall clock turned back": {Monotonic: duration, Wall: -time.Hour},
@@ -76,8 +102,7 @@ func TestAHolderStopsBeforeAnyObserverCallsItDead(t *testing.T) {
 		holder := func(d time.Duration) lease.Instant { return at(offset + time.Duration(float64(d)*rate)) }
 
 		// At worst, the observer sees the renewal at the moment that it is sent.
-		hold := lease.NewHold(length)
-		hold.Hear(hold.Send(holder(0)))
+		hold := renewed(length, holder(0))
 		var sighting lease.Sighting
 		sighting.See(lease.Record{Version: "1", Holder: "a", Duration: length}, at(0))
 

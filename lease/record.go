@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"maps"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -27,6 +28,10 @@ type Record struct {
 	Duration time.Duration
 	// Data is the caller's payload.
 	Data string
+
+	// foreign is what others have added to the Lease, which a write must keep. It is
+	// nil if there is nothing.
+	foreign *metav1.ObjectMeta
 }
 
 // RecordOf reads a Lease.
@@ -38,23 +43,33 @@ func RecordOf(lease *coordinationv1.Lease) Record {
 		Holder:   ptr.Deref(lease.Spec.HolderIdentity, ""),
 		Duration: time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
 		Data:     lease.Annotations[dataAnnotation],
+		foreign:  foreignMeta(lease.ObjectMeta),
 	}
 }
 
-func (r Record) lease(group string) *coordinationv1.Lease {
-	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: r.Name,
-			// Without the uid, an update of a deleted Lease would create it
-			// again, whatever the version.
-			UID:             r.UID,
-			ResourceVersion: r.Version,
-			Labels:          map[string]string{GroupLabel: group},
-			Annotations:     map[string]string{dataAnnotation: r.Data},
-		},
-		// RenewTime is there for people.
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Holder, RenewTime: new(metav1.NowMicro())},
+func foreignMeta(meta metav1.ObjectMeta) *metav1.ObjectMeta {
+	foreign := metav1.ObjectMeta{
+		Labels: maps.Clone(meta.Labels), Annotations: maps.Clone(meta.Annotations),
+		OwnerReferences: meta.OwnerReferences, Finalizers: meta.Finalizers,
 	}
+	delete(foreign.Labels, GroupLabel)
+	delete(foreign.Annotations, dataAnnotation)
+	if len(foreign.Labels)+len(foreign.Annotations)+len(foreign.OwnerReferences)+len(foreign.Finalizers) == 0 {
+		return nil
+	}
+	return &foreign
+}
+
+func (r Record) lease(group string) *coordinationv1.Lease {
+	// RenewTime is there for people.
+	lease := &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Holder, RenewTime: new(metav1.NowMicro())}}
+	if r.foreign != nil {
+		r.foreign.DeepCopyInto(&lease.ObjectMeta)
+	}
+	// Without the uid, an update of a deleted Lease would create it again, whatever the version.
+	lease.Name, lease.UID, lease.ResourceVersion = r.Name, r.UID, r.Version
+	metav1.SetMetaDataLabel(&lease.ObjectMeta, GroupLabel, group)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, dataAnnotation, r.Data)
 	if r.Duration > 0 {
 		lease.Spec.LeaseDurationSeconds = new(int32((r.Duration + time.Second - 1) / time.Second))
 	}
@@ -85,4 +100,6 @@ const (
 type Event struct {
 	Type    EventType
 	Records []Record
+	// Version is the resourceVersion of a list.
+	Version string
 }

@@ -28,7 +28,8 @@ func (c *Client) Watch(ctx context.Context, seen func(Event), failed func(error)
 	}
 }
 
-// Relist makes [Client.Watch] drop its watch and start from a fresh list.
+// Relist makes [Client.Watch] drop its watch, and start from a fresh list on
+// another connection.
 func (c *Client) Relist() {
 	select {
 	case c.relist <- struct{}{}:
@@ -36,25 +37,39 @@ func (c *Client) Relist() {
 	}
 }
 
-func (c *Client) listAndWatch(ctx context.Context, seen func(Event)) error {
-	options := metav1.ListOptions{LabelSelector: labels.Set{GroupLabel: c.group}.String()}
-	listCtx, cancelList := context.WithTimeout(ctx, c.timeout)
-	defer cancelList()
+// List returns the Leases as they are now, and leaves the watch alone.
+func (c *Client) List(ctx context.Context) (Event, error) { return c.list(ctx, c.requests) }
+
+func (c *Client) list(ctx context.Context, on connection) (Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
 	// With no resourceVersion the list is current, so history never runs backwards.
-	list, err := c.leases.List(listCtx, options)
+	list, err := on.List(ctx, c.listOptions(""))
 	if err != nil {
-		return c.failure("list", "", err)
+		return Event{}, c.failure("list", "", err)
+	}
+	event := Event{Type: Listed, Records: make([]Record, len(list.Items)), Version: list.ResourceVersion}
+	for i := range list.Items {
+		event.Records[i] = RecordOf(&list.Items[i])
+	}
+	return event, nil
+}
+
+func (c *Client) listOptions(version string) metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: labels.Set{GroupLabel: c.group}.String(), ResourceVersion: version}
+}
+
+func (c *Client) listAndWatch(ctx context.Context, seen func(Event)) error {
+	list, err := c.list(ctx, c.watches)
+	if err != nil {
+		return err
 	}
 	// This list also serves a Relist that was asked for meanwhile.
 	select {
 	case <-c.relist:
 	default:
 	}
-	records := make([]Record, len(list.Items))
-	for i := range list.Items {
-		records[i] = RecordOf(&list.Items[i])
-	}
-	seen(Event{Type: Listed, Records: records})
+	seen(list)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -65,15 +80,15 @@ func (c *Client) listAndWatch(ctx context.Context, seen func(Event)) error {
 		case <-ctx.Done():
 		}
 	}()
-	options.ResourceVersion = list.ResourceVersion
-	if err := c.follow(ctx, options, seen); ctx.Err() == nil {
+	if err := c.follow(ctx, c.listOptions(list.Version), seen); ctx.Err() == nil {
 		return c.failure("watch", "", err)
 	}
+	c.watches.dialer.CloseAll()
 	return nil
 }
 
 func (c *Client) follow(ctx context.Context, options metav1.ListOptions, seen func(Event)) error {
-	watcher, err := c.leases.Watch(ctx, options)
+	watcher, err := c.watches.Watch(ctx, options)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,8 @@ const (
 // partitions move at once. Those that the note marks as busy wait for its Lease
 // to run out, since a write to them may be on its way. Any other text is ignored.
 //
-// Never call it for a container that may still run.
+// A container runtime can be wrong about that. An instance that gets its own note joins
+// again under a new identity, and one that goes on renewing its Lease voids the proof.
 func (m *Member) Witness(message string) {
 	d, ok := readNote(message)
 	name, _, ours := m.roster.split(d.leaseName)
@@ -37,15 +38,35 @@ func (m *Member) Witness(message string) {
 	}
 }
 
+// deathOf returns the proof for the instance of a Lease, or nil.
+func (g *gate) deathOf(leaseName string) *death {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if at := slices.IndexFunc(g.deaths, func(d death) bool { return d.leaseName == leaseName }); at >= 0 {
+		return &g.deaths[at]
+	}
+	return nil
+}
+
+// outlivesProof reports whether an instance that was reported dead is alive after all. One
+// renewal may have been on its way when it died, but not two. It must also have seen the
+// present table, and with that what its peers have done about the report.
+func (i *instance) outlivesProof(e *environment) bool {
+	ack := i.acknowledged(e.record.Term)
+	return i.record.Renewal >= i.diedAfter+2 && max(ack.Applied, ack.Seen) >= e.record.Table.Sequence
+}
+
 // noteCrashes matches the proofs with the instances, and times their lives.
 func (m *Member) noteCrashes(now lease.Instant) {
-	m.gate.mu.Lock()
-	deaths := m.gate.deaths
-	m.gate.mu.Unlock()
-	for _, i := range m.ownEnvironment().instances {
+	e := m.ownEnvironment()
+	for _, i := range e.instances {
 		record, _ := i.Record()
-		if at := slices.IndexFunc(deaths, func(d death) bool { return d.leaseName == record.Name }); at >= 0 && i.id != m.id {
-			i.death = &deaths[at]
+		switch {
+		case i.id == m.id, i.survived:
+		case i.death == nil:
+			i.death, i.diedAfter = m.gate.deathOf(record.Name), i.record.Renewal
+		case i.outlivesProof(e):
+			i.death, i.survived = nil, true
 		}
 		switch state := i.State(now); {
 		case i.joinedAt == nil && i.record.Role == Joining:

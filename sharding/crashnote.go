@@ -127,8 +127,10 @@ type death struct {
 	alone bool
 }
 
-// readNote reports whether a termination message is a whole crash note.
+// readNote reports whether a termination message has a whole crash note.
 func readNote(message string) (d death, ok bool) {
+	// The kubelet puts the container runtime's own message first, if there is one.
+	message = message[max(0, strings.Index(message, noteTitle)):]
 	for at, text := range map[int]string{0: noteTitle, partitionsAt - len(notePartitions): notePartitions, overflowAt - len(noteReconciles): noteReconciles, noteEndAt: noteEnd} {
 		if len(message) < at || !strings.HasPrefix(message[at:], text) {
 			return death{}, false

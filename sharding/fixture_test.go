@@ -111,7 +111,7 @@ func (l *loner) step() Output {
 			event.Type = lease.Deleted
 		}
 		l.Observe(event, l.clock())
-		l.Answered(write, nil, l.clock())
+		l.Answered(write, record, nil, l.clock())
 	}
 	return out
 }

@@ -6,15 +6,12 @@ import (
 	"envshard.dev/envshard/lease"
 )
 
-// maxUnheardRenewals is how many renewals in a row, each on a fresh watch, may
-// go unheard before an instance gives up its Lease.
-const maxUnheardRenewals = 3
-
 // updatePhase moves the member from phase to phase.
 func (m *Member) updatePhase(now lease.Instant) {
 	if m.phase != outside && m.phase != left && m.lostLease(now) {
 		m.hold.Drop()
-		m.id, m.created, m.released, m.unheard = "", false, false, 0
+		m.id, m.created, m.released, m.writeError = "", false, false, nil
+		m.hearing.startOver()
 		m.enter(outside, now)
 		if m.config.Keeper {
 			// Loans name the keeper's identity. Under a new one they would all be void,
@@ -31,18 +28,24 @@ func (m *Member) updatePhase(now lease.Instant) {
 		m.id = m.config.NewToken()
 		m.gate.nameInNote(m.leaseName())
 		m.enter(joining, now)
-	case m.phase == joining && unwanted, m.phase == working && (unwanted || (m.unheard >= maxUnheardRenewals && !valid)):
+	case m.phase == joining && unwanted, m.phase == working && (unwanted || m.mustStartOver(now)):
 		m.enter(leaving, now)
-	case m.phase == joining && valid && now.AtLeast(m.since) >= m.announceDelay(now):
+	case m.phase == joining && valid && m.ownInstance() != nil && !m.standsAside(now) && now.AtLeast(m.since) >= m.announceDelay(now):
 		m.enter(working, now)
 	}
+}
+
+// mustStartOver reports whether a working member is to leave, and to join again under a
+// new identity: because a peer can do better, or because peers take it for dead.
+func (m *Member) mustStartOver(now lease.Instant) bool {
+	return (m.impairedFor >= giveWayAfter && m.standsAside(now)) || m.gate.deathOf(m.leaseName()) != nil
 }
 
 func (m *Member) enter(next phase, now lease.Instant) { m.phase, m.since = next, now }
 
 // lostLease reports whether the member's Lease was released, revoked or deleted.
 func (m *Member) lostLease(now lease.Instant) bool {
-	own := m.ownInstance()
+	own := m.latestOwn()
 	if own == nil {
 		// One that leaves before its Lease exists has nothing to release.
 		return m.created || m.released || (m.phase == leaving && !m.outbox.awaits(m.leaseName()))
@@ -77,23 +80,24 @@ func (m *Member) renew(now lease.Instant) {
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
 		LoanScopes: m.config.LoanScopes, Controllers: m.profile.Load().shardedControllers(),
 		Can: []ability{partialDrains, pausing, emptying, loadReports, canaries}, Health: *m.health.Load(), loadReport: m.meter.report,
-		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now),
+		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Impaired: m.impairment(), Stall: m.Stall(),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true
-	if own := m.ownInstance(); own != nil {
+	if own := m.latestOwn(); own != nil {
 		stored, _ = own.Record()
-		news = own.record.Role != record.Role || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now)
+		news = own.record.Role != record.Role || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) ||
+			(own.record.Impaired == "" && record.Impaired != "")
 	}
 	release := m.phase == leaving && m.ack.Busy == (Set{})
 	due := news || release || m.hold.Due(now) || m.awaitsBarrier()
 	if !due || m.outbox.busy(stored) {
 		return
 	}
-	record.Renewal = m.hold.Send(now)
+	record.Renewal, stored.Duration = m.hold.Send(now)
 	// This write carries the acknowledgement, so the next partial one waits until
 	// the drain has lasted twice as long.
 	m.partialAfter = max(m.partialAfter, 2*now.AtLeast(m.drainingSince))
-	stored.Holder, stored.Duration, stored.Data = m.id, m.config.LeaseDuration, encode(record)
+	stored.Holder, stored.Data = m.id, encode(record)
 	write := Write{Request: lease.Request{Record: stored}, purpose: toRenew}
 	if release {
 		write.Holder, write.purpose, write.Reason = "", toMaintain, "the instance has stopped working"
@@ -102,7 +106,7 @@ func (m *Member) renew(now lease.Instant) {
 }
 
 func (m *Member) role() Role {
-	switch own := m.ownInstance(); {
+	switch own := m.latestOwn(); {
 	case m.config.Keeper:
 		return Keeping
 	case m.phase == working:

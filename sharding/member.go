@@ -2,7 +2,6 @@ package sharding
 
 import (
 	"io"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -40,8 +39,8 @@ type Config struct {
 func (c *Config) IsDefault() bool { return c.Environment == c.Profile.DefaultEnvironment }
 
 // A Member is one instance's part in the Lease protocol, as a state machine.
-// One goroutine feeds it with [Member.Observe] and [Member.Answered], and calls
-// [Member.Step] after each and at a steady pace; [Member.Run] does all that.
+// One goroutine feeds it with [Member.Observe], [Member.Listed] and [Member.Answered],
+// and calls [Member.Step] after each and at a steady pace; [Member.Run] does all that.
 // The other methods are safe from any goroutine.
 type Member struct {
 	config Config
@@ -50,11 +49,15 @@ type Member struct {
 	gate   *gate
 	outbox outbox
 
-	leave, standBy atomic.Bool
+	leave, standBy, suspended atomic.Bool
 	// profile is the config's, with the latest kinds and controllers.
 	profile atomic.Pointer[Profile]
 	health  atomic.Pointer[Health]
+	// stall and waitsForOthers are written by each step, for other goroutines.
+	stall          atomic.Pointer[Stall]
+	waitsForOthers atomic.Bool
 
+	hearing   hearing
 	meter     loadMeter
 	probation probation
 	rival     rival
@@ -70,8 +73,18 @@ type Member struct {
 	released bool
 	// since is when the phase began.
 	since lease.Instant
-	// unheard counts the renewals in a row that did not come back on the watch.
-	unheard int
+	// impairedFor counts the renewals in a row at which the member was impaired, and
+	// renewedLate says that the last one came after a lapse.
+	impairedFor int
+	renewedLate bool
+	// writeError is why the member's own Lease, or its environment's, last could not be
+	// written. It is nil once failedLease has changed.
+	writeError  error
+	failedLease lease.Record
+	// stalledSince is nil while nothing keeps the member from working.
+	stalledSince *lease.Instant
+	// failure, unless it is nil, has ended the member.
+	failure error
 	// ack is what the next renewal will say of the current term's tables.
 	ack acknowledgement
 	// A drain that began at drainingSince is acknowledged in part once it has
@@ -121,13 +134,19 @@ const (
 type Output struct {
 	// Writes may be sent in any order. Each gets one [Member.Answered].
 	Writes []Write
-	// Relist asks for the watch to start again from a list.
-	Relist bool
+	// List, unless it is nil, asks for a current list of the Leases, for [Member.Listed].
+	List *Listing
+	// Reconnect asks for the watch to start again from a list, on another connection.
+	Reconnect bool
 	// Done says that the member has left for good, and its objects have been let go.
 	Done bool
+	// Err says that the member has stopped working for good, and its process must end.
+	Err error
 
 	// problems are news about Leases that cannot be read.
 	problems []error
+	// stall is one that has just been found to last.
+	stall error
 }
 
 // NewMember returns a member that has yet to see the Leases.
@@ -144,6 +163,7 @@ func NewMember(config Config) *Member {
 	m.gate = newGate(config, m.view)
 	m.profile.Store(&m.config.Profile)
 	m.health.Store(&Health{})
+	m.stall.Store(&Stall{})
 	return m
 }
 
@@ -176,6 +196,7 @@ func (m *Member) StandBy(standBy bool) {
 // Suspend stops the member's work as a lapse would, until it is called with
 // false. The member keeps its Lease and its partitions.
 func (m *Member) Suspend(suspended bool) {
+	m.suspended.Store(suspended)
 	m.gate.mu.Lock()
 	defer m.gate.mu.Unlock()
 	if m.gate.suspended = suspended; suspended {
@@ -184,36 +205,17 @@ func (m *Member) Suspend(suspended bool) {
 	m.gate.wakeMember()
 }
 
-// Observe takes the next event of the Lease watch.
-func (m *Member) Observe(event lease.Event, now lease.Instant) {
-	// The silence of peers proves nothing while the member's own watch is broken, so
-	// their time starts again. A working member can tell from its renewals. One that
-	// is joining has none to go by, but a new list means that its watch broke.
-	if m.hold.CutOff(now) && (m.phase >= working || event.Type == lease.Listed) {
-		m.roster.restart(now)
-	}
-	first := !m.roster.listed
-	m.roster.Observe(event, now)
-	if e := m.ownEnvironment(); first && !e.occupied(now) {
-		m.coldStart = tableVersion{e.record.Term, e.record.Table.Sequence + 1}
-	}
-	// Only a renewal that comes back on the watch counts. If a list did, an instance
-	// whose watch never works would go on working from a stale table.
-	if event.Type != lease.Changed {
-		return
-	}
-	own := m.ownInstance()
-	if own != nil && slices.ContainsFunc(event.Records, func(r lease.Record) bool { return r.Holder == m.id && r.Name == m.leaseName() }) &&
-		m.hold.Hear(own.record.Renewal) {
-		m.unheard = 0
-	}
-}
-
-// Answered takes the result of a write.
-func (m *Member) Answered(write Write, err error, now lease.Instant) {
+// Answered takes the result of a write. stored is what a create or an update made.
+func (m *Member) Answered(write Write, stored lease.Record, err error, now lease.Instant) {
 	m.outbox.answered(write, err, now)
-	if err == nil && write.Name == m.leaseName() && write.Holder == "" {
+	own := write.Name == m.leaseName()
+	switch {
+	case err == nil && own && write.Holder == "":
 		m.released = true
+	case err == nil && own:
+		m.replied(stored, now)
+	case err != nil && !lease.Lost(err) && (own || write.Name == m.ownEnvironment().lease.Name):
+		m.writeError, m.failedLease = err, write.Record
 	}
 }
 
@@ -222,17 +224,21 @@ func (m *Member) Step(now lease.Instant) Output {
 	if !m.roster.listed {
 		return Output{Done: m.leave.Load()}
 	}
+	if m.failure != nil {
+		m.hold.Drop()
+		m.enter(left, now)
+		m.publish(now)
+		return Output{Err: m.failure}
+	}
 	var out Output
-	for _, name := range m.outbox.expire(m.roster, now) {
-		out.Relist = true
-		if name == m.leaseName() {
-			m.unheard++
-		}
+	if m.outbox.expire(m.latestVersion, now) {
+		m.hearing.listWanted = true
+	}
+	if m.writeError != nil && m.latestVersion(m.failedLease.Name) != m.failedLease.Version {
+		m.writeError = nil
 	}
 	cutOff := m.hold.CutOff(now)
-	if cutOff && m.phase >= working {
-		m.roster.restart(now)
-	}
+	m.discountSilence(now)
 	m.updatePhase(now)
 	m.noteCrashes(now)
 	m.runTasks(now)
@@ -246,6 +252,11 @@ func (m *Member) Step(now lease.Instant) Output {
 		m.takeOver(now)
 		m.cleanUp(now)
 	}
+	if m.writeError != nil && lease.OverQuota(m.writeError) && (m.phase == joining || m.phase == working) {
+		m.makeRoom(now)
+	}
+	m.keepInformed(&out, now)
+	out.stall = m.noteStall(now)
 	out.Writes, m.outbox.ready = m.outbox.ready, nil
 	out.problems, out.Done = m.newProblems(), m.phase == left && !m.gate.hasObjects()
 	return out

@@ -15,8 +15,10 @@ type Write struct {
 
 	purpose purpose
 	// from is the environment whose term a takeover ends.
-	from   string
-	serial uint64
+	from string
+	// unlessClaimedBy is an environment whose claim on any object calls the write off.
+	unlessClaimedBy string
+	serial          uint64
 }
 
 // A purpose decides how a write is logged and traced.
@@ -31,8 +33,7 @@ const (
 
 // An outbox collects a step's writes, and remembers each until its result is
 // known. Every step decides anew from the roster, so without that memory it would
-// repeat a write until the watch brought the change. Results are only ever read
-// from the watch, never from replies.
+// repeat a write until the watch brought the change.
 type outbox struct {
 	duration time.Duration
 	serial   uint64
@@ -47,7 +48,7 @@ type pendingWrite struct {
 	at      lease.Instant
 	timeout time.Duration
 	// awaitsWatch says that the server has a newer version. If the watch does not
-	// bring it within the timeout, the watch is broken.
+	// bring it within the timeout, the member lists.
 	awaitsWatch bool
 }
 
@@ -87,17 +88,15 @@ func (o *outbox) answered(write Write, err error, now lease.Instant) {
 	}
 }
 
-// expire forgets the writes that need no more waiting for, and returns the
-// Leases whose change the watch failed to bring.
-func (o *outbox) expire(roster *Roster, now lease.Instant) (unheard []string) {
+// expire forgets the writes that need no more waiting for, and reports whether
+// the watch has failed to bring the change of one.
+func (o *outbox) expire(version func(leaseName string) string, now lease.Instant) (unheard bool) {
 	o.pending = slices.DeleteFunc(o.pending, func(p pendingWrite) bool {
-		if roster.version(p.name) != p.version {
+		if version(p.name) != p.version {
 			return true
 		}
 		expired := now.AtMost(p.at) >= p.timeout
-		if expired && p.awaitsWatch {
-			unheard = append(unheard, p.name)
-		}
+		unheard = unheard || (expired && p.awaitsWatch)
 		return expired
 	})
 	return unheard

@@ -11,7 +11,7 @@ func (v *View) Ready() error {
 	case v.id == "":
 		return errors.New("the instance has no Lease")
 	case !v.valid:
-		return errors.New("the instance's renewals fail, or do not come back on its watch")
+		return errors.New("the instance's renewals fail, or it cannot read the Leases")
 	case slices.ContainsFunc(v.loans, func(l loanView) bool { return l.live && l.Reference == Reference{v.self, v.id} }):
 		return nil // A keeper needs no more than its Lease.
 	case v.environment(v.self).unreadable:

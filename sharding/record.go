@@ -53,6 +53,9 @@ type instanceRecord struct {
 	Cleared []suspect `json:"cleared,omitempty"`
 	// Crashed has ENV/ID for the instances, of any environment, that it has lately seen crash.
 	Crashed []string `json:"crashed,omitempty"`
+	// Impaired is empty while its way to the API server is good.
+	Impaired impairment `json:"impaired,omitempty"`
+	Stall    Stall      `json:"stall,omitzero"`
 }
 
 type ability string

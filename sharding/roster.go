@@ -13,8 +13,8 @@ import (
 // the longest that anybody waits for one.
 const MaxLeaseDuration = 10 * time.Minute
 
-// A Roster is what one observer knows of an operator's Leases. It is fed by one
-// list and watch and nothing else, so it always shows a state that once existed.
+// A Roster is what one observer knows of an operator's Leases. It is fed lists
+// and events in the server's order, so it always shows a state that once existed.
 type Roster struct {
 	operator, namespaceHash string
 	// fallback stands in for a duration that a Lease fails to give.
@@ -38,6 +38,9 @@ type environment struct {
 	instances  []*instance
 	// longest is the longest duration that any instance of it has had.
 	longest time.Duration
+	// deleteAt is when, on the monotonic clock, a leader will try to delete its Lease.
+	// It is zero while the environment is in use.
+	deleteAt time.Duration
 }
 
 type instance struct {
@@ -54,6 +57,9 @@ type instance struct {
 	joinedAt *lease.Instant
 	// death is nil unless a member has proof.
 	death *death
+	// diedAfter is the last renewal from before the proof, and survived says that the proof was false.
+	diedAfter uint64
+	survived  bool
 }
 
 // NewRoster returns an empty Roster. A Lease that states no duration is given

@@ -23,11 +23,14 @@ type Shell struct {
 	Recorder *observability.Recorder
 	// Changed is called with each new view, unless it is nil. It must not block.
 	Changed func(*View)
+	// Claimed reports whether any object has an environment's claim. If it is nil,
+	// the Leases of unused environments are kept.
+	Claimed func(ctx context.Context, environment string) (bool, error)
 }
 
 // Run takes part in the protocol until the member has left. If ctx ends, it
-// returns at once and does not release the Lease. It fails only if the API server
-// refuses the member before it has ever joined; after that it outlasts any error.
+// returns at once and does not release the Lease. It fails if the API server refuses
+// the member before it has ever joined, or if etcd was restored. It outlasts any other error.
 func (m *Member) Run(ctx context.Context, shell Shell) error {
 	ctx, cancel := context.WithCancel(ctx)
 	r := &runner{Shell: shell, member: m, inputs: make(chan func())}
@@ -43,7 +46,7 @@ func (m *Member) Run(ctx context.Context, shell Shell) error {
 	})
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for r.refusal == nil {
+	for r.failure == nil {
 		now := r.Clock()
 		if r.step(ctx, now) {
 			break
@@ -58,7 +61,7 @@ func (m *Member) Run(ctx context.Context, shell Shell) error {
 		case <-timer.C:
 		}
 	}
-	return r.refusal
+	return r.failure
 }
 
 // A runner is the state of one [Member.Run]. Other goroutines reach it only
@@ -70,10 +73,12 @@ type runner struct {
 	tasks  sync.WaitGroup
 
 	// joined says that the member has held its Lease at some time. Until then, a
-	// request that the server refuses ends the run, with refusal.
+	// request that the server refuses ends the run, with failure.
 	joined    bool
-	refusal   error
+	failure   error
 	lastError string
+	// impaired is the impairment that was last logged, until it is over.
+	impaired impairment
 }
 
 // deliver runs input on the goroutine of [Member.Run], which then takes a step.
@@ -85,11 +90,25 @@ func (r *runner) deliver(ctx context.Context, input func()) {
 }
 
 func (r *runner) step(ctx context.Context, now lease.Instant) (done bool) {
-	last := r.member.view
+	last, stalled := r.member.view, r.member.Stall()
 	out := r.member.Step(now)
-	if out.Relist {
-		r.Log.Info("A Lease write did not come back on the watch; listing again")
+	if out.List != nil {
+		r.tasks.Go(func() { r.list(ctx, *out.List) })
+	}
+	if out.Reconnect {
+		r.Log.V(1).Info("The watch of the Leases is late; trying another connection")
 		r.Client.Relist()
+	}
+	if stall := r.member.Stall(); out.stall != nil {
+		r.Log.Error(out.stall, "The instance cannot work on its objects", "reason", stall.Reason)
+	} else if stall != stalled {
+		r.Log.Info("The instance can work again")
+	}
+	if impaired := r.member.impairment(); impaired != r.impaired && impaired != watchUntried && r.member.impairedFor > 1 {
+		r.Log.Info("The instance is impaired, and will give way to a peer that is not", "because", impaired)
+		r.impaired = impaired
+	} else if r.member.impairedFor == 0 {
+		r.impaired = ""
 	}
 	for _, write := range out.Writes {
 		r.tasks.Go(func() { r.send(ctx, write) })
@@ -107,7 +126,8 @@ func (r *runner) step(ctx context.Context, now lease.Instant) (done bool) {
 			r.Changed(view)
 		}
 	}
-	return out.Done
+	r.failure = out.Err
+	return out.Done || out.Err != nil
 }
 
 func problemReason(problem error) string {
@@ -140,12 +160,39 @@ func (r *runner) logChanges(last, view *View) {
 	}
 }
 
+func (r *runner) list(ctx context.Context, listing Listing) {
+	list, err := r.Client.List(ctx)
+	r.deliver(ctx, func() {
+		if r.member.hearing.listError = err; err != nil {
+			r.failed(err)
+		} else {
+			r.member.Listed(listing, list, r.Clock())
+		}
+	})
+}
+
+// calledOff reports whether a write must not be sent. The member will think of it again.
+func (r *runner) calledOff(ctx context.Context, write Write) bool {
+	if write.unlessClaimedBy == "" {
+		return false
+	}
+	if r.Claimed == nil {
+		return true
+	}
+	claimed, err := r.Claimed(ctx, write.unlessClaimedBy)
+	return claimed || err != nil
+}
+
 func (r *runner) send(ctx context.Context, write Write) {
+	if r.calledOff(ctx, write) {
+		r.deliver(ctx, func() { r.member.Answered(write, lease.Record{}, errInUse, r.Clock()) })
+		return
+	}
 	ctx, end := r.trace(ctx, write)
-	err := r.Client.Write(ctx, write.Request)
+	stored, err := r.Client.Store(ctx, write.Request)
 	end(err)
 	r.deliver(ctx, func() {
-		r.member.Answered(write, err, r.Clock())
+		r.member.Answered(write, stored, err, r.Clock())
 		if err == nil {
 			r.lastError = ""
 		} else if !lease.Lost(err) {
@@ -177,8 +224,8 @@ func (r *runner) trace(ctx context.Context, write Write) (_ context.Context, end
 
 // failed logs an error once, however often an outage repeats it.
 func (r *runner) failed(err error) {
-	if !r.joined && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err)) {
-		r.refusal = err
+	if !r.joined && !lease.OverQuota(err) && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err)) {
+		r.failure = err
 	} else if err.Error() != r.lastError {
 		r.lastError = err.Error()
 		r.Log.Error(err, "A Lease request failed")

@@ -22,7 +22,7 @@ const maxIdleTicks = 13
 // nothing to do, because waking the process costs far more than the step.
 func (m *Member) sleepAfterStep(now lease.Instant) time.Duration {
 	tick := min(m.config.LeaseDuration/100, 100*time.Millisecond)
-	if m.phase != working || len(m.outbox.pending) > 0 || len(m.tasks) > 0 || m.ack.Busy != (Set{}) || m.gate.hasTimeouts() {
+	if m.phase != working || len(m.outbox.pending) > 0 || m.hearing.awaited != 0 || len(m.tasks) > 0 || m.ack.Busy != (Set{}) || m.gate.hasTimeouts() {
 		return tick
 	}
 	sleep := tick

@@ -36,6 +36,8 @@ type Instance struct {
 	// Controllers counts the sharded controllers that it runs. The first release does not say.
 	Controllers int
 	Health
+	// Stall says why it cannot work, if that has lasted.
+	Stall Stall
 	// Drained says that somebody has asked for it to have no partitions.
 	Drained bool
 	// These say that its release knows of a [Pause], of [Roster.Drain] and of a [Canary].
@@ -64,7 +66,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Silence: i.Silence(now), Duration: record.Duration,
 				Version: i.record.Version, Host: i.record.Host, Controllers: i.record.Controllers,
 				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
-				Health: i.record.Health, Drained: slices.Contains(e.record.Drained, i.id),
+				Health: i.record.Health, Stall: i.record.Stall, Drained: slices.Contains(e.record.Drained, i.id),
 				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
 				CanCanary: slices.Contains(i.record.Can, canaries),
 			})

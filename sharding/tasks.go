@@ -32,7 +32,7 @@ const (
 type pendingTask struct {
 	leaseTask
 	// barrier is the number of the first renewal sent after the task began. Once
-	// that renewal is back on the watch, the roster is newer than the object. What
+	// that renewal is in the roster, the roster is newer than the object. What
 	// the roster lacks then is gone, and not merely yet to arrive.
 	barrier uint64
 	// missing says that the roster lacked the term after the barrier, at missedAt.
@@ -46,7 +46,7 @@ const maxVoid = 4096
 
 // runTasks begins the tasks that were requested, and finishes those that it can.
 func (m *Member) runTasks(now lease.Instant) {
-	sent, _ := m.hold.Progress()
+	sent, _, _ := m.hold.Progress()
 	for _, task := range m.gate.takeTasks() {
 		m.tasks = append(m.tasks, &pendingTask{leaseTask: task, barrier: sent + 1})
 	}
@@ -67,7 +67,7 @@ func (m *Member) runTask(task *pendingTask, now lease.Instant) (done bool) {
 	if task.kind == endTerm {
 		return e.presence(now) == Staffed || (e.record.Term == "" && e.unreadable == nil)
 	}
-	if _, heard := m.hold.Progress(); heard < task.barrier {
+	if _, _, heard := m.hold.Progress(); heard < task.barrier {
 		return false
 	}
 	switch {
@@ -115,8 +115,8 @@ func (m *Member) declareVoid(task leaseTask) {
 	m.void[task] = true
 }
 
-// awaitsBarrier reports whether a task waits for a renewal to be heard.
+// awaitsBarrier reports whether a task waits for a renewal to be stored.
 func (m *Member) awaitsBarrier() bool {
-	_, heard := m.hold.Progress()
-	return slices.ContainsFunc(m.tasks, func(task *pendingTask) bool { return task.kind != endTerm && heard < task.barrier })
+	_, stored, _ := m.hold.Progress()
+	return slices.ContainsFunc(m.tasks, func(task *pendingTask) bool { return task.kind != endTerm && stored < task.barrier })
 }

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"time"
 
@@ -135,8 +134,33 @@ func (p *process) tick() {
 
 func (p *process) listLeases() {
 	p.leaseWatch.list(func() func() {
-		records := slices.Clone(p.server.leases)
-		return func() { p.observe(lease.Event{Type: lease.Listed, Records: records}) }
+		list := p.server.leaseList()
+		return func() { p.observe(list) }
+	})
+}
+
+// listBesideWatch makes a list that the member has asked for.
+func (p *process) listBesideWatch(listing sharding.Listing) {
+	var list lease.Event
+	p.requestLease(func() error {
+		list = p.server.leaseList()
+		return nil
+	}, func(err error) {
+		if err == nil {
+			p.member.Listed(listing, list, p.clock())
+			p.step()
+		}
+	})
+}
+
+// requestLease hangs up after a timeout, on the watch too, as the client does.
+func (p *process) requestLease(serve func() error, done func(error)) {
+	sentAt := p.now
+	p.leaseLink.call(serve, func(err error) {
+		if err != nil && p.now-sentAt >= p.leaseLink.timeout {
+			p.listLeases()
+		}
+		done(err)
 	})
 }
 
@@ -158,8 +182,11 @@ func (p *process) step() {
 	if !wasValid || (!p.valid() && !p.stopping && !p.standingBy) {
 		p.lapses++
 	}
-	if out.Relist {
-		p.logf("%s lists the Leases again", p.name)
+	if out.List != nil {
+		p.listBesideWatch(*out.List)
+	}
+	if out.Reconnect {
+		p.logf("%s watches the Leases anew", p.name)
 		p.listLeases()
 	}
 	for _, write := range out.Writes {
@@ -181,7 +208,10 @@ func (p *process) step() {
 	for _, e := range p.entries {
 		e.pollCalls()
 	}
-	if out.Done {
+	if out.Err != nil {
+		p.logf("%s fails: %v", p.name, out.Err)
+		p.restart()
+	} else if out.Done {
 		p.logf("%s exits", p.name)
 		p.judgeExit()
 		p.dead = true
@@ -189,21 +219,27 @@ func (p *process) step() {
 }
 
 func (p *process) sendLease(write sharding.Write) {
-	sentAt := p.now
-	p.leaseLink.call(func() error {
+	var stored lease.Record
+	p.requestLease(func() error {
 		err := p.writeLease(write.Request)
+		if err == nil && !write.Delete {
+			stored = p.server.leases[p.server.findLease(write.Name)]
+		}
 		if err == nil && write.Reason != "" {
 			p.server.wroteAt = p.now
 			p.logf("%s writes Lease %s: %s", p.name, write.Name, write.Reason)
 		}
 		return err
 	}, func(err error) {
-		p.member.Answered(write, err, p.clock())
-		if err != nil && p.now-sentAt >= p.leaseLink.timeout {
-			p.listLeases() // The client hangs up after a timeout, on its watch too.
-		}
-		if err != nil || write.Holder == "" {
-			p.step()
-		}
+		p.member.Answered(write, stored, err, p.clock())
+		p.step()
 	})
+}
+
+// restart ends the process, and starts another in its place, as the kubelet would.
+func (p *process) restart() {
+	p.dead, p.diedAt = true, p.now
+	if !p.stopping && !p.keeper {
+		p.after(time.Second, func() { p.start(p.name+"r", p.environment, p.duration, false) })
+	}
 }

@@ -66,6 +66,10 @@ func (s *server) nextVersion() string {
 	return strconv.Itoa(s.revision)
 }
 
+func (s *server) leaseList() lease.Event {
+	return lease.Event{Type: lease.Listed, Records: slices.Clone(s.leases), Version: strconv.Itoa(s.revision)}
+}
+
 func (s *server) findLease(name string) int {
 	return slices.IndexFunc(s.leases, func(r lease.Record) bool { return r.Name == name })
 }
