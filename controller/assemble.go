@@ -80,6 +80,7 @@ func (m *shardedManager) startEvents() error {
 	if err != nil {
 		return fmt.Errorf("cannot build a client for Events: %w", err)
 	}
+	in.EventClient = core
 	m.events = record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: spamKey}))
 	m.events.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: core.Events("")})
 	in.Events = m.events.NewRecorder(m.GetScheme(), corev1.EventSource{Component: in.Config.Operator, Host: in.Config.Host})

@@ -76,7 +76,7 @@ func wrapQueue(controller manager.Runnable, gate *ownership.Gate) {
 	}
 	if newQueue, ok := reflect.TypeAssert[func(string, limiter) queue](field); ok && newQueue != nil {
 		direct := do.Equal(reflect.ValueOf(gate))
-		field.Set(reflect.ValueOf(func(name string, l limiter) queue { return gate.WrapQueue(newQueue(name, l), direct) }))
+		field.Set(reflect.ValueOf(func(name string, l limiter) queue { return gate.WrapQueue(newQueue(name, gate.WrapLimiter(l)), direct) }))
 	}
 }
 

@@ -26,6 +26,8 @@ type State struct {
 	Ownerless, Stuck []Count
 	// Paused counts the objects that it holds and does not reconcile, by Kind and Reason.
 	Paused []Count
+	// Unwell counts those whose reconciles fail or hang, by Kind and Reason.
+	Unwell []Count
 	// Utilization is the part of the time for which the workers of its busiest controller are busy.
 	Utilization float64
 	// InstanceStuck says that requests wait for a controller, and none of its reconciles ends.
@@ -76,6 +78,7 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		ownerless    = level("envshard.objects.ownerless", "{object}", "Objects that nobody works on, by reason.")
 		stuck        = level("envshard.objects.stuck", "{object}", "Objects whose deletion cannot finish, by reason.")
 		paused       = level("envshard.objects.paused", "{object}", "Objects that are paused or quarantined, by reason.")
+		unwell       = level("envshard.objects.unwell", "{object}", "Objects whose reconciles keep failing, have failed for good or hang, by reason.")
 		blocked      = level("envshard.instance.stuck", "{instance}", "1 if requests wait for a controller that finishes no reconcile.")
 		wars         = level("envshard.wars.active", "{war}", "Objects on which our writes keep being undone.")
 	)
@@ -119,12 +122,14 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 			o.ObserveInt64(ownerless, int64(c.N), m.with(attr.LabelKind.String(c.Kind),
 				attr.LabelReason.String(c.Reason), attr.LabelWanted.String(wanted.admit(c.Wanted))))
 		}
-		for _, c := range state.Stuck {
-			o.ObserveInt64(stuck, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
+		byReason := func(level metric.Int64Observable, counts []Count) {
+			for _, c := range counts {
+				o.ObserveInt64(level, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
+			}
 		}
-		for _, c := range state.Paused {
-			o.ObserveInt64(paused, int64(c.N), m.with(attr.LabelKind.String(c.Kind), attr.LabelReason.String(c.Reason)))
-		}
+		byReason(stuck, state.Stuck)
+		byReason(paused, state.Paused)
+		byReason(unwell, state.Unwell)
 		return nil
-	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, blocked, wars, margin, utilization)
+	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, unwell, blocked, wars, margin, utilization)
 }

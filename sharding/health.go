@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/lease"
 )
 
@@ -19,6 +20,9 @@ type Health struct {
 	Utilization int `json:"utilization,omitempty"`
 	// Work is nil until the instance has measured it. It never changes once it is reported.
 	Work *Work `json:"work,omitempty"`
+	// Unwell has its objects whose reconciles fail or hang. It is nil until the instance has
+	// looked, and in a release that does not. It never changes once it is reported.
+	Unwell *unwell.Report `json:"unwell,omitempty"`
 }
 
 // Report sets the health that the member's Lease shows. It goes with the next renewal,

@@ -36,6 +36,15 @@ groups:
           summary: "{{ $labels.operator }} cannot finish deleting some objects"
           description: "{{ $value }} {{ $labels.kind }} objects are stuck in {{ $labels.environment }}: {{ $labels.reason }}."
           runbook: docs/telemetry.md#envshardstuckobjects
+      - alert: EnvshardUnwellObjects
+        expr: sum by (cluster, operator, environment, kind, reason) (envshard_objects_unwell) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.operator }} cannot reconcile some objects"
+          description: "{{ $value }} {{ $labels.kind }} objects are unwell in {{ $labels.environment }}: {{ $labels.reason }}. Run envshard status."
+          runbook: docs/telemetry.md#envshardunwellobjects
       - alert: EnvshardUnassignedPartitions
         expr: sum by (cluster, operator, environment) (envshard_partitions) < 256
         for: 5m

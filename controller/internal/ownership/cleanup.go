@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,7 +18,6 @@ import (
 )
 
 const (
-	reasonCleanupFailing = "CleanupFailing"
 	// staleFinalizerRetry is for a removal that the server turned down as stale,
 	// in case the cache never shows why.
 	staleFinalizerRetry = 5 * time.Second
@@ -48,7 +46,8 @@ func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error)
 		span.End(failure)
 		// One that was given up has had its report, and a lost race needs none.
 		if failure != nil && (err != nil || !isOver) && outcome != engine.Cancelled && !apierrors.IsConflict(err) && !errors.Is(err, engine.ErrUnclaimed) {
-			c.reportFailure(ctx, failure)
+			logr.FromContextOrDiscard(ctx).Error(failure, "A cleanup has failed, and will be tried again")
+			c.cleanupFailure = failure
 		}
 	}()
 	hookCtx := ctx
@@ -129,13 +128,4 @@ func troubleIn(object metav1.Object) string {
 		}
 	}
 	return ""
-}
-
-// reportFailure leaves the trace out of the Event, so that one failure stays one Event with a count.
-func (c *call) reportFailure(ctx context.Context, failure error) {
-	logr.FromContextOrDiscard(ctx).Error(failure, "A cleanup has failed, and will be tried again")
-	if d := c.driver; !c.Deleted {
-		d.Events.Eventf(reference(d.identify(c.Copy)), corev1.EventTypeWarning, reasonCleanupFailing, "The cleanup by %s in %q is failing: %.500s",
-			d.Config.Operator, d.Config.Environment, failure.Error())
-	}
 }

@@ -48,13 +48,15 @@ func (g *Gate) SetWorkers(count int) {
 // of how its workers are doing.
 func (in *Instance) reportHealth(ctx context.Context) {
 	var health sharding.Health
-	samples := 0
+	samples, sampled := 0, make(chan struct{}, 1)
+	in.tasks.Go(func() { in.announceUnwell(ctx, sampled) })
 	repeat(ctx, nil, in.Config.LeaseDuration/workmeter.SamplesPerLease, func(context.Context) {
 		if samples++; samples%workmeter.SamplesPerLease == 0 {
 			health = in.checkHealth()
 		}
-		health.Work = in.sampleWork()
+		health.Work, health.Unwell = in.sampleWork(), in.sampleUnwell()
 		in.Member.Report(health)
+		signal(sampled)
 	})
 }
 

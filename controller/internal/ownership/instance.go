@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/feed"
+	"envshard.dev/envshard/controller/internal/health"
 	"envshard.dev/envshard/controller/internal/nsroute"
 	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/lease"
@@ -59,6 +60,7 @@ type Instance struct {
 	// health is the last that was reported, or nil.
 	health atomic.Pointer[sharding.Health]
 	meter  workmeter.Meter
+	unwell health.Tracker
 
 	// begun is closed once life and tasks are set. They last as long as the instance works.
 	begun chan struct{}

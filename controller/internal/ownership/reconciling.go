@@ -33,6 +33,8 @@ type reconciling struct {
 	triggers []observability.Trigger
 	span     observability.Span
 	metered  workmeter.Run
+	// cleanupFailure is why a cleanup did not succeed. It may have returned no error.
+	cleanupFailure error
 	// One of these is what it is embedded in, and the other is nil.
 	claimed   *call
 	following *followerCall
@@ -86,7 +88,7 @@ func (r *reconciling) under(
 	ctx, r.span = in.Recorder.Reconcile(r, controller, subject)
 	err = errPanicked
 	defer func() { r.span.End(err) }()
-	if result, err = do(in.Recorder.Triggered(ctx, r.triggers)); err != nil {
+	if result, err = r.tracked(in.Recorder.Triggered(ctx, r.triggers), pass, subject, do); err != nil {
 		// The controller logs the error, with a logger from before there was a trace.
 		if id := trace.SpanContextFromContext(ctx).TraceID(); id.IsValid() {
 			err = fmt.Errorf("%w (traceID %s)", err, id)

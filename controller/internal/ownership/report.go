@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
 	"envshard.dev/envshard/controller/internal/engine"
@@ -39,6 +40,8 @@ type Reporter struct {
 	Log      logr.Logger
 	Events   record.EventRecorder
 	Recorder *observability.Recorder
+	// EventClient is for the Events that are kept up to date, which a recorder cannot do.
+	EventClient coreclient.EventsGetter
 }
 
 func (k *Kind) identify(object metav1.Object) observability.Object {

@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
-// cleanupFailing is why an object is stuck when nothing is wrong with its owner.
-const cleanupFailing = "CleanupFailing"
+// finalizerRemains is why a deletion is stuck when its reconciles report nothing wrong.
+const finalizerRemains = "FinalizerRemains"
 
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() observability.State {
@@ -25,19 +27,20 @@ func (in *Instance) State() observability.State {
 	if state.LeaseMargin > 0 {
 		state.Leader, state.Partitions = view.Leader(), view.Partitions().Len()
 	}
+	cleanupFailing, now := in.countUnwell(&state), time.Now()
 	for _, d := range in.drivers.all() {
 		held, ownerless, stuck, paused := 0, tally{}, tally{}, tally{}
 		d.mu.Lock()
 		for _, e := range d.entries {
 			switch problem := e.Problem(); {
 			case e.held != nil && (problem == nil || problem.Reason != sharding.WriteRefused):
-				if held++; e.CleanupFailing() {
-					stuck[cause{reason: cleanupFailing}]++
-				}
+				held++
 				if reason := in.pauseReason(e.Held()); reason != "" {
 					if paused[cause{reason: reason}]++; e.Held().GetDeletionTimestamp() != nil {
 						stuck[cause{reason: reason}]++
 					}
+				} else if len(unwell.AwaitedFinalizers(e.Held(), now)) > 0 && !cleanupFailing[e.held.uid] {
+					stuck[cause{reason: finalizerRemains}]++
 				}
 			case problem != nil && e.Cached() != nil:
 				if ownerless[cause{string(problem.Reason), problem.Wanted}]++; e.Cached().GetDeletionTimestamp() != nil {

@@ -21,6 +21,7 @@ func metered(o observability.Object) workmeter.Object {
 // begin is called as a reconcile begins.
 func (r *reconciling) begin(subject observability.Object, now time.Duration) {
 	r.metered.Task = workmeter.Task{Object: metered(subject), Controller: r.gate.Name, Claimed: r.claimed != nil}
+	r.metered.UID = subject.UID
 	if len(r.triggers) > 0 {
 		t := r.triggers[0]
 		r.metered.Trigger = sharding.Trigger{Reason: t.Reason, Inferred: t.Inferred}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"envshard.dev/envshard/sharding"
 )
 
@@ -98,7 +100,10 @@ func (m *Meter) add(o Object, c sharding.Counts) *row {
 // A Run is one reconcile.
 type Run struct {
 	Task
+	UID     types.UID
 	Trigger sharding.Trigger
+	// Began is set by [Meter.Begin].
+	Began time.Duration
 	// booked is the moment up to which its time has been counted.
 	booked time.Duration
 }
@@ -110,7 +115,17 @@ func (m *Meter) Begin(run *Run, now time.Duration) {
 	if m.running == nil {
 		m.running = map[*Run]struct{}{}
 	}
-	m.running[run], run.booked = struct{}{}, now
+	m.running[run], run.Began, run.booked = struct{}{}, now, now
+}
+
+// Running returns the reconciles that have begun and not ended.
+func (m *Meter) Running() (runs []Run) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for run := range m.running {
+		runs = append(runs, *run)
+	}
+	return runs
 }
 
 func (m *Meter) book(run *Run, c sharding.Counts, now time.Duration) {

@@ -131,6 +131,20 @@ tests:
         expr: count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="EnvshardUnusableRecord"}', value: 1}]
 
+  - name: an object fails for a while, and another for good as it moves
+    interval: 1m
+    input_series:
+      - {series: 'envshard_objects_unwell{instance="a", reason="ReconcileHanging"}', values: '1x5 stale'}
+      - {series: 'envshard_objects_unwell{instance="a", reason="ReconcileFailing"}', values: '1x7 stale'}
+      - {series: 'envshard_objects_unwell{instance="b", reason="ReconcileFailing"}', values: '_x8 1x12'}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 15m
+        expr: count by (alertname, reason) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="EnvshardUnwellObjects", reason="ReconcileFailing"}', value: 1}]
+
   - name: a long pause, and then a quarantine
     interval: 1m
     input_series:
