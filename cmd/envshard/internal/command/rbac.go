@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -23,7 +24,8 @@ func (a *app) rbacCommand() *cobra.Command {
 		Use:   "rbac [production|developer]",
 		Short: "Print the least Roles for production and for a developer",
 		Long: `Print the least Roles that the library and this CLI need. What the reconciler
-itself reads and writes comes on top.
+itself reads and writes comes on top. Production also gets a FlowSchema, so that
+a busy operator still renews its Leases in time.
 
 With --namespace, the developer may change objects only in that namespace.`,
 		Example: a.example(`# For a developer who is to borrow objects in team-a
@@ -105,9 +107,9 @@ func (a *app) printRoles(operator cluster.Operator, audiences []roles.Audience, 
 		comment = func(line string) { a.term.Printf(terminal.Plain, "%s", strings.TrimSpace("# "+line)) }
 	}
 	list := struct {
-		APIVersion string       `json:"apiVersion"`
-		Kind       string       `json:"kind"`
-		Items      []roles.Role `json:"items"`
+		APIVersion string          `json:"apiVersion"`
+		Kind       string          `json:"kind"`
+		Items      []metav1.Object `json:"items"`
 	}{APIVersion: "v1", Kind: "List"}
 
 	comment(fmt.Sprintf("What the envshard library and CLI need for %s. Whatever its reconcilers", operator.Name))
@@ -117,7 +119,15 @@ func (a *app) printRoles(operator cluster.Operator, audiences []roles.Audience, 
 		for _, line := range roles.Notes(audience, operator, *a.kube.Namespace) {
 			comment(line)
 		}
-		list.Items = append(list.Items, roles.For(audience, operator, *a.kube.Namespace)...)
+		for _, role := range roles.For(audience, operator, *a.kube.Namespace) {
+			list.Items = append(list.Items, &role)
+		}
+	}
+	if slices.Contains(audiences, roles.Production) {
+		comment("")
+		comment("The FlowSchema and its priority level keep the renewals of Leases from waiting")
+		comment("behind the operator's other requests. They need no binding.")
+		list.Items = append(list.Items, roles.FlowControl(operator)...)
 	}
 	return terminal.Encode(a.term, output, list)
 }
