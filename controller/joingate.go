@@ -66,6 +66,8 @@ func (g *joinGate) ready() error {
 		return nil
 	case g.election == election.Unknown:
 		return errElection
+	case g.member.WaitsForOthers():
+		return nil
 	default:
 		return g.member.View().Ready()
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,8 +42,8 @@ import (
 // instance waits while a process without envshard holds its Lease, and then
 // keeps such processes out.
 //
-// The readiness check "envshard" fails while the instance cannot work. One that
-// serves a conversion webhook passes it while its caches sync, since they may need that.
+// The readiness check "envshard" fails while the instance cannot work, unless it
+// serves webhooks: a Service sends nothing to a pod that is not ready.
 //
 // Under "envshard diff" the manager is a shadow's: see [IsShadow].
 func (o Options) NewManager(config *rest.Config, managerOptions manager.Options) (manager.Manager, error) {
@@ -195,25 +194,16 @@ func (m *shardedManager) Ready(probe *http.Request) error {
 	if m.hasMember.Load() {
 		err = m.joinGate.ready()
 	}
-	// The API server may need this very process to convert the objects that its cache
-	// is waiting for, and a Service sends nothing to a pod that is not ready.
-	if errors.Is(err, errStarting) && m.servesConversion(probe) {
+	// A Service sends nothing to a pod that is not ready. The cluster depends on a webhook
+	// whether or not the instance can work, and so may the instance's own caches and Leases.
+	if err != nil && (m.servesWebhooks(probe) || (m.guard != nil && m.guard.AwaitsWebhook())) {
 		return nil
 	}
 	return err
 }
 
-func (m *shardedManager) servesConversion(probe *http.Request) bool {
-	if !m.hasWebhooks.Load() {
-		return false
-	}
-	const path = "/convert" // Where controller-runtime's builder puts it.
-	server := m.Manager.GetWebhookServer()
-	if server.StartedChecker()(probe) != nil || server.WebhookMux() == nil {
-		return false
-	}
-	_, pattern := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: path}})
-	return pattern == path
+func (m *shardedManager) servesWebhooks(probe *http.Request) bool {
+	return m.hasWebhooks.Load() && m.Manager.GetWebhookServer().StartedChecker()(probe) == nil
 }
 
 // everyInstance is a Runnable that needs no leader election. The manager stops

@@ -36,7 +36,7 @@ func (m *shardedManager) startMember(ctx context.Context) *membership {
 		defer in.Feeds.Begin()
 		defer close(ms.ended)
 		ms.err = in.Member.Run(ctx, sharding.Shell{
-			Client: m.leases, Clock: in.Clock, Log: in.Log, Recorder: in.Recorder,
+			Client: m.leases, Clock: in.Clock, Log: in.Log, Recorder: in.Recorder, InUse: in.EnvironmentInUse,
 			Changed: func(view *sharding.View) {
 				in.Refresh()
 				markListed()

@@ -9,13 +9,13 @@ import (
 // This file deletes the Leases that nothing uses.
 
 // An environment's Lease goes when it has had no instance for unusedAfter lease
-// durations. One whose claims are still on objects is looked at again after recheckAfter.
+// durations. One that objects still name is looked at again after recheckAfter.
 const (
-	unusedAfter  = 3
+	unusedAfter  = 6
 	recheckAfter = 60
 )
 
-var errInUse = errors.New("objects still have the environment's claim")
+var errInUse = errors.New("objects still name the environment")
 
 // cleanUp deletes the Leases of instances that are gone. Each leader does that for
 // its own environment. The default environment's leader also does it for the
@@ -62,7 +62,7 @@ func (m *Member) deleteFree(e *environment, now lease.Instant) {
 // deleteUnused deletes the Lease of an environment that has no instance. That is always
 // safe: an instance works only after a write to the table, which the deletion would lose
 // to. But a claim whose term is unknown costs its next owner a wait and a write, so the
-// shell drops the deletion while objects have one.
+// shell drops the deletion while objects have one, or are routed there.
 func (m *Member) deleteUnused(e *environment, now lease.Instant) {
 	switch {
 	case e.lease.Version == "" || e.unreadable != nil || len(e.instances) > 0 || e.name == m.roster.canary.Environment:
@@ -71,7 +71,7 @@ func (m *Member) deleteUnused(e *environment, now lease.Instant) {
 		e.deleteAt = now.Monotonic + unusedAfter*m.config.LeaseDuration
 	case now.Monotonic >= e.deleteAt:
 		e.deleteAt = now.Monotonic + recheckAfter*m.config.LeaseDuration
-		m.outbox.send(Write{Request: lease.Request{Record: e.lease, Delete: true}, Reason: "the environment is not in use", purpose: toMaintain, unlessClaimedBy: e.name}, now)
+		m.outbox.send(Write{Request: lease.Request{Record: e.lease, Delete: true}, Reason: "the environment is not in use", purpose: toMaintain, unlessInUse: e.name}, now)
 	}
 }
 

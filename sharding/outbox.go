@@ -16,9 +16,9 @@ type Write struct {
 	purpose purpose
 	// from is the environment whose term a takeover ends.
 	from string
-	// unlessClaimedBy is an environment whose claim on any object calls the write off.
-	unlessClaimedBy string
-	serial          uint64
+	// unlessInUse is an environment whose use by any object calls the write off.
+	unlessInUse string
+	serial      uint64
 }
 
 // A purpose decides how a write is logged and traced.

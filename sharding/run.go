@@ -23,9 +23,9 @@ type Shell struct {
 	Recorder *observability.Recorder
 	// Changed is called with each new view, unless it is nil. It must not block.
 	Changed func(*View)
-	// Claimed reports whether any object has an environment's claim. If it is nil,
+	// InUse reports whether any object has an environment's claim, or waits for it. If it is nil,
 	// the Leases of unused environments are kept.
-	Claimed func(ctx context.Context, environment string) (bool, error)
+	InUse func(ctx context.Context, environment string) (bool, error)
 }
 
 // Run takes part in the protocol until the member has left. If ctx ends, it
@@ -173,14 +173,14 @@ func (r *runner) list(ctx context.Context, listing Listing) {
 
 // calledOff reports whether a write must not be sent. The member will think of it again.
 func (r *runner) calledOff(ctx context.Context, write Write) bool {
-	if write.unlessClaimedBy == "" {
+	if write.unlessInUse == "" {
 		return false
 	}
-	if r.Claimed == nil {
+	if r.InUse == nil {
 		return true
 	}
-	claimed, err := r.Claimed(ctx, write.unlessClaimedBy)
-	return claimed || err != nil
+	used, err := r.InUse(ctx, write.unlessInUse)
+	return used || err != nil
 }
 
 func (r *runner) send(ctx context.Context, write Write) {

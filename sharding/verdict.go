@@ -90,7 +90,7 @@ func (v *View) Explain(o Object, verdict Verdict) string {
 		_, err := ParseRoute(route.Text)
 		return fmt.Sprintf("The object stays where it is: %v. Correct the %s's annotation %s.", err, route.Source, o.Keys.Route)
 	case UnknownEnvironment:
-		return fmt.Sprintf("It is routed to %q, and no such environment has ever run. %s. Start it, or correct the annotation %s.",
+		return fmt.Sprintf("It is routed to %q, and no such environment is known. %s. Start it, or correct the annotation %s.",
 			route.Environment, listOr("These exist: ", v.Environments(Absent), "Nor has any other"), o.Keys.Route)
 	case AbsentEnvironment:
 		return fmt.Sprintf("It is routed to %q, which has no working instance. %s. Start one, or change the annotation %s.",

@@ -11,9 +11,9 @@ func TestAnExplanationMakesSenseWithNoEnvironmentToList(t *testing.T) {
 		problem Problem
 		want    string
 	}{
-		{rosterOf(), UnknownEnvironment, "has ever run. Nor has any other. Start it"},
+		{rosterOf(), UnknownEnvironment, "is known. Nor has any other. Start it"},
 		{rosterOf(leasesOf("away", Joining)...), AbsentEnvironment, "has no working instance. Nor has any other environment. Start one"},
-		{rosterOf(leasesOf("prod", Working)...), UnknownEnvironment, "has ever run. These exist: prod. Start it"},
+		{rosterOf(leasesOf("prod", Working)...), UnknownEnvironment, "is known. These exist: prod. Start it"},
 		{rosterOf(leasesOf("prod", Working)...), AbsentEnvironment, "has no working instance. These have one: prod. Start one"},
 	} {
 		verdict := Verdict{Problem: c.problem, Route: Route{Environment: "away"}}

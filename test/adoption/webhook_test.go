@@ -24,7 +24,7 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-func TestWebhooksAreServedEverywhereReadyOrNot(t *testing.T) {
+func TestWebhooksAreServedEverywhereWithOrWithoutALease(t *testing.T) {
 	o := newOperator(t)
 	var reachable atomic.Bool
 	o.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -60,17 +60,17 @@ func TestWebhooksAreServedEverywhereReadyOrNot(t *testing.T) {
 			}},
 		})
 	}
-	expectServed := func(readiness int) {
+	expectServed := func() {
 		for id, p := range processes {
-			harness.Eventually(t, "the readiness of "+id, probe(p.probes, "/readyz", readiness))
+			harness.Eventually(t, "the readiness of "+id, probe(p.probes, "/readyz", http.StatusOK))
 			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "a", Labels: map[string]string{o.name: id}}}
 			harness.Eventually(t, "the webhook of "+id, denied(t, secret, id+" says no"))
-			harness.Must(t, errors.Join(probe(p.probes, "/readyz?exclude=envshard", http.StatusOK)(), probe(p.probes, "/healthz", http.StatusOK)()))
+			harness.Must(t, probe(p.probes, "/healthz", http.StatusOK)())
 		}
 	}
-	expectServed(http.StatusInternalServerError)
+	expectServed()
 	reachable.Store(true)
-	expectServed(http.StatusOK)
+	expectServed()
 }
 
 // denied returns a check that a webhook refuses an object.

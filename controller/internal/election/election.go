@@ -5,6 +5,7 @@ package election
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -60,7 +61,12 @@ type Guard struct {
 	renewedFor time.Duration
 	// state is the last one that Run reported.
 	state State
+	// awaitsWebhook is for other goroutines.
+	awaitsWebhook atomic.Bool
 }
+
+// AwaitsWebhook reports whether the last renewal failed because an admission webhook did not answer.
+func (g *Guard) AwaitsWebhook() bool { return g.awaitsWebhook.Load() }
 
 // SafeDuration returns the Duration for a guard: the one configured, or longer if
 // the instance could otherwise still be working when the Lease runs out.
@@ -225,7 +231,7 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease, durati
 	} else {
 		next, err = g.Leases.Update(ctx, next, metav1.UpdateOptions{})
 	}
-	if err == nil {
+	if g.awaitsWebhook.Store(lease.WebhookDown(err)); err == nil {
 		g.remember(next, sent)
 		g.renewedAt, g.renewedFor = sent, duration
 	}
