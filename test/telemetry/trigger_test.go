@@ -40,7 +40,7 @@ func triggersOf(span sdktrace.ReadOnlySpan) (all []string) {
 		set, parts := attribute.NewSet(slices.Clone(list)...), make([]string, 5)
 		for i, suffix := range []attribute.Key{"", ".inferred", ".object", ".paths", ".managers"} {
 			if value, ok := set.Value("envshard.trigger" + suffix); ok {
-				parts[i] = value.String()
+				parts[i] = value.Emit()
 			}
 		}
 		all = append(all, strings.TrimRight(strings.Join(parts, "|"), "|"))

@@ -126,7 +126,7 @@ func text(span sdktrace.ReadOnlySpan) string {
 		attributes = slices.Concat(attributes, event.Attributes)
 	}
 	for _, a := range attributes {
-		fmt.Fprintf(&all, "%s=%s\n", a.Key, a.Value.String())
+		fmt.Fprintf(&all, "%s=%s\n", a.Key, a.Value.Emit())
 	}
 	return all.String()
 }

@@ -93,7 +93,7 @@ func (w *writer) found() []observability.War {
 func attributeOf(span sdktrace.ReadOnlySpan, key attribute.Key) string {
 	set := attribute.NewSet(span.Attributes()...)
 	if value, ok := set.Value(key); ok {
-		return value.String()
+		return value.Emit()
 	}
 	return ""
 }
