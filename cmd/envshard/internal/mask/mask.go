@@ -134,10 +134,22 @@ func (m Mask) Objects(before, after map[string]any) {
 			return text
 		case isSecret && (strings.HasPrefix(path, "/data/") || strings.HasPrefix(path, "/stringData/")):
 			return hidden
+		case strings.HasSuffix(path, "/image") && isPlainImage(text):
+			return text
 		default:
 			return long.Replace(text)
 		}
 	})
+}
+
+// plainImage matches an image with a short tag, and captures its name.
+var plainImage = regexp.MustCompile(`^([^:@]+)(:[\w.-]{1,16})?(@sha256:[0-9a-f]{64})?$`)
+
+// isPlainImage reports whether an image is named in plain words. To hide one of those, as in
+// "***:16", would tell the reader that it is somebody's password, and which word it is.
+func isPlainImage(image string) bool {
+	parts := plainImage.FindStringSubmatch(image)
+	return parts != nil && !slices.ContainsFunc(strings.Split(parts[1], "/"), func(part string) bool { return !plainName.MatchString(part) })
 }
 
 // hidePair takes the decoded JSON that two versions have at a path, and returns what to show.

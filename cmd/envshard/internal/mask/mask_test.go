@@ -82,3 +82,24 @@ func TestAHiddenChangeStillShows(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestANameIsNoSecretButAPasswordIs(t *testing.T) {
+	for secret, want := range map[string]string{
+		`{"username":"postgres","password":"hunter-two"}`:        `postgres:16 postgres://postgres:***@db-1.billing`,
+		`{"POSTGRES_USER":"postgres\n","dbHost":"db-1.billing"}`: `postgres:16 postgres://postgres:hunter-two@db-1.billing`,
+		`{"username":"postgres","password":"postgres"}`:          `postgres:16 ***://***:hunter-two@db-1.billing`,
+		`{"anything":"db-1.billing"}`:                            `postgres:16 postgres://postgres:hunter-two@***`,
+	} {
+		object := map[string]any{"image": "postgres:16", "url": "postgres://postgres:hunter-two@db-1.billing"}
+		maskOf(`{"stringData":`+secret+`}`).Objects(nil, object)
+		if got := fmt.Sprint(object["image"], " ", object["url"]); got != want {
+			t.Errorf("%s: got %q, want %q", secret, got, want)
+		}
+	}
+	// Some services take a token as the user's name.
+	const token = "ghp_4f9a1c77e0b2"
+	object := map[string]any{"image": "registry/" + token + ":1"}
+	if maskOf(`{"stringData":{"username":"`+token+`"}}`).Objects(nil, object); object["image"] != "registry/***:1" {
+		t.Errorf("got %v", object)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -61,16 +62,31 @@ func (v *Values) learn(data []byte) {
 	}
 }
 
+var (
+	// describingKey matches a key such as "username", "POSTGRES_DB" or "dbHost".
+	describingKey = regexp.MustCompile(`(?i)((user|db|database|host)[-_.]?name|host|namespace|(^|[-_.])(user|database|region)|_db)$`)
+	// plainName matches words such as "postgres" or "db-1.billing.svc", and no generated token.
+	plainName = regexp.MustCompile(`^[a-z]{1,20}\d{0,3}([-_.][a-z]{0,20}\d{0,3}){0,7}\s*$`)
+)
+
+// note leaves out a plain name under a key that says what a credential is for. Such a word is in many
+// objects for reasons of its own, and is no secret. If it is also a password, that key brings it in.
+func (v *Values) note(key, value string) {
+	if !describingKey.MatchString(key) || !plainName.MatchString(value) {
+		v.known.Insert(value)
+	}
+}
+
 func (v *Values) add(d document) {
-	for _, encoded := range d.Data {
+	for key, encoded := range d.Data {
 		if value, err := base64.StdEncoding.DecodeString(encoded); err == nil {
-			v.known.Insert(string(value))
+			v.note(key, string(value))
 		} else {
 			v.known.Insert(encoded) // The server will refuse it, and may quote it.
 		}
 	}
-	for _, value := range d.StringData {
-		v.known.Insert(value)
+	for key, value := range d.StringData {
+		v.note(key, value)
 	}
 	// kubectl and others keep the Secret as they last applied it in an annotation.
 	for _, value := range d.Metadata.Annotations {
