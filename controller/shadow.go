@@ -59,8 +59,8 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 		m.webhooks = webhook.NewServer(webhook.Options{})
 	}
 	config = rest.CopyConfig(config)
-	config.Wrap(shadow.Transport)
-	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, shadow.Transport)
+	config.Wrap(s.Transport)
+	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, s.Transport)
 	options.Client.Cache = withoutReadingItsWrites(options.Client.Cache)
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
@@ -69,6 +69,7 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 		newCache = cache.New
 	}
 	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
+		s.CacheOptions = options
 		s.Cache, err = newCache(config, options)
 		return s.Reader(), err
 	}

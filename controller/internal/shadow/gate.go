@@ -26,7 +26,7 @@ const maxRoots = 8
 
 // A Gate is one controller's reconciler, and one of its sources. The controller
 // asks for objects as it always does, so its predicates and filters apply. The gate
-// passes on the first request for each chosen object, and drops the rest.
+// makes a [job] of the first request for each chosen object, and drops the rest.
 //
 // No queue tells when its first requests are done, so the gate adds markers,
 // which are requests without a name. The first comes back when the workers run, by
@@ -40,6 +40,8 @@ type Gate struct {
 	kind, root schema.GroupKind
 	name       string
 	workers    int
+	// slots keeps later reconciles within the controller's number of workers too.
+	slots chan struct{}
 
 	// life and queue are set when the controller starts.
 	life  context.Context
@@ -50,10 +52,8 @@ type Gate struct {
 	idle    atomic.Int64
 	allIdle chan struct{}
 
-	// These are guarded by the shadow's lock. unreported is why the command has
-	// not heard of a reconcile, which would make its result incomplete.
-	finished   bool
-	unreported error
+	// finished is guarded by the shadow's lock.
+	finished bool
 }
 
 // NewGate returns a gate for [Shadow.Add]. The shape must have an object.
@@ -74,7 +74,7 @@ func (s *Shadow) NewGate(scheme *runtime.Scheme, hooks ownership.Hooks, shape ow
 
 // Add makes the shadow wait for a gate, whose controller is built and has not started.
 func (s *Shadow) Add(g *Gate, name string, workers int) {
-	g.name, g.workers = name, workers
+	g.name, g.workers, g.slots = name, workers, make(chan struct{}, workers)
 	s.update(func() { s.gates = append(s.gates, g) })
 }
 
@@ -95,7 +95,7 @@ func (g *Gate) Reconcile(ctx context.Context, request reconcile.Request) (reconc
 	case request.Name == "" && request.Namespace[0] == '/':
 		g.holdMarker()
 	case g.wanted(ctx, request.NamespacedName, maxRoots):
-		g.reconcileOnce(ctx, request.NamespacedName)
+		g.startJob(ctx, request.NamespacedName)
 	}
 	return reconcile.Result{}, nil
 }
@@ -179,5 +179,5 @@ func (s *Shadow) gateOf(kind schema.GroupKind) *Gate {
 
 func (g *Gate) cached(ctx context.Context, key client.ObjectKey) (client.Object, error) {
 	object, _ := g.shape.Object.DeepCopyObject().(client.Object)
-	return object, g.shadow.Cache.Get(ctx, key, object)
+	return object, g.shadow.get(ctx, key, object, nil)
 }

@@ -1,12 +1,13 @@
 // Package shadow is the library's side of "envshard diff". A shadow reconciles
-// the chosen objects once each, whoever owns them. It needs none of the ownership
-// machinery, because the command's proxy makes every write a dry run.
+// the chosen objects until nothing changes, whoever owns them. It needs none of the
+// ownership machinery, because the command's proxy makes every write a dry run.
 package shadow
 
 import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -33,10 +34,17 @@ type Shadow struct {
 	// Cache is the manager's, underneath the [Shadow.Reader]. Live bypasses it.
 	Cache cache.Cache
 	Live  client.Reader
+	// CacheOptions are those that Cache was made with.
+	CacheOptions cache.Options
 
 	proxy  string
 	http   *http.Client
 	chosen sets.Set[shadowapi.Object]
+	// maxReconciles is the command's limit for each job.
+	maxReconciles int
+	dryRuns       dryRuns
+	// indexes has the author's [client.IndexerFunc] for each [index].
+	indexes sync.Map
 	// lifeline is the rest of the reply to the hello. It ends when the command does.
 	lifeline io.ReadCloser
 	lastID   atomic.Int64
@@ -45,6 +53,9 @@ type Shadow struct {
 
 	mu    sync.Mutex
 	gates []*Gate
+	jobs  []*job
+	// unreported is why the command has not heard of a reconcile, which would make its result incomplete.
+	unreported error
 }
 
 // Connect introduces the build to the command, and learns which objects are chosen.
@@ -69,7 +80,11 @@ func Connect(config *rest.Config, hello shadowapi.Hello) (_ *Shadow, err error) 
 		s.Close()
 		return nil, fmt.Errorf(`cannot read which objects "envshard diff" has chosen: %w`, err)
 	}
-	s.chosen = sets.New(plan.Objects...)
+	if plan.MaxReconciles == 0 {
+		s.Close()
+		return nil, errors.New(`this "envshard diff" is of an older release than the build's library, and would show only the first reconcile: upgrade the command`)
+	}
+	s.chosen, s.maxReconciles = sets.New(plan.Objects...), plan.MaxReconciles
 	return s, nil
 }
 
@@ -94,20 +109,29 @@ func post[T shadowapi.Hello | shadowapi.Report](ctx context.Context, s *Shadow, 
 	return response.Body, nil
 }
 
+// report tells the command something, and hears of the latest dry runs.
 func (s *Shadow) report(ctx context.Context, report shadowapi.Report) error {
+	writes, known := s.dryRuns.sent.Load(), s.dryRuns.known()
+	report.Known = &known
 	reply, err := post(ctx, s, shadowapi.ReportPath, report)
 	if err != nil {
 		return err
 	}
-	return reply.Close()
+	defer reply.Close()
+	var news []shadowapi.Written
+	if err := json.NewDecoder(reply).Decode(&news); err != nil {
+		return fmt.Errorf(`cannot read what "envshard diff" says of the dry runs: %w`, err)
+	}
+	return s.dryRuns.add(known, news, writes)
 }
 
 // Run returns when the command has ended, or has been told that every controller
 // of the chosen objects has finished. notRun is asked at that moment.
 func (s *Shadow) Run(ctx context.Context, notRun func() []string) error {
-	commandEnded := make(chan struct{})
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	go func() {
-		defer close(commandEnded)
+		defer stop()
 		_, _ = io.Copy(io.Discard, s.lifeline)
 	}()
 	kinds := sets.Set[schema.GroupKind]{}
@@ -117,11 +141,16 @@ func (s *Shadow) Run(ctx context.Context, notRun func() []string) error {
 	for {
 		busy, awaited, err := s.progress(kinds)
 		switch {
+		case ctx.Err() != nil:
+			return nil
 		case err != nil:
 			return err
 		case busy:
 		case awaited == "":
-			return s.report(ctx, shadowapi.Report{Finished: &shadowapi.Finished{NotRun: notRun()}})
+			if s.reconcileAgain() {
+				continue
+			}
+			return s.finish(ctx, notRun())
 		default:
 			// An operator may build a controller after its manager has started.
 			if err := s.report(ctx, shadowapi.Report{AwaitedKind: awaited}); err != nil {
@@ -130,23 +159,17 @@ func (s *Shadow) Run(ctx context.Context, notRun func() []string) error {
 		}
 		select {
 		case <-s.changed:
-		case <-commandEnded:
-			return nil
 		case <-ctx.Done():
-			return nil
 		}
 	}
 }
 
-// progress says whether a controller may still reconcile a chosen object, and
+// progress says whether a controller may still ask for a chosen object, and
 // names a chosen kind that has no controller.
 func (s *Shadow) progress(kinds sets.Set[schema.GroupKind]) (busy bool, awaited string, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.gates {
-		if g.unreported != nil {
-			return false, "", g.unreported
-		}
 		busy = busy || (!g.finished && (kinds.Has(g.kind) || g.shape.Root != nil))
 	}
 	for kind := range kinds {
@@ -154,7 +177,7 @@ func (s *Shadow) progress(kinds sets.Set[schema.GroupKind]) (busy bool, awaited 
 			awaited = max(awaited, kind.String())
 		}
 	}
-	return busy, awaited, nil
+	return busy, awaited, s.unreported
 }
 
 // update makes a change under the lock, and wakes Run.

@@ -8,10 +8,14 @@ import (
 	"flag"
 	"log"
 	"os"
+	"path/filepath"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/clientcmd"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -28,13 +32,15 @@ import (
 )
 
 var (
-	replicas  = flag.Int("replicas", 1, "The default number of replicas.")
-	image     = flag.String("image", "web:1", "The default image.")
-	listen    = flag.String("listen", "0", "The address of the metrics and the probes.")
-	listFirst = flag.Bool("list-first", false, "List Tokens before the manager is made.")
-	noTokens  = flag.Bool("no-tokens", false, "Have no controller of Tokens.")
-	farewell  = flag.String("farewell", "", "A file to create once the manager has stopped.")
-	fifo      = flag.Bool("fifo", false, "Use a queue without priorities.")
+	replicas   = flag.Int("replicas", 1, "The default number of replicas.")
+	image      = flag.String("image", "web:1", "The default image.")
+	listen     = flag.String("listen", "0", "The address of the metrics and the probes.")
+	listFirst  = flag.Bool("list-first", false, "List Tokens before the manager is made.")
+	noTokens   = flag.Bool("no-tokens", false, "Have no controller of Tokens.")
+	farewell   = flag.String("farewell", "", "A file to create once the manager has stopped.")
+	fifo       = flag.Bool("fifo", false, "Use a queue without priorities.")
+	steps      = flag.Bool("steps", false, "Run the stepper alone. As a shadow it asks for a cache of every namespace.")
+	writeFirst = flag.Bool("write-first", false, "Create a ConfigMap before the manager is made, also with the kubeconfig in the home directory.")
 )
 
 func main() {
@@ -59,17 +65,26 @@ func operate(options controller.Options) error {
 	if *listFirst {
 		log.Print(own.List(ctx, &v1alpha1.TokenList{}))
 	}
+	if *writeFirst {
+		createEarly(ctx, own, options.Operator)
+	}
+	namespaces := map[string]cache.Config{options.Operator: {}}
+	if *steps && controller.IsShadow(ctx) {
+		namespaces = nil
+	}
 	mgr, err := options.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
 		Metrics: server.Options{BindAddress: *listen}, HealthProbeBindAddress: *listen,
-		LeaderElection: true, LeaderElectionID: options.Operator,
-		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{options.Operator: {}}},
+		LeaderElection: !*steps, LeaderElectionID: options.Operator,
+		Cache: cache.Options{DefaultNamespaces: namespaces},
 	})
 	if err != nil {
 		return err
 	}
-	// There is no certificate, so the manager would fail if it served this.
-	mgr.GetWebhookServer().Register("/validate", &webhook.Admission{})
-	if err := addControllers(mgr, own); err != nil {
+	add := addControllers
+	if *steps {
+		add = addStepper
+	}
+	if err := add(mgr, own); err != nil {
 		return err
 	}
 	if err := mgr.Start(ctx); err != nil || *farewell == "" {
@@ -78,7 +93,20 @@ func operate(options controller.Options) error {
 	return os.WriteFile(*farewell, nil, 0o600)
 }
 
+func createEarly(ctx context.Context, own client.Client, namespace string) {
+	early := &corev1.ConfigMap{}
+	early.Namespace, early.GenerateName = namespace, "early-"
+	log.Print(own.Create(ctx, early.DeepCopy()))
+	for _, file := range []string{clientcmd.RecommendedHomeFile, filepath.Join(os.Getenv("HOME"), ".kube", "config")} {
+		if config, err := clientcmd.BuildConfigFromFlags("", file); err == nil {
+			log.Print(kubernetes.NewForConfigOrDie(config).CoreV1().ConfigMaps(namespace).Create(ctx, early, metav1.CreateOptions{}))
+		}
+	}
+}
+
 func addControllers(mgr manager.Manager, own client.Client) error {
+	// There is no certificate, so the manager would fail if it served this.
+	mgr.GetWebhookServer().Register("/validate", &webhook.Admission{})
 	c := mgr.GetClient()
 	mustNotRun := func(context.Context) error {
 		log.Print("this must not run in a shadow")

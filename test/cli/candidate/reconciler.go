@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -33,6 +35,7 @@ type reconciler struct {
 	own        client.Client
 	mgr        manager.Manager
 	conflicted atomic.Bool
+	outcomes   sync.Map
 }
 
 // A run is one reconcile. A step that fails ends it with a panic.
@@ -73,6 +76,11 @@ func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (reco
 		"panic": func(run) error { panic("on purpose") },
 	}
 	if step := steps[token.Name]; step != nil {
+		// These would fail on their own results, so a later reconcile only repeats the outcome.
+		if slices.Contains([]string{"chain", "delete", "secret"}, token.Name) {
+			once, _ := r.outcomes.LoadOrStore(token.Name, sync.OnceValue(func() error { return step(run{r, ctx, token}) }))
+			return reconcile.Result{}, once.(func() error)()
+		}
 		return reconcile.Result{}, step(run{r, ctx, token})
 	}
 	return reconcile.Result{}, nil

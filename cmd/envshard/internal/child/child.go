@@ -38,28 +38,28 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	return c, nil
 }
 
-// Supervise waits for the end of the command or of ctx. If an operator that
-// must not run starts below the command, as it does under "go run", it kills
-// them all at once: that one has nothing to hand over.
-func (c *Child) Supervise(ctx context.Context, programs *Programs) error {
+// Supervise waits for the end of the command or of ctx. If something that must
+// not run starts below the command, as it can under "go run", it kills them all
+// at once: that one has nothing to hand over.
+func (c *Child) Supervise(ctx context.Context, guard *Guard) error {
 	for {
+		parents := processes()
+		family := descendants(parents, c.cmd.Process.Pid)
+		hasBuild, err := guard.check(family, parents)
+		if err != nil {
+			kill(family)
+			return err
+		}
 		// An operator takes a few tenths of a second to fill its caches. While
 		// the right one runs, no other is about to start.
 		pause := 50 * time.Millisecond
-		family := descendants(processes(), c.cmd.Process.Pid)
-		for _, pid := range family {
-			path := executable(pid)
-			if err := programs.Check(path); err != nil {
-				kill(family)
-				return err
-			}
-			if programs.identify(path) != otherProgram {
-				pause = 500 * time.Millisecond
-			}
+		if hasBuild {
+			pause = 500 * time.Millisecond
 		}
 		select {
 		case <-c.done:
-			return nil
+			_, err := guard.check(nil, nil) // A stand-in may have been its last step.
+			return err
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(pause):

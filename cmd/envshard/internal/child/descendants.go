@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"envshard.dev/envshard/internal/launch"
 )
 
 // descendants returns those of the roots that still run, and all below them.
@@ -38,12 +40,7 @@ func fromProc() map[int]int {
 	files, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, file := range files {
 		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-		content, _ := os.ReadFile(file)
-		// The program's name comes first, in parentheses, and can hold anything.
-		stat := string(content)
-		var state string
-		var parent int
-		if _, err := fmt.Sscan(stat[strings.LastIndexByte(stat, ')')+1:], &state, &parent); err == nil && state != "Z" {
+		if parent, runs := launch.Parent(pid); runs {
 			parents[pid] = parent
 		}
 	}
@@ -71,4 +68,21 @@ func executable(pid int) string {
 	}
 	path, _ := exec.Command("ps", "-o", "comm=", "-p", strconv.Itoa(pid)).Output()
 	return strings.TrimSpace(string(path))
+}
+
+// arguments returns the words of a process's command line, or none if it has ended.
+func arguments(pid int) []string {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if err != nil && runtime.GOOS != "linux" {
+		line, _ = exec.Command("ps", "-o", "args=", "-p", strconv.Itoa(pid)).Output()
+	}
+	return strings.Fields(strings.ReplaceAll(string(line), "\x00", " "))
+}
+
+// lacks reports whether a process is known to have started without a variable, given as NAME=VALUE.
+func lacks(pid int, variable string) bool {
+	// A process that is starting or ending shows no variables, but no arguments either.
+	started := len(arguments(pid)) > 0
+	variables, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	return started && err == nil && !slices.Contains(strings.Split(string(variables), "\x00"), variable) && len(arguments(pid)) > 0
 }

@@ -18,6 +18,8 @@ const (
 	plainOperator
 	// earlyOperator is built on a release of envshard that has no shadows.
 	earlyOperator
+	// trustingOperator is built on a release that depends on a script to pass its variables on.
+	trustingOperator
 	shardedOperator
 )
 
@@ -76,7 +78,10 @@ func identify(path string) program {
 	calls := func(function string) bool { return bytes.Contains(content, append([]byte(function), 0)) }
 	switch {
 	case calls("envshard.dev/envshard/controller/internal/shadow.Connect"):
-		return shardedOperator
+		if calls("envshard.dev/envshard/internal/launch.Restore") {
+			return shardedOperator
+		}
+		return trustingOperator
 	case !calls(runtime + "/pkg/manager.New"):
 		return otherProgram
 	case calls("envshard.dev/envshard/sharding.NewMember"):

@@ -96,6 +96,9 @@ func (o *borrowOptions) check(args []string) (err error) {
 	if err := child.Supported(); err != nil {
 		return fmt.Errorf("%w. Leave the command out, and start the operator in another terminal with the variables that borrow prints", err)
 	}
+	if err := child.CheckLauncher(o.command[0], o.command[1:]); err != nil {
+		return fmt.Errorf("%w. Or leave the command out, and give the build the variables that borrow prints", err)
+	}
 	program, err := exec.LookPath(o.command[0])
 	if err != nil {
 		return fmt.Errorf("cannot run the command: %w", err)

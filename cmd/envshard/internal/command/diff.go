@@ -26,10 +26,11 @@ const (
 
 type diffOptions struct {
 	selection
-	output   terminal.Format
-	timeout  time.Duration
-	showLogs bool
-	command  []string
+	output        terminal.Format
+	timeout       time.Duration
+	showLogs      bool
+	maxReconciles int
+	command       []string
 	// programs remembers what the command's executables are.
 	programs child.Programs
 }
@@ -39,10 +40,10 @@ func (a *app) diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff (TYPE/NAME... | TYPE | [TYPE] -l SELECTOR) [-A] -- COMMAND",
 		Short: "Show what another build of the operator would change",
-		Long: `Run COMMAND, a build of the operator, until it has reconciled each chosen object
-once, and print what it would create, change or delete. Its writes to the cluster
-are server-side dry runs, and production keeps the objects. The build must have
-opted in, with controller.Options.AllowShadow.
+		Long: `Run COMMAND, a build of the operator, and print what it would create, change or
+delete. It reconciles each chosen object again and again, until nothing changes.
+Its writes to the cluster are server-side dry runs, and production keeps the
+objects. The build must have opted in, with controller.Options.AllowShadow.
 
 It exits with 0 if nothing would change, and with 1 if something would. It exits
 with 2 after an error, which a refused write and a failed reconcile are too.`,
@@ -75,6 +76,7 @@ envshard diff export/db -- courier --export-kinds Service`),
 	o.bind(cmd)
 	outputFlag(cmd, &o.output, terminal.JSON, terminal.YAML)
 	durationFlag(cmd, &o.timeout, "timeout", time.Second, "Give up when COMMAND has finished no reconcile for this long.")
+	cmd.Flags().IntVar(&o.maxReconciles, "max-reconciles", 20, "Stop reconciling an object that has not come to rest after this many reconciles.")
 	cmd.Flags().BoolVar(&o.showLogs, "show-logs", false, "Print all of COMMAND's output when it has ended, with the values of Secrets masked.")
 	return cmd
 }
@@ -89,7 +91,10 @@ func (o *diffOptions) check(args []string) error {
 	if err := o.parse(args); err != nil {
 		return err
 	}
-	// The library checks this too, but a client that the operator makes before its manager would be real.
+	if o.maxReconciles < 1 {
+		return errors.New("--max-reconciles must be at least 1")
+	}
+	// A build on an older library has no defence against these, and they are a mistake with any.
 	for _, word := range o.command {
 		if name, _, _ := strings.Cut(word, "="); slices.Contains([]string{"--kubeconfig", "-kubeconfig", "KUBECONFIG"}, name) {
 			return fmt.Errorf("with %q the command would reach the cluster past the proxy, and its writes would be real. Give --kubeconfig to diff, before --", word)
@@ -118,7 +123,7 @@ func (a *app) diff(ctx context.Context, o *diffOptions) error {
 	if o.output.Structured() {
 		err = terminal.Encode(a.term, o.output, d)
 	} else {
-		printDiff(a.term, d)
+		printDiff(a.term, d, o.maxReconciles)
 	}
 	switch s := d.Summary; {
 	case err != nil || a.term.Lost() != nil:

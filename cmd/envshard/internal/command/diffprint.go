@@ -12,9 +12,9 @@ import (
 // maxSkippedNames is how many of the objects that were not reconciled a warning names.
 const maxSkippedNames = 5
 
-func printDiff(term *terminal.Terminal, d report.Diff) {
+func printDiff(term *terminal.Terminal, d report.Diff, maxReconciles int) {
 	for _, r := range d.Reconciles {
-		printReconcile(term, r)
+		printReconcile(term, r, maxReconciles)
 	}
 	if len(d.NotRun) > 0 {
 		term.Notef("Not run in a shadow: %s.", strings.Join(d.NotRun, ", "))
@@ -31,6 +31,15 @@ func printDiff(term *terminal.Terminal, d report.Diff) {
 	}
 
 	s := d.Summary
+	switch {
+	case s.Reconciled == 0:
+	case s.Rounds == 0:
+		term.Warnf("the build's release of envshard reconciles each object only once, so later steps are not shown.")
+	case s.Unsettled > 0:
+		term.Warnf("stopped at the limit of %s of an object, so there may be more. --max-reconciles raises it.", terminal.Count(maxReconciles, "reconcile"))
+	default:
+		term.Notef("Reconciled until nothing changed, which took up to %s of an object.", terminal.Count(s.Rounds, "reconcile"))
+	}
 	summary := fmt.Sprintf("Reconciled %d of %s: %d to create, %d to change, %d to delete.", s.Reconciled, terminal.Count(s.Chosen, "object"), s.Created, s.Changed, s.Deleted)
 	if s.Restarts > 0 {
 		summary += fmt.Sprintf(" %s would restart pods.", terminal.Count(s.Restarts, "change"))
@@ -41,10 +50,13 @@ func printDiff(term *terminal.Terminal, d report.Diff) {
 	if s.Failed > 0 {
 		summary += fmt.Sprintf(" %s failed.", terminal.Count(s.Failed, "reconcile"))
 	}
+	if s.Unsettled > 0 {
+		summary += fmt.Sprintf(" %s did not settle.", terminal.Count(s.Unsettled, "object"))
+	}
 	term.Printf(terminal.Heading, "%s", summary)
 }
 
-func printReconcile(term *terminal.Terminal, r report.Reconcile) {
+func printReconcile(term *terminal.Terminal, r report.Reconcile, maxReconciles int) {
 	if r.Object == (report.Reference{}) {
 		term.Printf(terminal.Heading, "# Writes that cannot be traced to a reconcile")
 	} else {
@@ -56,6 +68,9 @@ func printReconcile(term *terminal.Terminal, r report.Reconcile) {
 		} else {
 			term.Printf(terminal.Plain, "would %s %s", c.Action, c.Object)
 		}
+		if c.Unchecked != "" {
+			term.Printf(terminal.Notice, "NOT CHECKED, because the server lacks an earlier dry run: %s", c.Unchecked)
+		}
 		for line := range strings.Lines(c.Diff) {
 			style := map[byte]terminal.Style{'-': terminal.Bad, '+': terminal.Good}[line[0]]
 			term.Printf(style, "%s", strings.TrimSuffix(line, "\n"))
@@ -66,6 +81,9 @@ func printReconcile(term *terminal.Terminal, r report.Reconcile) {
 	}
 	if r.Error != "" {
 		term.Printf(terminal.Bad, "FAILED: %s", r.Error)
+	}
+	if r.Unsettled {
+		term.Printf(terminal.Notice, "UNSETTLED: it had not come to rest after %s", terminal.Count(maxReconciles, "reconcile"))
 	}
 	term.Printf(terminal.Plain, "")
 }

@@ -66,15 +66,21 @@ func checkCommandLine(command []string, terms loan.Terms) error {
 // Enter. It returns the last run, which goes on if ctx has ended, and why there
 // is no further one.
 func (a *app) runCommand(ctx context.Context, o *borrowOptions, v variables) (*child.Child, error) {
+	// A script may set the other variables. If that is to join another environment, the operator refuses.
+	guard, err := child.NewGuard(&child.Programs{}, variables{lentToVariable + "=" + o.environment})
+	if err != nil {
+		return nil, err
+	}
+	defer guard.Close()
 	for {
 		cmd := exec.Command(o.command[0], o.command[1:]...)
-		cmd.Env = slices.Concat(os.Environ(), v)
+		cmd.Env = slices.Concat(os.Environ(), v, variables{guard.Path()})
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = a.streams.In, a.streams.Out, a.streams.ErrOut
 		run, err := child.Start(cmd)
 		if err != nil {
 			return nil, err
 		}
-		if err := run.Supervise(ctx, &child.Programs{}); err != nil {
+		if err := run.Supervise(ctx, guard); err != nil {
 			return run, err
 		}
 		if !o.rerun || ctx.Err() != nil {

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"envshard.dev/envshard/cmd/envshard/internal/child"
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
@@ -26,7 +28,7 @@ const logTail = 20
 
 // runShadow runs diff's command behind a proxy, until it has reconciled the target's objects.
 func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record dryrun.Record, secrets mask.Mask, _ error) {
-	proxy, err := startProxy(t)
+	proxy, err := startProxy(t, o.maxReconciles)
 	if err != nil {
 		return record, secrets, err
 	}
@@ -36,10 +38,18 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 		return record, secrets, err
 	}
 	defer os.RemoveAll(dir)
-	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := clientcmd.WriteToFile(proxy.Kubeconfig(a.contextName(), o.namespace), kubeconfig); err != nil {
+	home := filepath.Join(dir, "home")
+	kubeconfig, err := makeHome(home, proxy.Kubeconfig(a.contextName(), o.namespace))
+	if err != nil {
 		return record, secrets, fmt.Errorf("cannot write a kubeconfig for the command: %w", err)
 	}
+	v := shadowVariables(t.operator, proxy.URL, kubeconfig)
+	// Only the build gets the other home. A compiler would miss its cache there.
+	guard, err := child.NewGuard(&o.programs, slices.Concat(v, variables{"HOME=" + home}))
+	if err != nil {
+		return record, secrets, err
+	}
+	defer guard.Close()
 	// An operator's log may quote a Secret or a terminal escape, so it does not go straight to the screen.
 	logs, err := os.Create(filepath.Join(dir, "log"))
 	if err != nil {
@@ -48,13 +58,13 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 	defer logs.Close()
 
 	cmd := exec.Command(o.command[0], o.command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), shadowVariables(t.operator, proxy.URL, kubeconfig)), logs, logs
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), v, variables{guard.Path()}), logs, logs
 	run, err := child.Start(cmd)
 	if err != nil {
 		return record, secrets, err
 	}
 	a.term.Notef("Trying the command on %s at %s. Its writes there are dry runs.", terminal.Count(len(t.objects), "object"), t.connection.Server())
-	showTail, err := a.awaitShadow(ctx, o, run, proxy.Session)
+	showTail, err := a.awaitShadow(ctx, o, run, guard, proxy.Session)
 	a.term.EndProgress()
 	stopping, stop := interruptible(context.WithoutCancel(ctx))
 	defer stop()
@@ -67,8 +77,8 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 	return proxy.Record(), secrets, err
 }
 
-func startProxy(t target) (*dryrun.Proxy, error) {
-	session := &dryrun.Session{Operator: t.operator.Name}
+func startProxy(t target, maxReconciles int) (*dryrun.Proxy, error) {
+	session := &dryrun.Session{Operator: t.operator.Name, MaxReconciles: maxReconciles}
 	for _, object := range t.objects {
 		session.Objects = append(session.Objects, shadowapi.Object(report.ReferenceTo(object)))
 	}
@@ -82,6 +92,21 @@ func startProxy(t target) (*dryrun.Proxy, error) {
 	return dryrun.Start(server, transport, session)
 }
 
+// makeHome makes a home directory that links to all that the user's has, but whose
+// kubeconfig is the given one. Some programs read that whatever KUBECONFIG says.
+func makeHome(home string, config clientcmdapi.Config) (kubeconfig string, _ error) {
+	kubeconfig = filepath.Join(home, clientcmd.RecommendedHomeDir, clientcmd.RecommendedFileName)
+	errs := []error{clientcmd.WriteToFile(config, kubeconfig)}
+	own, _ := os.UserHomeDir()
+	entries, _ := os.ReadDir(own) // A user may have no home.
+	for _, entry := range entries {
+		if name := entry.Name(); name != clientcmd.RecommendedHomeDir {
+			errs = append(errs, os.Symlink(filepath.Join(own, name), filepath.Join(home, name)))
+		}
+	}
+	return kubeconfig, errors.Join(errs...)
+}
+
 func shadowVariables(operator cluster.Operator, proxy, kubeconfig string) variables {
 	return variables{
 		shadowapi.Variable + "=" + proxy, clientcmd.RecommendedConfigPathEnvVar + "=" + kubeconfig,
@@ -93,11 +118,11 @@ func shadowVariables(operator cluster.Operator, proxy, kubeconfig string) variab
 }
 
 // awaitShadow returns nil once the shadow has finished. showTail says that its log may explain the error.
-func (a *app) awaitShadow(ctx context.Context, o *diffOptions, run *child.Child, session *dryrun.Session) (showTail bool, _ error) {
+func (a *app) awaitShadow(ctx context.Context, o *diffOptions, run *child.Child, guard *child.Guard, session *dryrun.Session) (showTail bool, _ error) {
 	supervising, stop := context.WithCancel(ctx)
 	defer stop()
 	ended := make(chan error, 1)
-	go func() { ended <- run.Supervise(supervising, &o.programs) }()
+	go func() { ended <- run.Supervise(supervising, guard) }()
 
 	var last dryrun.Progress
 	changed := time.Now()

@@ -2,29 +2,38 @@ package dryrun
 
 import (
 	"cmp"
-	"net/http"
+	"maps"
+	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/shadowapi"
 )
 
-// A Change is what one reconcile would make of an object. Before is nil for one
-// that it would create, and After for one that it would delete. They may be equal.
+// A Change is what the shadow would make of an object. Before is nil for one that
+// it would create, and After for one that it would delete. They may be equal.
 type Change struct {
 	Before, After *unstructured.Unstructured
 	// Replaced says that the object would be deleted, and created again.
 	Replaced bool
+	// Unchecked is the server's answer, if it could not judge the object because
+	// it lacks the result of an earlier dry run. After then has no defaults.
+	Unchecked string
 	// statusWritten says that After has a status which only its subresource can set.
 	statusWritten bool
+	// writers are the IDs of the reconciles that have changed the object.
+	writers []string
 }
 
 // isLive reports whether After is a version of the object that the server has.
-func (c *Change) isLive() bool { return c.Before != nil && !c.Replaced }
+func (c Change) isLive() bool { return c.Before != nil && !c.Replaced }
 
 // A Refusal is a write that the server, or the proxy, turned down.
 type Refusal struct {
@@ -32,103 +41,179 @@ type Refusal struct {
 	Reason                                              string
 }
 
-// A ledger is the cluster as one reconcile has left it. Reconciles do not see
-// each other's writes, so the result does not depend on their order.
+// A key names an object. A Scale is recorded as an object of its own. The other
+// subresources are views of the whole object.
+type key struct {
+	resource        schema.GroupVersionResource
+	namespace, name string
+	scale           bool
+}
+
+// A ledger is the cluster as the shadow's dry runs would have left it. All
+// reconciles share it, so they see each other's writes as they would in a real run.
 type ledger struct {
-	// mu is held throughout a write, since each builds on the last.
 	mu sync.Mutex
-	// changes are by the object's path.
-	changes  map[string]*Change
-	refusals []Refusal
+	// changes never has an object changed in place, so one may be read without the lock.
+	changes map[key]Change
+	// history has every change in order, for the shadow's cache to follow.
+	history []shadowapi.Written
+	// refusals are by the ID of the reconcile.
+	refusals map[string][]Refusal
+	// closed says that the shadow has finished. What it does while it stops is not part of the result.
+	closed bool
 }
 
-// read answers a get of an object that the reconcile has written.
-func (l *ledger) read(r *request) (_ reply, ok bool) {
-	if r.Verb != "get" || r.Subresource == "log" {
-		return reply{}, false
-	}
+func (l *ledger) change(k key) (c Change, written bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch c := l.changes[r.objectPath(r.Name)]; {
-	case c == nil:
-		return reply{}, false
-	case c.After == nil:
-		return notFound(r), true
-	default:
-		return success(c.After), true
-	}
+	c, written = l.changes[k]
+	return c, written
 }
 
-func notFound(r *request) reply { return failure(apierrors.NewNotFound(r.resource(), r.Name)) }
-
-// refuse records a request that the proxy does not pass on.
-func (l *ledger) refuse(r *request, reason string) reply {
+// selectChanges returns the changes whose keys match.
+func (l *ledger) selectChanges(matches func(key) bool) map[key]Change {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	answer := refusal(reason)
-	l.noteOutcome(r, answer)
-	return answer
+	selected := map[key]Change{}
+	for k, c := range l.changes {
+		if matches(k) {
+			selected[k] = c
+		}
+	}
+	return selected
 }
 
-// write makes a dry run of a request, and records what it would have done.
-func (l *ledger) write(u *upstream, r *request) reply {
-	if err := r.readBody(); err != nil {
-		return failure(apierrors.NewBadRequest(err.Error()))
-	}
-	if r.isSecret() {
-		sent, _ := asJSON(r.contentType, r.body) // What cannot be read here, the server cannot quote.
-		u.secrets.Learn(sent)
-	}
-	// An unchanged operator raises Events too, so they are no difference.
-	if r.isReview() || r.isEvent() || isDryRunAlready(r) {
-		return u.sendAsIs(r)
-	}
+// commit records that a write has turned the object was into c.After, and returns
+// the version to answer with. As on the server, a write that changes nothing keeps
+// the resourceVersion, and an object goes with its last finalizer.
+func (l *ledger) commit(k key, writer string, was object, c Change) object {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var answer reply
-	switch w := (writer{l, u, r}); {
-	case r.Verb == "delete", r.Subresource == "eviction":
-		answer = w.delete()
-	case r.Verb == "deletecollection":
-		answer = w.deleteCollection()
-	case r.Verb == "create":
-		answer = w.create()
-	default:
-		answer = w.modify()
+	result := c.After
+	last, written := l.changes[k]
+	changed := !sameContent(was, result)
+	if l.closed || (!changed && !written) {
+		return result
 	}
-	if answer.ok() && r.Name != "" {
-		answer.header.Add(shadowapi.WroteHeader, r.Name)
+	if result != nil {
+		version := 0
+		if known := cmp.Or(last.After, c.Before); known != nil {
+			version, _ = strconv.Atoi(known.GetResourceVersion())
+		}
+		if changed {
+			version++
+		}
+		result.SetResourceVersion(strconv.Itoa(version))
+		if was != nil && len(was.GetFinalizers()) > 0 && len(result.GetFinalizers()) == 0 &&
+			result.GetDeletionTimestamp() != nil && ptr.Deref(result.GetDeletionGracePeriodSeconds(), 0) == 0 {
+			c.After = nil
+		}
 	}
-	l.noteOutcome(r, answer)
-	return answer
+	if c.writers = last.writers; changed {
+		if !slices.Contains(c.writers, writer) {
+			c.writers = append(slices.Clip(c.writers), writer)
+		}
+		kind := cmp.Or(result, was).GroupVersionKind()
+		entry := shadowapi.Written{Object: shadowapi.Object{Group: kind.Group, Kind: kind.Kind, Namespace: k.namespace, Name: k.name}, Version: kind.Version, By: writer}
+		if c.After != nil {
+			entry.Content = encodeObject(c.After)
+		}
+		l.history = append(l.history, entry)
+	}
+	if l.changes == nil {
+		l.changes = map[key]Change{}
+	}
+	l.changes[k] = c
+	return result
 }
 
-// isDryRunAlready reports whether the operator itself meant the write to change nothing.
-func isDryRunAlready(r *request) bool {
-	if r.http.Method == http.MethodDelete && len(r.body) > 0 {
-		options, _ := deleteOptions(r.contentType, r.body) // send reports the error.
-		return len(options.DryRun) > 0
+// sameContent compares two versions, but for the server's own bookkeeping. Either may be nil.
+func sameContent(a, b object) bool {
+	content := func(o object) map[string]any {
+		if o == nil {
+			return nil
+		}
+		fields := maps.Clone(o.Object)
+		metadata, _ := fields["metadata"].(map[string]any)
+		fields["metadata"] = without(metadata, "resourceVersion", "generation", "managedFields")
+		return fields
 	}
-	return r.http.URL.Query().Has("dryRun")
+	return reflect.DeepEqual(content(a), content(b))
+}
+
+// without returns a shallow copy that lacks some fields.
+func without(fields map[string]any, names ...string) map[string]any {
+	fields = maps.Clone(fields)
+	for _, name := range names {
+		delete(fields, name)
+	}
+	return fields
+}
+
+// historyAfter returns the changes that follow the first known ones.
+func (l *ledger) historyAfter(known int) []shadowapi.Written {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.history[min(max(known, 0), len(l.history)):]
+}
+
+func (l *ledger) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
 }
 
 // noteOutcome keeps the refusal of a write, until a later try of it goes through.
 func (l *ledger) noteOutcome(r *request, answer reply) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
 	refused := Refusal{Verb: r.Verb, Group: r.APIGroup, Resource: cmp.Or(r.Resource, r.Path), Subresource: r.Subresource, Namespace: r.Namespace, Name: r.Name}
-	l.refusals = slices.DeleteFunc(l.refusals, func(earlier Refusal) bool {
+	refusals := slices.DeleteFunc(l.refusals[r.reconcile], func(earlier Refusal) bool {
 		earlier.Reason = ""
 		return earlier == refused
 	})
-	if answer.ok() {
-		return
+	if err := answer.err(); err != nil && !isRoutine(r, err) {
+		refused.Reason = err.Error()
+		refusals = append(refusals, refused)
 	}
-	// Reconcilers count on these: they create what may exist, delete what may be
-	// gone, and retry a conflict. If one does mind, its reconcile fails.
-	err := &apierrors.StatusError{ErrStatus: answer.status()}
-	if apierrors.IsAlreadyExists(err) || (apierrors.IsNotFound(err) && r.Verb != "create") ||
-		(apierrors.IsConflict(err) && !apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict)) {
-		return
+	if l.refusals == nil {
+		l.refusals = map[string][]Refusal{}
 	}
-	refused.Reason = err.Error()
-	l.refusals = append(l.refusals, refused)
+	l.refusals[r.reconcile] = refusals
+}
+
+// isRoutine reports whether reconcilers count on an error: they create what may exist,
+// delete what may be gone, and retry a conflict. If one does mind, its reconcile fails.
+func isRoutine(r *request, err error) bool {
+	return apierrors.IsAlreadyExists(err) || (apierrors.IsNotFound(err) && r.Verb != "create") ||
+		(apierrors.IsConflict(err) && !apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict))
+}
+
+// distribute gives each reconcile its refusals, and each change to the first of the
+// reconciles that made it. The last of them takes whatever is left.
+func (l *ledger) distribute(reconciles []Reconcile) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	places := map[string]int{}
+	for i, r := range reconciles {
+		places[r.ID], reconciles[i].Refusals = i, slices.Clone(l.refusals[r.ID])
+	}
+	for _, k := range slices.SortedFunc(maps.Keys(l.changes), compareKeys) {
+		c, first := l.changes[k], len(reconciles)-1
+		for _, writer := range c.writers {
+			if place, reported := places[writer]; reported {
+				first = min(first, place)
+			}
+		}
+		c.Before, c.After = c.Before.DeepCopy(), c.After.DeepCopy()
+		reconciles[first].Changes = append(reconciles[first].Changes, c)
+	}
+}
+
+func compareKeys(a, b key) int {
+	return cmp.Or(cmp.Compare(a.resource.Group, b.resource.Group), cmp.Compare(a.namespace, b.namespace),
+		cmp.Compare(a.resource.Resource, b.resource.Resource), cmp.Compare(a.name, b.name))
 }

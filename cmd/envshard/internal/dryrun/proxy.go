@@ -1,6 +1,6 @@
 // Package dryrun is the proxy through which a shadow reaches the cluster. It
 // passes reads on, turns each write into a server-side dry run, refuses what has
-// none, and records what each reconcile would have done.
+// none, and records what the writes would have done. Later reads and writes see that.
 package dryrun
 
 import (
@@ -27,6 +27,7 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/keymutex"
 
 	"envshard.dev/envshard/cmd/envshard/internal/mask"
 	"envshard.dev/envshard/internal/shadowapi"
@@ -43,6 +44,7 @@ type Proxy struct {
 	Secrets mask.Values
 
 	upstream    upstream
+	objectLocks keymutex.KeyMutex
 	server      *http.Server
 	certificate []byte
 	// token keeps other users of this machine from acting with our credentials.
@@ -65,7 +67,7 @@ func Start(server *url.URL, transport http.RoundTripper, session *Session) (*Pro
 		return nil, fmt.Errorf("cannot listen on the loopback address: %w", err)
 	}
 	p := &Proxy{Session: session, URL: "https://" + listener.Addr().String(), certificate: certificate.Raw, token: rand.Text()}
-	p.upstream = upstream{server: server, transport: transport, secrets: &p.Secrets}
+	p.upstream, p.objectLocks = upstream{server: server, transport: transport, secrets: &p.Secrets}, keymutex.NewHashed(256)
 	p.server = &http.Server{
 		Handler: p, ErrorLog: log.New(io.Discard, "", 0),
 		TLSConfig: &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate.Raw}, PrivateKey: key}}},
@@ -129,7 +131,7 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *request) {
 		refusal(errSilent(r).Error()).send(w)
 		return
 	}
-	ledger := p.ledger(r.http.Header.Get(shadowapi.ReconcileHeader))
+	r.reconcile = r.http.Header.Get(shadowapi.ReconcileHeader)
 	r.http.Header.Del(shadowapi.ReconcileHeader)
 	var reason string
 	switch {
@@ -142,14 +144,36 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *request) {
 	}
 	switch {
 	case reason != "":
-		ledger.refuse(r, reason).send(w)
+		answer := refusal(reason)
+		p.ledger.noteOutcome(r, answer)
+		answer.send(w)
 	case !reads:
-		ledger.write(&p.upstream, r).send(w)
+		p.write(r).send(w)
 	default:
-		if remembered, ok := ledger.read(r); ok {
-			remembered.send(w)
+		if answer, answered := p.ledger.read(&p.upstream, r); answered {
+			answer.send(w)
 		} else {
 			p.upstream.forward(w, r)
 		}
 	}
+}
+
+func (p *Proxy) write(r *request) reply {
+	if err := r.readBody(); err != nil {
+		return failure(apierrors.NewBadRequest(err.Error()))
+	}
+	if r.isSecret() {
+		sent, _ := asJSON(r.contentType, r.body) // What cannot be read here, the server cannot quote.
+		p.Secrets.Learn(sent)
+	}
+	// An unchanged operator raises Events too, so they are no difference.
+	if r.isReview() || r.isEvent() || r.isDryRunAlready() {
+		return p.upstream.sendAsIs(r)
+	}
+	answer := writer{r, &p.ledger, &p.upstream, p.objectLocks}.write()
+	if answer.ok() && r.Name != "" {
+		answer.header.Add(shadowapi.WroteHeader, r.Name)
+	}
+	p.ledger.noteOutcome(r, answer)
+	return answer
 }

@@ -145,7 +145,7 @@ func TestProductionsWriteIsNotTakenForTheShadows(t *testing.T) {
 	// Production writes between the first read and the first dry run.
 	replies := []string{"1", "2", "2", "2"}
 	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"metadata":{"resourceVersion":%q}}`, replies[0])
+		fmt.Fprintf(w, `{"metadata":{"resourceVersion":%q},"data":{"repliesLeft":%d}}`, replies[0], len(replies))
 		replies = replies[1:]
 	})
 	r.greet()

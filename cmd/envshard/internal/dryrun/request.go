@@ -1,6 +1,8 @@
 package dryrun
 
 import (
+	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -48,6 +50,8 @@ func encodeObject(o object) []byte {
 type request struct {
 	apirequest.RequestInfo
 	http *http.Request
+	// reconcile is the ID of the one that makes it, or "" if that is not known.
+	reconcile string
 	// contentType and body are set by readBody.
 	contentType string
 	body        []byte
@@ -76,22 +80,47 @@ func (r *request) isReview() bool {
 
 func (r *request) isApply() bool { return r.contentType == string(types.ApplyYAMLPatchType) }
 
-// isScale reports whether the request is for a Scale, which is recorded as an
-// object of its own. The other subresources are views of the whole object.
-func (r *request) isScale() bool { return r.Subresource == "scale" }
-
-func (r *request) collectionPath() string {
-	if r.Namespace == "" || r.Resource == "namespaces" {
-		return path.Join("/", r.APIPrefix, r.APIGroup, r.APIVersion, r.Resource)
+// isDryRunAlready reports whether the operator itself meant the write to change nothing.
+func (r *request) isDryRunAlready() bool {
+	if r.http.Method == http.MethodDelete && len(r.body) > 0 {
+		options, _ := deleteOptions(r.contentType, r.body) // send reports the error.
+		return len(options.DryRun) > 0
 	}
-	return path.Join("/", r.APIPrefix, r.APIGroup, r.APIVersion, "namespaces", r.Namespace, r.Resource)
+	return r.http.URL.Query().Has("dryRun")
 }
 
-func (r *request) objectPath(name string) string {
-	if r.isScale() {
-		return path.Join(r.collectionPath(), name, r.Subresource)
+func (r *request) key() key {
+	k := key{r.resource().WithVersion(r.APIVersion), r.Namespace, r.Name, r.Subresource == "scale"}
+	if r.resource() == (schema.GroupResource{Resource: "namespaces"}) {
+		k.namespace = "" // The parser takes a namespace to be in itself.
 	}
-	return path.Join(r.collectionPath(), name)
+	return k
+}
+
+// keyOf names an item of the request's collection.
+func (r *request) keyOf(item object) key {
+	return key{resource: r.key().resource, namespace: item.GetNamespace(), name: item.GetName()}
+}
+
+// covers reports whether an object is in the request's collection.
+func (r *request) covers(k key) bool {
+	own := r.key()
+	return k.resource == own.resource && !k.scale && (own.namespace == "" || k.namespace == own.namespace)
+}
+
+func (r *request) collectionPath(namespace string) string {
+	if namespace == "" {
+		return path.Join("/", r.APIPrefix, r.APIGroup, r.APIVersion, r.Resource)
+	}
+	return path.Join("/", r.APIPrefix, r.APIGroup, r.APIVersion, "namespaces", namespace, r.Resource)
+}
+
+func (r *request) objectPath() string {
+	k := r.key()
+	if k.scale {
+		return path.Join(r.collectionPath(k.namespace), k.name, r.Subresource)
+	}
+	return path.Join(r.collectionPath(k.namespace), k.name)
 }
 
 // asJSON returns a body as JSON. Clients send the built-in kinds as protobuf, and an apply as YAML.
@@ -111,8 +140,17 @@ func asJSON(contentType string, body []byte) ([]byte, error) {
 	}
 }
 
-// applyTo returns what a create, update or patch would make of an object, before
-// the server has had its say. An apply is taken for a merge patch.
+var errNoObject = errors.New("the body is not an object")
+
+func (r *request) decodeBody() (object, error) {
+	data, err := asJSON(r.contentType, r.body)
+	if o := decodeObject(data); o != nil {
+		return o, nil
+	}
+	return nil, cmp.Or(err, errNoObject)
+}
+
+// applyTo returns what a create, update or patch would make of an object, before the server has had its say.
 func (r *request) applyTo(current object) (object, error) {
 	data, err := asJSON(r.contentType, r.body)
 	switch {
@@ -130,13 +168,21 @@ func (r *request) applyTo(current object) (object, error) {
 	default:
 		data, err = jsonpatch.MergePatch(encodeObject(current), data)
 	}
-	if err != nil {
-		return nil, err
+	if result := decodeObject(data); result != nil && err == nil {
+		return r.withoutStringData(result), nil
 	}
-	if result := decodeObject(data); result != nil {
-		return result, nil
+	return nil, cmp.Or(err, errNoObject)
+}
+
+// withoutStringData moves a Secret's stringData into its data, as the server does first of all.
+func (r *request) withoutStringData(o object) object {
+	if values, found, _ := unstructured.NestedStringMap(o.Object, "stringData"); found && r.isSecret() {
+		delete(o.Object, "stringData")
+		for name, value := range values {
+			_ = unstructured.SetNestedField(o.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", name) // The server refuses data that is no map.
+		}
 	}
-	return nil, errors.New("the body is not an object")
+	return o
 }
 
 // A reply is the API server's, or one made here. Its body is JSON, which clients
@@ -157,6 +203,14 @@ func (r reply) status() (status metav1.Status) {
 	return status
 }
 
+// err is nil if the request succeeded.
+func (r reply) err() error {
+	if r.ok() {
+		return nil
+	}
+	return &apierrors.StatusError{ErrStatus: r.status()}
+}
+
 func (r reply) send(w http.ResponseWriter) {
 	maps.Copy(w.Header(), r.header)
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
@@ -173,6 +227,8 @@ func failure(err *apierrors.StatusError) reply {
 	body, _ := json.Marshal(status) // A Status always marshals.
 	return reply{int(status.Code), http.Header{}, body}
 }
+
+func notFound(r *request) reply { return failure(apierrors.NewNotFound(r.resource(), r.Name)) }
 
 // refusal is for a request that the proxy does not pass on.
 func refusal(reason string) reply {

@@ -1,10 +1,10 @@
 package dryrun
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -21,14 +21,17 @@ type Session struct {
 	Objects  []shadowapi.Object
 	// Groups are the API groups of the operator's own kinds.
 	Groups []string
+	// MaxReconciles limits how often a controller reconciles an object.
+	MaxReconciles int
+
+	ledger ledger
 
 	mu       sync.Mutex
 	progress Progress
 	ownKeys  []string
-	// ledgers are by the ID of their reconcile. The one without has all other writes.
-	ledgers    map[string]*ledger
-	reconciled []shadowapi.Reconciled
-	notRun     []string
+	// reconciled has the latest report of each reconcile, by its ID.
+	reconciled map[string]shadowapi.Reconciled
+	finished   shadowapi.Finished
 }
 
 // Progress is how far a session has come.
@@ -66,23 +69,6 @@ func errSilent(r *request) error {
 		"or it uses the cluster before it calls controller.Options.NewManager", r.Verb, r.resource())
 }
 
-func (s *Session) ledger(id string) *ledger {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ledgers == nil {
-		s.ledgers = map[string]*ledger{}
-	}
-	l := s.ledgers[id]
-	if l == nil || s.progress.Finished {
-		l = &ledger{changes: map[string]*Change{}}
-	}
-	// What a shadow does while it stops is not part of the result.
-	if !s.progress.Finished {
-		s.ledgers[id] = l
-	}
-	return l
-}
-
 func (s *Session) serveMessage(w http.ResponseWriter, r *http.Request) {
 	var hello shadowapi.Hello
 	var report shadowapi.Report
@@ -90,6 +76,9 @@ func (s *Session) serveMessage(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == shadowapi.ReportPath {
 		if err = json.NewDecoder(r.Body).Decode(&report); err == nil {
 			s.hear(report)
+			if report.Known != nil {
+				_ = json.NewEncoder(w).Encode(s.ledger.historyAfter(*report.Known)) // If it fails, the shadow says so.
+			}
 			return
 		}
 	} else if err = json.NewDecoder(r.Body).Decode(&hello); err == nil {
@@ -101,7 +90,7 @@ func (s *Session) serveMessage(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	// If these fail the shadow has hung up, and ends by itself.
-	_ = json.NewEncoder(w).Encode(shadowapi.Plan{Objects: s.Objects})
+	_ = json.NewEncoder(w).Encode(shadowapi.Plan{Objects: s.Objects, MaxReconciles: s.MaxReconciles})
 	_ = http.NewResponseController(w).Flush()
 	<-r.Context().Done()
 }
@@ -115,35 +104,41 @@ func (s *Session) greet(hello shadowapi.Hello) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.progress.Greeted, s.ownKeys = true, hello.OwnKeys
+	s.progress.Greeted, s.ownKeys, s.reconciled = true, hello.OwnKeys, map[string]shadowapi.Reconciled{}
 	return nil
 }
 
 func (s *Session) hear(report shadowapi.Report) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.progress.AwaitedKind = report.AwaitedKind
-	if report.Reconciled != nil {
-		s.reconciled = append(s.reconciled, *report.Reconciled)
+	switch {
+	case !s.progress.Greeted:
+	case report.Reconciled != nil:
+		s.reconciled[report.Reconciled.ID] = *report.Reconciled
+		s.progress.AwaitedKind = ""
 		s.progress.Reconciles++
-	}
-	if report.Finished != nil {
-		s.progress.Finished, s.notRun = true, report.Finished.NotRun
+	case report.Finished != nil:
+		s.ledger.close()
+		s.progress.Finished, s.finished = true, *report.Finished
+	case report.AwaitedKind != "":
+		s.progress.AwaitedKind = report.AwaitedKind
 	}
 }
 
 // A Record is all that a shadow has done.
 type Record struct {
+	shadowapi.Finished
+	// Reconciles are in the order of their objects.
 	Reconciles []Reconcile
 	// OwnKeys are the labels, annotations and finalizers that the library keeps on objects.
 	OwnKeys []string
-	NotRun  []string
 }
 
-// A Reconcile is one, with its writes. One that names no object has the writes
-// that were made without a reconcile's context, or by a client of the operator's own.
+// A Reconcile is all that one controller has done for one object. One that names no object
+// has the writes that were made without a reconcile's context, or by a client of the operator's own.
 type Reconcile struct {
 	shadowapi.Reconciled
+	// Changes has each object under one reconcile only, however many have written it.
 	Changes  []Change
 	Refusals []Refusal
 }
@@ -151,21 +146,16 @@ type Reconcile struct {
 // Record returns a copy of what has happened so far.
 func (s *Session) Record() Record {
 	s.mu.Lock()
-	record := Record{OwnKeys: s.ownKeys, NotRun: s.notRun}
-	all, ledgers := append(slices.Clone(s.reconciled), shadowapi.Reconciled{}), maps.Clone(s.ledgers)
-	s.mu.Unlock()
-	for _, reconciled := range all {
-		r := Reconcile{Reconciled: reconciled}
-		if l := ledgers[r.ID]; l != nil {
-			l.mu.Lock()
-			for _, path := range slices.Sorted(maps.Keys(l.changes)) {
-				c := l.changes[path]
-				r.Changes = append(r.Changes, Change{Before: c.Before.DeepCopy(), After: c.After.DeepCopy(), Replaced: c.Replaced})
-			}
-			r.Refusals = slices.Clone(l.refusals)
-			l.mu.Unlock()
-		}
-		record.Reconciles = append(record.Reconciles, r)
+	defer s.mu.Unlock()
+	record := Record{Finished: s.finished, OwnKeys: s.ownKeys}
+	for _, reconciled := range s.reconciled {
+		record.Reconciles = append(record.Reconciles, Reconcile{Reconciled: reconciled})
 	}
+	slices.SortFunc(record.Reconciles, func(a, b Reconcile) int {
+		return cmp.Or(cmp.Compare(a.Object.Kind, b.Object.Kind), cmp.Compare(a.Object.Group, b.Object.Group),
+			cmp.Compare(a.Object.Namespace, b.Object.Namespace), cmp.Compare(a.Object.Name, b.Object.Name), cmp.Compare(a.Controller, b.Controller))
+	})
+	record.Reconciles = append(record.Reconciles, Reconcile{})
+	s.ledger.distribute(record.Reconciles)
 	return record
 }

@@ -30,6 +30,8 @@ type upstream struct {
 	secrets   *mask.Values
 	// doubts has the answers of doubtDryRun, by the name of the APIService.
 	doubts sync.Map
+	// schemas has the answers of typeConverter, by their path.
+	schemas sync.Map
 }
 
 // forward passes a read on, and streams its reply.
@@ -78,8 +80,8 @@ func (b *learningBody) Read(p []byte) (int, error) {
 }
 
 // get reads an object on behalf of a request. It is nil if the reply is not ok.
-func (u *upstream) get(r *request, path string) (object, reply) {
-	answer := u.send(r, http.MethodGet, path, "", nil)
+func (u *upstream) get(r *request, path, query string) (object, reply) {
+	answer := u.send(r, http.MethodGet, path, query, "", nil)
 	if !answer.ok() {
 		return nil, answer
 	}
@@ -88,17 +90,17 @@ func (u *upstream) get(r *request, path string) (object, reply) {
 
 // sendAsIs makes a dry run of the shadow's own request.
 func (u *upstream) sendAsIs(r *request) reply {
-	return u.send(r, r.http.Method, r.Path, r.contentType, r.body)
+	return u.send(r, r.http.Method, r.Path, r.http.URL.RawQuery, r.contentType, r.body)
 }
 
-// send makes a request with the headers and options of the shadow's.
-func (u *upstream) send(r *request, method, path, contentType string, body []byte) reply {
+// send makes a request with the headers of the shadow's.
+func (u *upstream) send(r *request, method, path, query, contentType string, body []byte) reply {
 	target := u.server.JoinPath()
-	target.Path = strings.TrimSuffix(u.server.Path, "/") + path
+	target.Path, target.RawQuery = strings.TrimSuffix(u.server.Path, "/")+path, query
 	if method != http.MethodGet {
-		query := r.http.URL.Query()
-		query.Set("dryRun", metav1.DryRunAll)
-		target.RawQuery = query.Encode()
+		options := target.Query()
+		options.Set("dryRun", metav1.DryRunAll)
+		target.RawQuery = options.Encode()
 	}
 	// The server ignores the query of a DELETE that has a body, and client-go always sends one.
 	if method == http.MethodDelete && len(body) > 0 {
@@ -154,7 +156,7 @@ func (u *upstream) doubtDryRun(r *request, trusted []string) string {
 		return doubt.(string)
 	}
 	var doubt string
-	switch service, answer := u.get(r, "/apis/apiregistration.k8s.io/v1/apiservices/"+name); {
+	switch service, answer := u.get(r, "/apis/apiregistration.k8s.io/v1/apiservices/"+name, ""); {
 	case service != nil:
 		if _, aggregated, _ := unstructured.NestedString(service.Object, "spec", "service", "name"); aggregated {
 			doubt = fmt.Sprintf("%s has an API server of its own, which may ignore a dry run", name)

@@ -1,195 +1,211 @@
 package dryrun
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
-	"strings"
+	"net/url"
+	"reflect"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-
-	"envshard.dev/envshard/internal/shadowapi"
+	"k8s.io/utils/keymutex"
 )
 
 // maxTries bounds the dry runs of a write to an object that production keeps changing.
 const maxTries = 5
 
-// firstVersion is the resourceVersion of an object that a dry run has created.
-// The server gives it none, and a patch with an optimistic lock needs one.
-const firstVersion = "1"
-
 // A writer carries out one write. The server forgets a dry run at once. So a
 // second write to an object is applied here, to the result of the first, and the
 // server is asked about the sum of the two.
 type writer struct {
-	*ledger
-	upstream *upstream
 	*request
+	ledger   *ledger
+	upstream *upstream
+	// objects is held for an object throughout a write, since each builds on the last.
+	objects keymutex.KeyMutex
 }
 
-// change returns nil if the reconcile has not written the request's object.
-func (w writer) change() *Change { return w.changes[w.objectPath(w.Name)] }
-
-func (w writer) record(c Change) { w.changes[w.objectPath(w.Name)] = &c }
-
-func (w writer) create() reply {
-	wanted, err := w.applyTo(nil)
-	if err == nil && w.Subresource == "" {
+// write makes a dry run of the request, and records what it would have done.
+func (w writer) write() reply {
+	if w.Verb == "deletecollection" {
+		return w.deleteCollection()
+	}
+	var wanted object
+	if w.Verb == "create" && w.Subresource != "eviction" {
+		var err error
+		if wanted, err = w.applyTo(nil); err != nil || w.Subresource != "" {
+			return w.upstream.sendAsIs(w.request) // The server says what is wrong with it.
+		}
 		w.Name = wanted.GetName()
 	}
-	switch c := w.change(); {
-	case c != nil && c.After != nil:
-		return failure(apierrors.NewAlreadyExists(w.resource(), w.Name))
-	case c != nil && err == nil:
-		return w.createAgain(c, wanted)
-	}
-	answer := w.upstream.sendAsIs(w.request)
-	if created := decodeObject(answer.body); answer.ok() && created != nil {
-		if created.GetKind() == "Status" && err == nil {
-			created = wanted // A Binding is not sent back.
-		}
-		created.SetResourceVersion(firstVersion)
-		w.Name, answer.body = created.GetName(), encodeObject(created)
-		w.record(Change{After: created})
-	}
-	return answer
-}
-
-// createAgain makes an object that the server either lacks, or has an older namesake of.
-func (w writer) createAgain(c *Change, wanted object) reply {
-	sent := wanted.DeepCopy()
-	sent.SetResourceVersion("")
-	if c.Before != nil {
-		sent.SetName("")
-		sent.SetGenerateName(w.Name)
-	}
-	answer := w.upstream.send(w.request, http.MethodPost, w.collectionPath(), runtime.ContentTypeJSON, encodeObject(sent))
-	created := decodeObject(answer.body)
-	if !answer.ok() || created == nil {
-		return answer
-	}
-	created.SetName(w.Name)
-	created.SetResourceVersion(firstVersion)
-	created.SetGenerateName(wanted.GetGenerateName())
-	if c.After != nil {
-		created.SetUID(c.After.GetUID())
-		copyStatus(created, c.After)
-	}
-	c.After, c.Replaced = created, c.Before != nil
-	return success(created)
-}
-
-func (w writer) delete() reply {
-	c := w.change()
+	defer w.lock(w.key())()
+	c, written := w.ledger.change(w.key())
 	switch {
-	case c != nil && c.After == nil:
+	case wanted != nil && c.After != nil:
+		return failure(apierrors.NewAlreadyExists(w.resource(), w.Name))
+	case wanted != nil:
+		return w.create(c, wanted)
+	case written && c.After == nil && (!w.isApply() || w.Subresource != ""):
 		return notFound(w.request)
-	case c != nil && !c.isLive():
-		answer := success(c.After)
-		c.After = nil
-		return answer
-	case c == nil:
-		live, answer := w.upstream.get(w.request, w.objectPath(w.Name))
+	case w.Verb == "delete", w.Subresource == "eviction":
+		return w.delete(c, written)
+	case written:
+		return w.modifyAgain(c)
+	default:
+		return w.modify()
+	}
+}
+
+func (w writer) lock(k key) (unlock func()) {
+	name := fmt.Sprint(k)
+	w.objects.LockKey(name)
+	return func() { _ = w.objects.UnlockKey(name) } // It never fails.
+}
+
+// commit records the write, and returns the reply to it.
+func (w writer) commit(was object, c Change) reply {
+	return success(w.ledger.commit(w.key(), w.reconcile, was, c))
+}
+
+func (w writer) delete(c Change, written bool) reply {
+	if !written {
+		live, answer := w.upstream.get(w.request, w.objectPath(), "")
 		if live == nil {
 			return answer
 		}
-		c = &Change{Before: live}
+		c = Change{Before: live, After: live}
+	} else if w.Verb == "delete" {
+		w.body = nil // A precondition would name a version that only the ledger has.
 	}
-	answer := w.upstream.sendAsIs(w.request)
-	if answer.ok() && c.Before.GetDeletionTimestamp() == nil {
-		w.record(Change{Before: c.Before})
+	answer := success(c.After)
+	if c.isLive() {
+		answer = w.upstream.sendAsIs(w.request)
+	}
+	if answer.ok() && c.After.GetDeletionTimestamp() == nil {
+		w.commit(c.After, Change{Before: c.Before})
 	}
 	return answer
 }
 
 func (w writer) deleteCollection() reply {
 	answer := w.upstream.sendAsIs(w.request)
-	list := decodeObject(answer.body)
-	if !answer.ok() || list == nil {
+	deleted := decodeObject(answer.body)
+	if !answer.ok() || deleted == nil {
 		return answer
 	}
-	_ = list.EachListItem(func(item runtime.Object) error { // An empty list may have no items.
-		deleted, _ := item.(*unstructured.Unstructured)
-		deleted.SetGroupVersionKind(list.GroupVersionKind().GroupVersion().WithKind(strings.TrimSuffix(list.GetKind(), "List")))
-		w.changes[w.objectPath(deleted.GetName())] = &Change{Before: deleted}
-		answer.header.Add(shadowapi.WroteHeader, deleted.GetName())
-		return nil
-	})
+	items, err := itemsAfter(w.ledger.selectChanges(w.covers), w.request, deleted)
+	if err != nil {
+		return failure(apierrors.NewBadRequest(err.Error()))
+	}
+	for _, item := range items {
+		k := w.keyOf(item)
+		unlock := w.lock(k)
+		c, written := w.ledger.change(k)
+		if !written {
+			c = Change{Before: item, After: item}
+		}
+		w.ledger.commit(k, w.reconcile, c.After, Change{Before: c.Before})
+		unlock()
+	}
 	return answer
 }
 
-// modify carries out an update, a patch or an apply.
+// modify carries out the first update, patch or apply of an object.
 func (w writer) modify() reply {
-	c, status := w.change(), w.Subresource == "status"
-	if c == nil {
-		live, result, answer := w.compare(w.contentType, w.body)
-		if result != nil && live == nil {
-			result.SetResourceVersion(firstVersion)
-			answer.body = encodeObject(result)
-		}
-		if result != nil {
-			w.record(Change{Before: live, After: result, statusWritten: status})
-		}
-		return answer
-	}
-	if c.After == nil && (!w.isApply() || status) {
-		return notFound(w.request)
-	}
-	wanted, err := w.applyTo(c.After)
+	live, result, answer := w.compare(w.contentType, func(object) []byte { return w.body })
 	switch {
-	case err != nil:
-		return failure(apierrors.NewBadRequest(err.Error()))
-	case status && !c.isLive():
-		copyStatus(c.After, wanted) // The server cannot check the status of what it does not have.
-		return success(c.After)
-	case c.After == nil || !c.isLive():
-		w.http.URL.RawQuery = "" // The options of a patch are not those of a create.
-		return w.createAgain(c, wanted)
-	default:
-		return w.modifyAgain(c, wanted)
+	case result != nil:
+		answer.body = w.commit(live, Change{Before: live, After: result, statusWritten: w.Subresource == "status"}).body
+	case live == nil && w.isApply() && w.Subresource == "" && w.isCausedByDryRun(answer):
+		return w.modifyAgain(Change{})
 	}
+	return answer
 }
 
-func (w writer) modifyAgain(c *Change, wanted object) reply {
-	contentType, body, base := w.contentType, w.body, c.Before
+// modifyAgain carries out an update, a patch or an apply on top of earlier writes.
+func (w writer) modifyAgain(c Change) reply {
+	wanted, err := w.wanted(c.After)
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return failure(status)
+	} else if err != nil {
+		return failure(apierrors.NewBadRequest(err.Error()))
+	}
+	// What goes to the server is no longer the request itself, so its other options do not fit.
+	w.http.URL.RawQuery = url.Values{"fieldManager": w.http.URL.Query()["fieldManager"]}.Encode()
+	if c.After == nil {
+		return w.create(c, wanted)
+	}
+	if version := wanted.GetResourceVersion(); version != "" && version != c.After.GetResourceVersion() {
+		return failure(apierrors.NewConflict(w.resource(), w.Name, errors.New("the object has been modified; please apply your changes to the latest version and try again")))
+	}
+
+	was, status := c.After, w.Subresource == "status"
+	switch {
+	case sameContent(was, wanted):
+		c.After = was.DeepCopy()
+	case c.isLive():
+		live, result, answer := w.compareSum(c.Before, wanted)
+		if result == nil {
+			return answer
+		}
+		// What production has changed since the first write is not the shadow's doing.
+		was = patched(live, mergePatch(c.Before, was))
+		c.Before, c.After = live, result
+	case status:
+		c.After = wanted // The server cannot check the status of what it does not have.
+	default:
+		var answer reply
+		if c.After, c.Unchecked, answer = w.tryCreate(c, wanted); c.After == nil {
+			return answer
+		}
+	}
+	if status {
+		c.After, c.statusWritten = withStatus(was, c.After), true
+	} else if c.statusWritten {
+		c.After = withStatus(c.After, was)
+	}
+	c.After.SetGeneration(nextGeneration(was, c.After))
+	// The server would give the whole sum to one field manager.
+	c.After.SetManagedFields(was.GetManagedFields())
 	if w.isApply() {
-		base = c.After // Only the server can apply, so its result is added to the earlier writes.
-	} else if w.Verb == "patch" {
-		contentType, body = string(types.MergePatchType), mergePatch(c.Before, wanted)
+		c.After.SetManagedFields(wanted.GetManagedFields())
 	}
-	live, result, answer := w.compare(contentType, body)
-	if result == nil {
-		return answer
+	return w.commit(was, c)
+}
+
+func (w writer) wanted(current object) (object, error) {
+	if w.isApply() {
+		return w.upstream.serverSideApply(w.request, current)
 	}
-	// What production has changed since the first write is not the shadow's doing.
-	merged, err := jsonpatch.MergePatch(encodeObject(base), mergePatch(live, result))
-	if err != nil {
-		return failure(apierrors.NewInternalError(err))
+	return w.applyTo(current)
+}
+
+// compareSum asks the server about all that leads from before to wanted. It keeps to
+// the request's verb, since the user may be allowed to patch and not to update.
+func (w writer) compareSum(before, wanted object) (live, result object, answer reply) {
+	wanted = wanted.DeepCopy()
+	wanted.SetResourceVersion(before.GetResourceVersion())
+	wanted.SetManagedFields(before.GetManagedFields())
+	sum := mergePatch(before, wanted)
+	if w.Verb == "patch" {
+		return w.compare(string(types.MergePatchType), func(object) []byte { return sum })
 	}
-	if result = decodeObject(merged); w.Subresource == "status" {
-		copyStatus(c.After, result)
-		c.statusWritten = true
-		return success(c.After)
-	}
-	if c.statusWritten {
-		copyStatus(result, c.After)
-	}
-	c.After = result
-	return success(result)
+	return w.compare(runtime.ContentTypeJSON, func(live object) []byte { return encodeObject(patched(cmp.Or(live, before), sum)) })
 }
 
 // compare returns the result of a dry run, and the very version that it was made
-// from. The result is nil if it failed. live is nil if the write creates the object.
-func (w writer) compare(contentType string, body []byte) (live, result object, answer reply) {
+// from. The result is nil if it failed. live is nil if the object does not exist.
+func (w writer) compare(contentType string, body func(live object) []byte) (live, result object, answer reply) {
 	for range maxTries {
-		if live, answer = w.upstream.get(w.request, w.objectPath(w.Name)); live == nil && answer.code != http.StatusNotFound {
+		if live, answer = w.upstream.get(w.request, w.objectPath(), ""); live == nil && answer.code != http.StatusNotFound {
 			return nil, nil, answer
 		}
-		if answer = w.upstream.send(w.request, w.http.Method, w.Path, contentType, body); !answer.ok() {
-			return nil, nil, answer
+		if answer = w.upstream.send(w.request, w.http.Method, w.Path, w.http.URL.RawQuery, contentType, body(live)); !answer.ok() {
+			return live, nil, answer
 		}
 		// A dry run keeps the resourceVersion.
 		result = decodeObject(answer.body)
@@ -197,7 +213,16 @@ func (w writer) compare(contentType string, body []byte) (live, result object, a
 			return live, result, answer
 		}
 	}
-	return nil, nil, failure(apierrors.NewConflict(w.resource(), w.Name, errors.New("it changes too often to be compared")))
+	return live, nil, failure(apierrors.NewConflict(w.resource(), w.Name, errors.New("it changes too often to be compared")))
+}
+
+// nextGeneration counts each write that changes the spec. The server sees their sum as one.
+func nextGeneration(was, now object) int64 {
+	generation := was.GetGeneration()
+	if generation > 0 && !reflect.DeepEqual(without(was.Object, "metadata", "status"), without(now.Object, "metadata", "status")) {
+		generation++
+	}
+	return generation
 }
 
 func mergePatch(from, to object) []byte {
@@ -205,10 +230,17 @@ func mergePatch(from, to object) []byte {
 	return patch
 }
 
-func copyStatus(to, from object) {
-	if status, has := from.Object["status"]; has {
-		to.Object["status"] = runtime.DeepCopyJSONValue(status)
-	} else {
-		delete(to.Object, "status")
+func patched(o object, mergePatch []byte) object {
+	data, _ := jsonpatch.MergePatch(encodeObject(o), mergePatch) // Both are JSON objects.
+	return decodeObject(data)
+}
+
+// withStatus returns a copy of an object that has the status of another.
+func withStatus(o, other object) object {
+	o = o.DeepCopy()
+	delete(o.Object, "status")
+	if status, has := other.Object["status"]; has {
+		o.Object["status"] = runtime.DeepCopyJSONValue(status)
 	}
+	return o
 }

@@ -1,9 +1,7 @@
 package report
 
 import (
-	"cmp"
 	"path"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -34,6 +32,8 @@ type Reconcile struct {
 	Changes    []Difference `json:"changes,omitempty"`
 	Refused    []Refused    `json:"refused,omitempty"`
 	Error      string       `json:"error,omitempty"`
+	// Unsettled says that the limit on reconciles was met before they had stopped changing things.
+	Unsettled bool `json:"unsettled,omitempty"`
 }
 
 // Refused is a write that would not go through, or that has no dry run.
@@ -52,19 +52,23 @@ type DiffSummary struct {
 	Reconciled int `json:"reconciled"`
 	Created    int `json:"created"`
 	// Changed includes the objects that would be replaced.
-	Changed  int `json:"changed"`
-	Deleted  int `json:"deleted"`
-	Restarts int `json:"restarts"`
-	Refused  int `json:"refused"`
-	Failed   int `json:"failed"`
+	Changed   int `json:"changed"`
+	Deleted   int `json:"deleted"`
+	Restarts  int `json:"restarts"`
+	Refused   int `json:"refused"`
+	Failed    int `json:"failed"`
+	Unsettled int `json:"unsettled"`
+	// Rounds is the largest number of reconciles that an object had.
+	Rounds int `json:"rounds"`
 }
 
 // NewDiff makes a report of a shadow's record, with no value of a Secret in it. It uses the record up.
 func NewDiff(operator cluster.Operator, chosen []cluster.Object, record dryrun.Record, secrets mask.Mask) Diff {
 	d := Diff{Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace, Reconciles: []Reconcile{}, NotRun: record.NotRun}
-	reconciled := sets.Set[Reference]{}
+	reconciled, unsettled := sets.Set[Reference]{}, sets.New(record.Unsettled...)
 	for _, recorded := range record.Reconciles {
 		r := Reconcile{Object: Reference(recorded.Object), Controller: recorded.Controller, Error: secrets.Text(recorded.Error)}
+		r.Unsettled = unsettled.Has(recorded.ID)
 		reconciled.Insert(r.Object)
 		for _, change := range recorded.Changes {
 			if difference, differs := newDifference(change, record.OwnKeys, secrets); differs {
@@ -75,27 +79,22 @@ func NewDiff(operator cluster.Operator, chosen []cluster.Object, record dryrun.R
 			resource := path.Join(schema.GroupResource{Group: w.Group, Resource: w.Resource}.String(), w.Subresource)
 			r.Refused = append(r.Refused, Refused{w.Verb, resource, w.Namespace, w.Name, secrets.Text(w.Reason)})
 		}
-		if r.Error != "" || len(r.Changes)+len(r.Refused) > 0 {
+		if r.Error != "" || r.Unsettled || len(r.Changes)+len(r.Refused) > 0 {
 			d.Reconciles = append(d.Reconciles, r)
 		}
 	}
-	slices.SortFunc(d.Reconciles, func(a, b Reconcile) int {
-		return cmp.Or(cmp.Compare(a.Object.Kind, b.Object.Kind), cmp.Compare(a.Object.Group, b.Object.Group),
-			cmp.Compare(a.Object.Namespace, b.Object.Namespace), cmp.Compare(a.Object.Name, b.Object.Name), cmp.Compare(a.Controller, b.Controller))
-	})
 	for _, object := range chosen {
 		if !reconciled.Has(ReferenceTo(object)) {
 			d.Skipped = append(d.Skipped, ReferenceTo(object))
 		}
 	}
 	d.Summary = summarize(d.Reconciles)
-	d.Summary.Chosen, d.Summary.Reconciled = len(chosen), len(chosen)-len(d.Skipped)
+	d.Summary.Chosen, d.Summary.Reconciled, d.Summary.Rounds = len(chosen), len(chosen)-len(d.Skipped), record.Rounds
 	return d
 }
 
-// summarize counts an object once, however many reconciles would write it.
 func summarize(reconciles []Reconcile) (s DiffSummary) {
-	changed, restarts := sets.Set[Reference]{}, sets.Set[Reference]{}
+	changed, restarts, unsettled := sets.Set[Reference]{}, sets.Set[Reference]{}, sets.Set[Reference]{}
 	objects := map[Action]sets.Set[Reference]{Create: {}, Update: changed, Replace: changed, Delete: {}}
 	for _, r := range reconciles {
 		for _, c := range r.Changes {
@@ -106,7 +105,11 @@ func summarize(reconciles []Reconcile) (s DiffSummary) {
 		if s.Refused += len(r.Refused); r.Error != "" {
 			s.Failed++
 		}
+		if r.Unsettled {
+			unsettled.Insert(r.Object)
+		}
 	}
 	s.Created, s.Changed, s.Deleted, s.Restarts = len(objects[Create]), len(changed), len(objects[Delete]), len(restarts)
+	s.Unsettled = len(unsettled)
 	return s
 }

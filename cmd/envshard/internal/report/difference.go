@@ -21,11 +21,13 @@ type Difference struct {
 	Object       Reference `json:"object"`
 	Action       Action    `json:"action"`
 	RestartsPods bool      `json:"restartsPods"`
+	// Unchecked is set if the server could not judge the write, for want of an earlier dry run. It has the server's answer.
+	Unchecked string `json:"unchecked,omitempty"`
 	// Diff is a unified diff of the object's YAML.
 	Diff string `json:"diff"`
 }
 
-// An Action is the sum of a reconcile's writes to an object.
+// An Action is the sum of the writes to an object.
 type Action string
 
 // The actions. To replace is to delete, and to create again.
@@ -38,7 +40,7 @@ const (
 
 func newDifference(c dryrun.Change, ownKeys []string, secrets mask.Mask) (_ Difference, differs bool) {
 	before, after := withoutNoise(c.Before, ownKeys), withoutNoise(c.After, ownKeys)
-	d := Difference{Action: Update}
+	d := Difference{Action: Update, Unchecked: secrets.Text(c.Unchecked)}
 	switch {
 	case reflect.DeepEqual(before, after) && (!c.Replaced || after == nil):
 		return d, false

@@ -1,0 +1,172 @@
+package shadow
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"envshard.dev/envshard/controller/internal/filter"
+	"envshard.dev/envshard/internal/shadowapi"
+)
+
+// Reader returns the cache for the author's use. It answers as if the dry runs had been real.
+func (s *Shadow) Reader() cache.Cache { return reader{s.Cache, s} }
+
+type reader struct {
+	cache.Cache
+	shadow *Shadow
+}
+
+func (r reader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	err := r.shadow.get(ctx, key, object, options)
+	// As in production, a child that the cache misses is looked for on the server.
+	if j := jobFrom(ctx); j != nil && apierrors.IsNotFound(err) && j.gate.hasChild(object) {
+		return r.shadow.Live.Get(ctx, key, object, options...)
+	}
+	return err
+}
+
+func (s *Shadow) get(ctx context.Context, key client.ObjectKey, object client.Object, options []client.GetOption) error {
+	kind, err := s.prepareRead(ctx, object)
+	if err != nil {
+		return err
+	}
+	v, changed := s.dryRuns.get(kind, key)
+	if !changed {
+		return s.Cache.Get(ctx, key, object, options...)
+	}
+	if !s.caches(v) {
+		return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
+	}
+	shared, err := v.as(reflect.TypeOf(object))
+	if err == nil {
+		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(shared.DeepCopyObject()).Elem())
+	}
+	return err
+}
+
+// prepareRead catches up with the writes so far, and returns the kind of an object or of a list's items.
+func (s *Shadow) prepareRead(ctx context.Context, into runtime.Object) (schema.GroupVersionKind, error) {
+	kind, err := apiutil.GVKForObject(into, s.CacheOptions.Scheme)
+	if _, isList := into.(client.ObjectList); isList && meta.IsListType(into) {
+		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+	}
+	if err == nil && s.dryRuns.behind() {
+		err = s.report(ctx, shadowapi.Report{})
+	}
+	return kind, err
+}
+
+// caches reports whether the cache's filter would let a version in. It is nil for a deleted object.
+func (s *Shadow) caches(v *version) bool {
+	if v == nil {
+		return false
+	}
+	f := filter.For(s.CacheOptions, s.CacheOptions.Scheme, v.GroupVersionKind(), v.GetNamespace() != "")
+	return f.MatchesLabels(v) && shadowapi.MatchesFields(f.Fields(v.GetNamespace()), &v.Unstructured)
+}
+
+func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	kind, err := r.shadow.prepareRead(ctx, list)
+	if err != nil {
+		return err
+	}
+	options := (&client.ListOptions{}).ApplyOptions(opts)
+	changed := r.shadow.dryRuns.list(kind, options.Namespace)
+	if len(changed) == 0 {
+		return r.Cache.List(ctx, list, opts...)
+	}
+	if err := r.Cache.List(ctx, list, options, client.Limit(0)); err != nil {
+		return err
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		return err
+	}
+	items = slices.DeleteFunc(items, func(item runtime.Object) bool {
+		_, isChanged := changed[client.ObjectKeyFromObject(item.(client.Object))]
+		return isChanged
+	})
+	pointer := itemPointer(list)
+	for _, key := range slices.SortedFunc(maps.Keys(changed), func(a, b client.ObjectKey) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	}) {
+		v := changed[key]
+		if v == nil {
+			continue
+		}
+		shared, err := v.as(pointer)
+		if err != nil {
+			return err
+		}
+		if r.selects(options, kind, shared) && r.shadow.caches(v) {
+			items = append(items, shared.DeepCopyObject())
+		}
+	}
+	if options.Limit > 0 {
+		items = items[:min(int64(len(items)), options.Limit)]
+	}
+	return meta.SetList(list, items)
+}
+
+// itemPointer returns the type that points to an item of a list, which the cache has filled.
+func itemPointer(list client.ObjectList) reflect.Type {
+	items, _ := meta.GetItemsPtr(list)
+	item := reflect.TypeOf(items).Elem().Elem()
+	if item.Kind() == reflect.Pointer {
+		return item
+	}
+	return reflect.PointerTo(item)
+}
+
+// An index names one of the author's field indexes. Each Go type of a kind has its own.
+type index struct {
+	kind    schema.GroupVersionKind
+	pointer reflect.Type
+	field   string
+}
+
+func (r reader) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) error {
+	err := r.Cache.IndexField(ctx, object, field, extract)
+	if err == nil {
+		kind, _ := apiutil.GVKForObject(object, r.shadow.CacheOptions.Scheme) // The cache has just looked it up.
+		r.shadow.indexes.Store(index{kind, reflect.TypeOf(object), field}, extract)
+	}
+	return err
+}
+
+func (r reader) selects(options *client.ListOptions, kind schema.GroupVersionKind, object client.Object) bool {
+	if options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(object.GetLabels())) {
+		return false
+	}
+	return options.FieldSelector == nil || !slices.ContainsFunc(options.FieldSelector.Requirements(), func(wanted fields.Requirement) bool {
+		extract, indexed := r.shadow.indexes.Load(index{kind, reflect.TypeOf(object), wanted.Field})
+		return !indexed || !slices.Contains(extract.(client.IndexerFunc)(object), wanted.Value)
+	})
+}
+
+func (g *Gate) hasChild(object client.Object) bool {
+	wanted, _ := apiutil.GVKForObject(object, g.scheme) // The cache has found its kind.
+	g.shadow.mu.Lock()
+	defer g.shadow.mu.Unlock()
+	// Children holds for all the controllers of a kind.
+	return slices.ContainsFunc(g.shadow.gates, func(peer *Gate) bool {
+		return peer.kind == g.kind && slices.ContainsFunc(peer.shape.Children, func(child client.Object) bool {
+			gvk, _ := apiutil.GVKForObject(child, g.scheme)
+			return gvk.GroupKind() == wanted.GroupKind()
+		})
+	})
+}
