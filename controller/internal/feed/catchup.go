@@ -54,8 +54,7 @@ func (f *Feeds) CatchUp(ctx context.Context, example runtime.Object, since Mark)
 			failure = joined.err
 			return true
 		}
-		// A list that is due or under way will very likely do, and would cancel a check.
-		if g.check == nil && !slices.ContainsFunc(g.informers(), func(in *informer) bool { return in.phase != noList || in.owesList() }) {
+		if g.needsCheck() {
 			f.startCheck(logr.FromContextOrDiscard(ctx), g)
 		}
 		joined = g.check
@@ -65,6 +64,25 @@ func (f *Feeds) CatchUp(ctx context.Context, example runtime.Object, since Mark)
 		return fmt.Errorf("cannot list %s, to tell whether the cache is up to date: %w", g.resource.GroupResource(), failure)
 	}
 	return err
+}
+
+// Verify compares every store with the API server, and keeps nobody waiting. An informer
+// whose store does not reach what the server has lists again. One that has lived through
+// a restore of etcd needs that: its watch may skip changes, and report no error.
+func (f *Feeds) Verify(log logr.Logger) {
+	f.update(func() {
+		for _, g := range f.running() {
+			if g.needsCheck() {
+				f.startCheck(log, g)
+			}
+		}
+	})
+}
+
+// needsCheck is false beside a list that is due or under way, which will very likely
+// do, and would cancel a check. It needs mu.
+func (g *group) needsCheck() bool {
+	return g.check == nil && !slices.ContainsFunc(g.informers(), func(in *informer) bool { return in.phase != noList || in.owesList() })
 }
 
 // startCheck needs mu.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -122,6 +123,24 @@ func TestAStuckWatchIsReplacedByAList(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestVerifyListsAgainOnlyWhereAWatchHasMissedChanges(t *testing.T) {
+	withEachList(t, func(t *testing.T, r *rig) {
+		r.put("ns/a", "1")
+		r.start()
+		before, _ := r.counts()
+		r.Verify(logr.Discard())
+		time.Sleep(2 * stuckAfter)
+		if lists, checks := r.counts(); lists-checks != before || checks != 1 {
+			t.Errorf("a sound cache took %d lists, of which %d were checks", lists-before, checks)
+		}
+		r.set(faults{watchLag: time.Hour})
+		r.put("ns/a", "2")
+		r.Verify(logr.Discard())
+		time.Sleep(2 * stuckAfter)
+		r.expectStored("a=2")
+	})
 }
 
 func TestAListWhosePagesExpireIsStillWhole(t *testing.T) {

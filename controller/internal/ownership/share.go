@@ -12,6 +12,8 @@ import (
 // A share is the instance's part of the objects, as far as its caches are concerned.
 type share struct {
 	view *sharding.View
+	// worked says that some view has let the instance work.
+	worked bool
 	engine.Share
 	// grown is a moment after partitions last arrived, or an environment left.
 	grown feed.Mark
@@ -37,6 +39,13 @@ func (in *Instance) Refresh() feed.Mark {
 		if grown {
 			signal(d.sweeps)
 		}
+	}
+	if view.Ready() == nil {
+		// Anything may have happened to the cluster while the instance could not work.
+		if s.worked && s.view.Ready() != nil {
+			in.Feeds.Verify(in.Log)
+		}
+		s.worked = true
 	}
 	s.view = view
 	in.narrow()
