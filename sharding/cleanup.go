@@ -3,6 +3,7 @@ package sharding
 import (
 	"errors"
 
+	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/lease"
 )
 
@@ -53,7 +54,9 @@ func (m *Member) cleanUp(now lease.Instant) {
 // next leader would have to wait for a lease duration.
 func (m *Member) deleteFree(e *environment, now lease.Instant) {
 	for _, i := range e.instances {
-		if record, exists := i.Record(); exists && i.State(now) == lease.Free && !e.inTable(i) {
+		// One that names failing objects stays until their new owners have had the time to do so.
+		named := i.record.Unwell.Names() && i.Silence(now) < unwell.HandoverLeases*m.config.LeaseDuration
+		if record, exists := i.Record(); exists && i.State(now) == lease.Free && !e.inTable(i) && !named {
 			m.outbox.send(Write{Request: lease.Request{Record: record, Delete: true}, Reason: "the instance is gone", purpose: toMaintain}, now)
 		}
 	}
