@@ -94,6 +94,10 @@ func (s *step) noteProblem(d Decided) {
 	}
 	if s.problem == nil || *s.problem != problem {
 		s.problem = new(problem)
+		// A loan begins before the borrower's operator does, and "envshard borrow" says that it waits.
+		if v.Problem == sharding.AbsentEnvironment && v.Route.Source == sharding.FromLoan {
+			return
+		}
 		s.do(Report{Copy: d.Copy, Err: errors.New(d.View.Explain(d.Object, v)), Problem: v.Problem})
 	}
 }
