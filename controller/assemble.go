@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/controller/internal/nsroute"
+	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -116,7 +117,7 @@ func (m *shardedManager) hookCache(options *manager.Options) {
 			return nil, err
 		}
 		in.Cache, err = newCache(config, options)
-		return in.Reader(), err
+		return m.limit.Guard(in.Reader(), options, ownership.InEventHandler), err
 	}
 	if newClient == nil {
 		newClient = client.New

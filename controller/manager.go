@@ -19,6 +19,7 @@ import (
 	"envshard.dev/envshard/controller/internal/crashnote"
 	"envshard.dev/envshard/controller/internal/credentials"
 	"envshard.dev/envshard/controller/internal/election"
+	"envshard.dev/envshard/controller/internal/lent"
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/observability"
@@ -61,11 +62,12 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	if logger.GetSink() == nil {
 		logger = log.Log
 	}
+	limit := lent.Narrow(&managerOptions.Cache)
 	in := ownership.NewInstance()
 	in.Reporter = ownership.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
 	in.GiveUpAfter, in.Partitioned, in.CacheOptions = o.GiveUpAfter, o.Cache == PartitionedCache, managerOptions.Cache
 	in.SyncTimeout = cmp.Or(managerOptions.Controller.CacheSyncTimeout, 2*time.Minute) // controller-runtime's default
-	m := &shardedManager{instance: in, singletons: newSingletons(), notePath: o.crashNotePath()}
+	m := &shardedManager{instance: in, limit: limit, singletons: newSingletons(), notePath: o.crashNotePath()}
 	m.shutdownTimeout = shutdownTimeout(managerOptions.GracefulShutdownTimeout, resolved)
 	m.plugin.Log = in.Log
 	if m.leases, err = lease.NewClient(m.plugin.Config(config), resolved.LeaseNamespace, resolved.Operator, resolved.LeaseDuration/2); err != nil {
@@ -93,6 +95,8 @@ type shardedManager struct {
 	manager.Manager
 	instance *ownership.Instance
 	leases   *lease.Client
+	// limit is set under "envshard borrow".
+	limit lent.Limit
 	// config has the fence. The library's own clients use it through plugin.
 	config *rest.Config
 	plugin credentials.Backoff

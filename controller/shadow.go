@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"envshard.dev/envshard/controller/internal/lent"
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/controller/internal/shadow"
 	"envshard.dev/envshard/internal/shadowapi"
@@ -64,14 +65,14 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	options.Client.Cache = withoutReadingItsWrites(options.Client.Cache)
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
-	newCache := options.NewCache
+	limit, newCache := lent.Narrow(&options.Cache), options.NewCache
 	if newCache == nil {
 		newCache = cache.New
 	}
 	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
 		s.CacheOptions = options
 		s.Cache, err = newCache(config, options)
-		return s.Reader(), err
+		return limit.Guard(s.Reader(), options, nil), err
 	}
 	if m.Manager, err = manager.New(config, options); err != nil {
 		s.Close()
