@@ -48,6 +48,7 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 			return slices.Concat(o.FormerFinalizers, strings.Split(text, ",")), nil
 		},
 		"a finalizer `name` that the current one replaces; may be repeated")
+	o.bindCanaryFlags(flags)
 }
 
 // A setting is a [flag.Value] that forgives the space around a value.

@@ -5,6 +5,8 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"envshard.dev/envshard/internal/rollout"
 )
 
 const (
@@ -74,6 +76,8 @@ type Options struct {
 	// MeterProvider defaults to one that serves on the manager's /metrics.
 	MeterProvider metric.MeterProvider
 
+	// offer is the plan that the flags --canary-steps and its like give.
+	offer rollout.Plan
 	// envErrors has the errors of environment variables that could not be parsed,
 	// by the name of their flag. NewManager reports them, unless the flag was
 	// given. The map is nil until BindFlags is called.

@@ -40,6 +40,7 @@ func (o Options) resolve() (sharding.Config, error) {
 		LeaseDuration:  cmp.Or(o.LeaseDuration, defaultLeaseDuration),
 		DrainTimeout:   cmp.Or(o.DrainTimeout, defaultDrainTimeout),
 		Version:        cmp.Or(o.Version, buildVersion()),
+		Build:          binaryID(),
 		Profile: sharding.Profile{
 			DefaultEnvironment: name(o.source("DefaultEnvironment", "default-environment"),
 				cmp.Or(strings.TrimSpace(o.DefaultEnvironment), defaultEnvironment)),
@@ -61,6 +62,9 @@ func (o Options) resolve() (sharding.Config, error) {
 	if lentTo := strings.ToLower(strings.TrimSpace(os.Getenv("ENVSHARD_LENT_TO"))); lentTo != "" && (config.Environment != lentTo || config.IsDefault()) {
 		errs = append(errs, fmt.Errorf(`"envshard borrow" lends to %q (ENVSHARD_LENT_TO), but this process would join %q with %q as the default environment, `+
 			`and get objects that were not lent: leave out what sets those two`, lentTo, config.Environment, config.Profile.DefaultEnvironment))
+	}
+	if config.Offer = o.offer; len(errs) == 0 {
+		errs = append(errs, o.checkOffer(config, os.Getenv("ENVSHARD_LENT_TO") != ""))
 	}
 	if config.LeaseDuration < time.Second || config.LeaseDuration > sharding.MaxLeaseDuration {
 		errs = append(errs, fmt.Errorf("%s is %s: it must be from 1s to %s",

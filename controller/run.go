@@ -27,6 +27,7 @@ func (m *shardedManager) startMember(ctx context.Context) *membership {
 	in := m.instance
 	ctx, stop := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), in.Log))
 	ms := &membership{stop: stop, listed: make(chan struct{}), ended: make(chan struct{})}
+	reportRollout := in.RolloutEvents()
 	markListed := sync.OnceFunc(func() {
 		close(ms.listed)
 		in.Feeds.Begin()
@@ -41,6 +42,7 @@ func (m *shardedManager) startMember(ctx context.Context) *membership {
 				in.Refresh()
 				markListed()
 				in.Review()
+				reportRollout(view)
 				m.singletons.setLeadership(view)
 			},
 		})

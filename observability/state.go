@@ -32,6 +32,14 @@ type State struct {
 	Utilization float64
 	// InstanceStuck says that requests wait for a controller, and none of its reconciles ends.
 	InstanceStuck bool
+	// Rollout is zero unless the instance leads the default environment, and there is or was one.
+	Rollout Rollout
+}
+
+// A Rollout is how far a canary has come.
+type Rollout struct {
+	Canary, State string
+	Percent       int
 }
 
 // A Count is a number of objects. Counts that agree in all but N are added up.
@@ -80,6 +88,7 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		paused       = level("envshard.objects.paused", "{object}", "Objects that are paused or quarantined, by reason.")
 		unwell       = level("envshard.objects.unwell", "{object}", "Objects whose reconciles keep failing, have failed for good or hang, by reason.")
 		blocked      = level("envshard.instance.stuck", "{instance}", "1 if requests wait for a controller that finishes no reconcile.")
+		rollout      = level("envshard.rollout.percent", "{percent}", "The canary's percentage, with the state of its rollout.")
 		wars         = level("envshard.wars.active", "{war}", "Objects on which our writes keep being undone.")
 	)
 	utilization, err := meter.Float64ObservableGauge("envshard.utilization", metric.WithUnit("1"),
@@ -111,6 +120,9 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		o.ObserveFloat64(utilization, state.Utilization, m.with())
 		o.ObserveInt64(partitions, int64(state.Partitions), m.with())
 		o.ObserveFloat64(margin, max(state.LeaseMargin, 0).Seconds(), m.with())
+		if r := state.Rollout; r.Canary != "" {
+			o.ObserveInt64(rollout, int64(r.Percent), m.with(attr.LabelCanary.String(r.Canary), attr.LabelState.String(r.State)))
+		}
 		for _, name := range state.Environments {
 			o.ObserveInt64(environments, 1, m.with(attr.LabelPresent.String(name)))
 		}
@@ -131,5 +143,5 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		byReason(paused, state.Paused)
 		byReason(unwell, state.Unwell)
 		return nil
-	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, unwell, blocked, wars, margin, utilization)
+	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, unwell, blocked, rollout, wars, margin, utilization)
 }

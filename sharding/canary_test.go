@@ -21,7 +21,7 @@ var widgets = Kind{Group: "example.com", Version: "v1", Kind: "Widget", Resource
 func currentLeases(environment string, p Profile) []lease.Record {
 	records := leasesOf(environment, Working)
 	records[0].Data = encode(environmentRecord{Format: format, Term: term("now"), Profile: p})
-	records[1].Data = encode(instanceRecord{Format: format, Role: Working, Can: []ability{canaries}})
+	records[1].Data = encode(instanceRecord{Format: format, Role: Working, Can: []ability{canaries, rollouts}})
 	return records
 }
 
@@ -130,7 +130,7 @@ func TestAnUnreadableCanaryGetsNothingAndIsReportedOnce(t *testing.T) {
 		`{"environment":"next","percent":10}`:               "no format",
 	} {
 		l := newLoner(slices.Concat(currentLeases("next", profile), asking(data))...)
-		if len(l.problems) != 1 || !strings.Contains(l.problems[0].Error(), cause) || l.View().Canary() != (Canary{}) {
+		if len(l.problems) != 1 || !strings.Contains(l.problems[0].Error(), cause) || l.View().Canary().Environment != "" {
 			t.Errorf("%s gives %+v and the problems %v, want %q", data, l.View().Canary(), l.problems, cause)
 		}
 	}
@@ -141,7 +141,7 @@ func TestACanaryEndsWithItsLease(t *testing.T) {
 	for _, event := range []lease.Event{{Type: lease.Deleted, Records: askingFor(10)}, {Type: lease.Listed, Records: next}} {
 		roster := rosterOf(slices.Concat(next, askingFor(10))...)
 		roster.Observe(event, at(0))
-		if canary, err := roster.Canary(); canary != (Canary{}) || err != nil {
+		if canary, err := roster.Canary(); canary.Environment != "" || err != nil {
 			t.Errorf("after %+v there is %+v, %v", event, canary, err)
 		}
 	}

@@ -78,8 +78,8 @@ func (m *Member) renew(now lease.Instant) {
 	record := instanceRecord{
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
-		LoanScopes: m.config.LoanScopes, Controllers: m.profile.Load().shardedControllers(),
-		Can: []ability{partialDrains, pausing, emptying, loadReports, canaries}, Health: *m.health.Load(), loadReport: m.meter.report,
+		LoanScopes: m.config.LoanScopes, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
+		Can: []ability{partialDrains, pausing, emptying, loadReports, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
 		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Impaired: m.impairment(), Stall: m.Stall(),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true

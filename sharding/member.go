@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/lease"
 )
 
@@ -26,6 +27,10 @@ type Config struct {
 	// LoanScopes are what a keeper borrows, besides the objects whose loan
 	// annotation names it.
 	LoanScopes []LoanScope
+	// Build is ARCHITECTURE-HASH of the binary. It tells builds apart that have the same Version.
+	Build string
+	// Offer, if it has steps, asks the default environment's leader to roll this environment out.
+	Offer rollout.Plan
 	// NewToken makes identities and terms: short DNS labels that never repeat.
 	// Nil means random ones.
 	NewToken func() string
@@ -61,6 +66,7 @@ type Member struct {
 	meter     loadMeter
 	probation probation
 	rival     rival
+	rollout   rolloutMemory
 
 	phase phase
 	// id is new for every Lease. A Lease that was lost is never taken back.
@@ -252,6 +258,7 @@ func (m *Member) Step(now lease.Instant) Output {
 		m.takeOver(now)
 		m.cleanUp(now)
 	}
+	m.carryOutRollout(cutOff, now)
 	if m.writeError != nil && lease.OverQuota(m.writeError) && (m.phase == joining || m.phase == working) {
 		m.makeRoom(now)
 	}

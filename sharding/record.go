@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"envshard.dev/envshard/internal/rollout"
 )
 
 // format is the version of the JSON in Leases. A release may add a field that
@@ -53,6 +55,10 @@ type instanceRecord struct {
 	Cleared []suspect `json:"cleared,omitempty"`
 	// Crashed has ENV/ID for the instances, of any environment, that it has lately seen crash.
 	Crashed []string `json:"crashed,omitempty"`
+	// Build identifies its binary. An older release does not say.
+	Build string `json:"build,omitempty"`
+	// Offer is the plan in its flags, if it is a canary that brings one.
+	Offer rollout.Plan `json:"offer,omitzero"`
 	// Impaired is empty while its way to the API server is good.
 	Impaired impairment `json:"impaired,omitempty"`
 	Stall    Stall      `json:"stall,omitzero"`
@@ -72,6 +78,8 @@ const (
 	loadReports ability = "load"
 	// canaries honours a [Canary], and reports its [Work].
 	canaries ability = "canary"
+	// rollouts honours a canary's build and scope, surveys its objects, and as a leader carries out the plan.
+	rollouts ability = "rollout"
 )
 
 func (r instanceRecord) validate() error {

@@ -191,6 +191,9 @@ func (r *Roster) restart(now lease.Instant) {
 
 // version returns the resourceVersion of a Lease, or "" if it does not exist.
 func (r *Roster) version(leaseName string) string {
+	if leaseName == r.canary.lease.Name {
+		return r.canary.lease.Version
+	}
 	name, id, _ := r.split(leaseName)
 	e := r.environment(name)
 	switch {

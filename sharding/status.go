@@ -40,8 +40,8 @@ type Instance struct {
 	Stall Stall
 	// Drained says that somebody has asked for it to have no partitions.
 	Drained bool
-	// These say that its release knows of a [Pause], of [Roster.Drain] and of a [Canary].
-	CanPause, CanDrain, CanCanary bool
+	// These say that its release knows of a [Pause], of [Roster.Drain] and of a [Canary] with a plan.
+	CanPause, CanDrain, CanRollOut bool
 	// Unreadable says what is wrong with the instance's Lease, if anything.
 	Unreadable error
 }
@@ -68,7 +68,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
 				Health: i.record.Health, Stall: i.record.Stall, Drained: slices.Contains(e.record.Drained, i.id),
 				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
-				CanCanary: slices.Contains(i.record.Can, canaries),
+				CanRollOut: slices.Contains(i.record.Can, rollouts),
 			})
 		}
 		all = append(all, described)

@@ -3,10 +3,11 @@ package sharding
 import (
 	"slices"
 
+	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/lease"
 )
 
-// This file has what an instance's Lease says for people and tools. No instance acts on it.
+// This file has what an instance's Lease says for people and tools, and for the leader that judges a canary.
 
 // Work is what an instance's sharded controllers have been doing.
 type Work struct {
@@ -25,6 +26,8 @@ type Work struct {
 	// Conflicted are a few of the objects whose writes mostly get a 409. MoreConflicted counts the rest.
 	Conflicted     []ObjectCounts `json:"conflicted,omitempty"`
 	MoreConflicted int            `json:"moreConflicted,omitempty"`
+	// Survey is zero unless the instance's environment takes part in a rollout.
+	Survey rollout.Survey `json:"survey,omitzero"`
 }
 
 // Counts say what happened in some time.

@@ -127,6 +127,14 @@ groups:
           summary: "An instance of {{ $labels.operator }} finishes no reconcile"
           description: "Requests wait for {{ $labels.identity }} ({{ or $labels.pod $labels.instance }}) in {{ $labels.environment }}, and all workers of a controller are blocked."
           runbook: docs/telemetry.md#envshardinstancestuck
+      - alert: EnvshardCanaryRolledBack
+        expr: count by (cluster, operator, canary) (envshard_rollout_percent{state="RolledBack"})
+        labels:
+          severity: warning
+        annotations:
+          summary: "A canary of {{ $labels.operator }} was rolled back"
+          description: "{{ $labels.canary }} was worse than the default environment, and has lost its objects."
+          runbook: docs/telemetry.md#envshardcanaryrolledback
       # The sum leaves out instance and state, so that neither a move nor the expiry restarts the wait.
       - alert: CourierTokenExpiring
         expr: |

@@ -21,6 +21,7 @@ type comparison struct {
 	Canary, Default struct{ Objects, FailingObjects, Crashes int }
 	Problems        []problem
 	RolledBack      string
+	Rollout         struct{ State, Reason string }
 }
 
 // newCanary returns a site where prod has some Tokens, and the environment "next" none.
@@ -50,14 +51,14 @@ func (s *site) applyCanary(record string) {
 }
 
 // expectMoves checks that a command has cost one write to a Lease, two to each Token that
-// moved, and no other. It returns the time from the first of those to the last.
+// moved, and no other but the leader's for the rollout. It returns the time from the first of those to the last.
 func (s *site) expectMoves(since time.Time, moved int) time.Duration {
 	s.t.Helper()
 	byCLI := s.byCLI("")
 	byCLI.Since = since
 	cluster.ExpectWrites(s.t, byCLI, 1)
 	writes := cluster.ExpectWrites(s.t, sandbox.Filter{User: s.name + "-operator", Since: since, Where: func(r sandbox.Request) bool {
-		return r.Resource != "leases" || strings.Count(r.Name, ".") != 2 // Instances renew.
+		return r.Resource != "events" && (r.Resource != "leases" || strings.Count(r.Name, ".") < 2) // Instances renew.
 	}}, 2*moved)
 	if moved == 0 {
 		return 0
@@ -126,6 +127,8 @@ func TestKillingACanaryReturnsItsObjects(t *testing.T) {
 	s.awaitHeld("next", 10)
 	s.awaitHeld("prod", 1)
 	s.refuse("canary other --abort", `the canary of `+s.name+` is "next", at 100%`)
+	s.refuse("canary next --abort", "100% of all objects, and an abort takes them all back")
+	s.refuse("canary next --percent 50", "100% of all objects. Give the same -n and -l")
 
 	killed := time.Now()
 	next.Kill()
@@ -134,7 +137,7 @@ func TestKillingACanaryReturnsItsObjects(t *testing.T) {
 	expectWithin(t, "the last claim after the kill", claims[9].Completed.Sub(killed), leaseDuration+time.Second/2)
 	harness.Eventually(t, "a Lease to tell of the crash", func() error {
 		c := s.compare()
-		return harness.Expect(c.Canary.Crashes == 1 && c.Percent == 100 && reasons(c.Problems) == "IdleCanary", "got %+v", c)
+		return harness.Expect(c.Canary.Crashes == 1 && c.Percent == 0 && strings.Contains(c.RolledBack, "crashed"), "got %+v", c)
 	})
 	s.refuse("canary next --percent 50", `"next" has no working instance`)
 
@@ -143,24 +146,34 @@ func TestKillingACanaryReturnsItsObjects(t *testing.T) {
 	s.run("canary next --abort")
 	// How many of the takeover's reconciles are still recent depends on the moment.
 	rate := regexp.MustCompile(`("reconcilesPerSecond": )[\d.]+`)
-	s.expectShape("canary", rate.ReplaceAllString(s.run("canary next -o json").Stdout, "${1}0"))
+	since := regexp.MustCompile(`("since": )".*"`)
+	s.expectShape("canary", since.ReplaceAllString(rate.ReplaceAllString(s.run("canary next -o json").Stdout, "${1}0"), `${1}"TIME"`))
 }
 
 func TestACanaryIsRefused(t *testing.T) {
 	s, _ := newCanary(t, 1)
 	for line, want := range map[string]string{
-		"":                          "name the canary's environment",
-		"prod --percent 10":         `"prod" is the default environment`,
-		"nxet --percent 10":         `Did you mean "next"?`,
-		"nxet --abort":              `Did you mean "next"?`,
-		"next 10":                   "goes after --percent",
-		"next --percent 101":        "not a whole number from 0 to 100",
-		"next --percent 0.5":        "not a whole number from 0 to 100",
-		"next --percent 1,2":        "use --steps",
-		"next --steps 10,5":         "higher than the one before",
-		"next --steps 0,5":          "begin above 0",
-		"next --percent 10 --abort": "only one of",
-		"next --interval 1m":        "goes with --steps",
+		"":                              "name the canary's environment",
+		"prod --percent 10":             `"prod" is the default environment`,
+		"nxet --percent 10":             `Did you mean "next"?`,
+		"nxet --abort":                  `Did you mean "next"?`,
+		"next 10":                       "goes after --percent",
+		"next --percent 101":            "not a whole number from 0 to 100",
+		"next --percent 0.5":            "not a whole number from 0 to 100",
+		"next --percent 1,2":            "use --steps",
+		"next --steps 10,5":             "higher than the one before",
+		"next --steps 0,5":              "begin above 0",
+		"next --percent 10 --abort":     "only one of",
+		"next --interval 1m":            "goes with --steps",
+		"next --abort --interval 1m":    "goes with --steps",
+		"next --dry-run":                "go with --percent, --steps or --abort",
+		"next --wait=false":             "go with --percent, --steps or --abort",
+		"next --abort --dry-run --wait": "leave out --wait",
+		"next --percent 10 -l a=(b":     "--selector:",
+		"next --percent 10 -l " + s.key("holder") + "=prod": "changes when an object moves",
+		"next --percent 10 -n nowhere":                      `there is no namespace "nowhere"`,
+		"--abort":                                           "no canary has a percentage",
+		"--percent 10":                                      "name the canary's environment",
 	} {
 		s.refuse("canary "+line, want)
 	}

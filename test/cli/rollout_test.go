@@ -2,11 +2,37 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/test/internal/harness"
 )
+
+// awaitRollout waits for the state of the rollout, which a test may have no command following.
+func (s *site) awaitRollout(state string) (c comparison) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the rollout to be "+state, func() error {
+		c = s.compare()
+		return harness.Expect(c.Rollout.State == state, "got %+v", c)
+	})
+	return c
+}
+
+func (s *site) awaitRolloutEvent(reason, message string) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the Event "+reason, func() error {
+		var events corev1.EventList
+		harness.Must(s.t, cluster.Client.List(s.t.Context(), &events, client.InNamespace(s.leaseNamespace), client.MatchingFields{"reason": reason}))
+		return harness.Expect(slices.ContainsFunc(events.Items, func(e corev1.Event) bool {
+			return e.InvolvedObject.Name == s.name+".canary.envshard.dev" && strings.Contains(e.Message, message)
+		}), "there are %+v", events.Items)
+	})
+}
 
 func TestABadCanaryIsRolledBackAtTheFirstStep(t *testing.T) {
 	t.Parallel()
@@ -15,43 +41,57 @@ func TestABadCanaryIsRolledBackAtTheFirstStep(t *testing.T) {
 		steps, why string
 	}{
 		// There is one chance in a billion that half of 30 is none.
-		"fail":  {30, "50,100", "keep failing, against 0 of"},
-		"crash": {30, "50,100", "1 instance of it crashed, against 0"},
-		"hang":  {1, "100", "no reconcile has ended"},
-		"loop":  {1, "100", "writes a minute for each object, against 0.0"},
+		"fail":    {30, "50,100", "keep failing, against 0 of"},
+		"crash":   {30, "50,100", "1 instance of it crashed, against 0"},
+		"unready": {30, "50,100", "stopped being Ready, against 0 of"},
+		"hang":    {1, "100", "no reconcile has ended"},
+		"loop":    {1, "100", "writes a minute for each object, against 0.0"},
 	} {
 		t.Run(defect, func(t *testing.T) {
-			s, _ := newCanary(t, c.tokens, "--defect", defect)
+			s, _ := newCanary(t, 0, "--defect", defect)
+			s.createMany(map[bool]string{false: "token", true: "ready"}[defect == "unready"], c.tokens)
+			s.awaitHeld("prod", c.tokens)
 			result := harness.Run(t, s.command("canary next --interval 1s -o json --steps "+c.steps))
 			expectEqual(t, "the exit code", result.Code, 1)
 			expectText(t, result.Stderr, `error: "next" went back from `+strings.Split(c.steps, ",")[0]+"% to 0", c.why)
 			expectText(t, decode[comparison](t, result.Stdout).RolledBack, c.why)
 			expectEqual(t, "Tokens back with prod", len(s.heldBy("prod")), c.tokens)
 			expectEqual(t, "the percentage", s.compare().Percent, 0)
-			cluster.ExpectWrites(t, s.byCLI(""), 2)
+			cluster.ExpectWrites(t, s.byCLI(""), 1)
 		})
 	}
 }
 
-// Some objects fail wherever they are, and a canary retries them far more often than prod still does.
+// Some objects fail or are unready wherever they are, and a canary retries them far more often than prod still
+// does. Production restarts just before the rollout, so it has no figures to begin with, and again in the first step.
 func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 	run := func(t *testing.T) {
-		healthy, steps := scale(20, 190), map[bool]string{false: "50,100", true: "1,10,50,100"}[*fullSize]
-		s, _ := newCanary(t, 0)
-		s.createMany("flaky", healthy)
-		s.createMany("broken", 10)
-		harness.Eventually(t, "prod to show its failing objects", func() error {
-			c := s.compare()
-			return harness.Expect(c.Default.FailingObjects == 10 && c.Default.Objects == healthy+10, "got %+v", c)
-		})
-		result := s.run("canary next --interval 1s --steps " + steps)
-		expectText(t, result.Stdout, fmt.Sprintf("next is at 100%%, with %d of %[1]d objects", healthy+10), "Failing objects 10 0", "It is no worse than prod.")
-		expectText(t, result.Stderr, "To finish, upgrade")
-		cluster.ExpectWrites(t, s.byCLI(""), strings.Count(steps, ",")+1)
-		if !*fullSize {
-			// A rollout that resumes finds nothing in prod to compare with, but the canary's Lease has it.
-			expectText(t, s.run("canary next --interval 1s --steps "+steps).Stdout, "Failing objects 10 0", "It is no worse than prod.")
+		healthy, steps := scale(20, 180), map[bool]string{false: "50,100", true: "1,10,50,100"}[*fullSize]
+		s := newSite(t)
+		for prefix, count := range map[string]int{"flaky": healthy, "broken": 4, "ready": 10, "unready": 6} {
+			s.createMany(prefix, count)
 		}
+		all, prod := healthy+20, s.startWorker("prod")
+		s.startWorker("next", "--build=v2")
+		s.awaitHeld("prod", all)
+		restart := func() {
+			old := prod
+			prod = s.startWorker("prod")
+			old.Terminate()
+		}
+		restart()
+		rollout := harness.Spawn(t, "the rollout", s.command("canary next --interval 1s --steps "+steps))
+		rollout.AwaitLog("Watching it for")
+		restart()
+		// Somebody makes an object that no build could reconcile.
+		s.create("broken-later")
+		rollout.AwaitLog("It is no worse than prod.")
+		rollout.AwaitLog("To finish, upgrade")
+		expectEqual(t, "the exit code", rollout.ExitCode(), 0)
+		expectText(t, rollout.Logs(), fmt.Sprintf("next is at 100%%, with %d of %[1]d objects", all+1), "Failing objects 5 0")
+		// The same command again finds its rollout, and has nothing to write.
+		expectText(t, s.run("canary next --interval 1s --steps "+steps).Stdout, "Failing objects 5 0", "It is no worse than prod.")
+		cluster.ExpectWrites(t, s.byCLI(""), 1)
 	}
 	if !*fullSize {
 		run(t)
@@ -67,23 +107,58 @@ func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 	}
 }
 
-func TestARolloutThatIsCutShortLeavesThePercentage(t *testing.T) {
-	s, _ := newCanary(t, 30)
-	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 50,100"))
+func TestACanaryIsRolledBackAfterItsCommandWasKilled(t *testing.T) {
+	s, _ := newCanary(t, 5, "--later=hang")
+	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 100"))
 	rollout.AwaitLog("Watching it for 5m")
-	held := len(s.heldBy("next"))
 	rollout.Kill()
-	if c := s.compare(); c.Percent != 50 || c.Canary.Objects != held {
-		t.Fatalf("it had %d Tokens, and after the kill: %+v", held, c)
-	}
+	s.create("trigger", "waiting")
 
-	// The next one goes on from there, and gives way to a person.
-	rollout = harness.Spawn(t, "the second rollout", s.command("canary next --steps 10,50,100"))
+	s.awaitHeld("prod", 7)
+	s.awaitRolloutEvent("RolledBack", `"next" went back from 100% to 0: an instance of it is stuck`)
+	expectText(t, s.run("status").Stdout, "RolledBack: 1", `"next" went back from 100% to 0: an instance of it is stuck`)
+	s.run("canary --abort")
+	if problems := reasons(s.status().Problems); strings.Contains(problems, "RolledBack") {
+		t.Errorf("after the abort, the problems are %s", problems)
+	}
+}
+
+func TestARolloutOutlivesItsCommandAndItsLeader(t *testing.T) {
+	s := newSite(t)
+	s.createMany("token", 30)
+	leader := s.startWorker("prod")
+	s.startWorker("prod")
+	s.startWorker("next", "--build=v2")
+	s.awaitHeld("prod", 30)
+	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 50,100 --interval 1s"))
+	rollout.AwaitLog("Watching it for")
+	rollout.Send(syscall.SIGINT)
+	leader.Kill()
+	expectEqual(t, "the exit code", rollout.ExitCode(), 130)
+	expectText(t, rollout.Logs(), "Stopped following. The rollout goes on in the cluster")
+
+	expectEqual(t, "the percentage", s.awaitRollout("Completed").Percent, 100)
+	expectEqual(t, "Tokens with the canary", len(s.heldBy("next")), 30)
+	s.awaitRolloutEvent("RolloutCompleted", "is at 100%, and has passed its last step")
+}
+
+func TestARolloutGivesWayToAPerson(t *testing.T) {
+	s, _ := newCanary(t, 30)
+	expectEqual(t, "the result", s.run("canary next --steps 50,100 --wait=false").Stdout, "next is on its way to 100%\n")
+	rollout := harness.Spawn(t, "the follower", s.command("canary next --steps 50,100"))
 	rollout.AwaitLog("next is at 50%")
-	s.run("canary next --abort")
+	s.refuse("canary next --steps 10,20", "above every step")
+	s.run("canary --abort")
 	expectEqual(t, "the exit code", rollout.ExitCode(), 1)
 	expectText(t, rollout.Logs(), "somebody else has set the canary to 0%")
 	expectEqual(t, "Tokens with the canary", len(s.heldBy("next")), 0)
+}
+
+func TestACanaryThatWasGivenOnePercentageIsWatched(t *testing.T) {
+	s, _ := newCanary(t, 30, "--defect=fail")
+	s.run("canary next --percent 50")
+	expectText(t, s.awaitRollout("RolledBack").RolledBack, "keep failing")
+	s.awaitHeld("prod", 30)
 }
 
 func TestADeletionThatACanaryCannotFinishEndsWithTheAbort(t *testing.T) {

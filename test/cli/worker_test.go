@@ -21,11 +21,18 @@ func alone(t *testing.T, test func(*testing.T)) {
 	}
 }
 
+const worker = "envshard.dev/envshard/test/cli/worker"
+
 // startWorker starts the operator in ./worker.
 func (s *site) startWorker(environment string, flags ...string) *harness.Process {
 	s.t.Helper()
+	return s.startProgram(cluster.Build(s.t, worker), environment, flags...)
+}
+
+func (s *site) startProgram(program, environment string, flags ...string) *harness.Process {
+	s.t.Helper()
 	flags = append(flags, "--name", s.name, "--environment", environment, "--lease-namespace", s.leaseNamespace)
-	process := harness.Spawn(s.t, environment, cluster.Command(s.t, s.account, cluster.Build(s.t, "envshard.dev/envshard/test/cli/worker"), flags...))
+	process := harness.Spawn(s.t, environment, cluster.Command(s.t, s.account, program, flags...))
 	process.AwaitLog("Partitions assigned")
 	return process
 }

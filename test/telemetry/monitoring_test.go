@@ -145,6 +145,14 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		}
 		cluster.Create(t, &bad)
 	}, "EnvshardUnusableRecord")
+	fault(func() {
+		// The canary of this rollout has gone in its first step.
+		abandoned := &coordinationv1.Lease{ObjectMeta: allowed(namespace, "courier.canary.envshard.dev")}
+		abandoned.Labels = map[string]string{"envshard.dev/operator": "courier"}
+		abandoned.Annotations = map[string]string{"envshard.dev/record": `{"format": 1, "environment": "next", "percent": 10, "build": "v2",
+			"state": "Trying", "plan": {"steps": [10], "timeout": "1s"}}`}
+		cluster.Create(t, abandoned)
+	}, "EnvshardCanaryRolledBack")
 	fault(func() { issue(t, issuer.token(namespace, "once", "prod")) }, "CourierTokenExpiring")
 	paused := token(namespace, "paused")
 	paused.Annotations = map[string]string{"courier.envshard.dev/paused": "true"}

@@ -70,8 +70,11 @@ func (d *Driver) existingScope(key types.NamespacedName, controller int) *scope.
 	return nil
 }
 
-func (c *call) run(ctx context.Context) (reconcile.Result, error) {
+func (c *call) run(ctx context.Context) (_ reconcile.Result, err error) {
 	d := c.driver
+	c.held.track.begin(c.Copy)
+	err = errPanicked
+	defer func() { c.held.track.end(c.gate.index, err) }()
 	return c.under(ctx, c.Pass, d.name, identify(d.apiVersion, d.GVK.Kind, c.Copy), func(ctx context.Context) (reconcile.Result, error) {
 		if given, ok := c.Copy.(client.Object); ok && c.gate.Hooks.Ordinary == nil {
 			c.span.Read(given)

@@ -66,6 +66,7 @@ type held struct {
 	// lost are the children that have left the cache since the last reconcile.
 	lost         []lostChild
 	childRepairs engine.Budget
+	track        track
 }
 
 func (in *Instance) newDriver(kind *Kind) *Driver {

@@ -25,7 +25,7 @@ func (in *Instance) State() observability.State {
 	}
 	// One that is cut off does not hear that its partitions have gone to others.
 	if state.LeaseMargin > 0 {
-		state.Leader, state.Partitions = view.Leader(), view.Partitions().Len()
+		state.Leader, state.Partitions, state.Rollout = view.Leader(), view.Partitions().Len(), rolloutState(view)
 	}
 	cleanupFailing, now := in.countUnwell(&state), time.Now()
 	for _, d := range in.drivers.all() {

@@ -58,7 +58,7 @@ func (in *Instance) CountWrite(ctx context.Context, target observability.Object,
 
 func (in *Instance) sampleWork() *sharding.Work {
 	work := in.meter.Sample(in.Config.LeaseDuration, in.Clock().Monotonic)
-	work.Wars = in.Recorder.Wars()
+	work.Wars, work.Survey = in.Recorder.Wars(), in.survey()
 	for _, g := range in.gates.all() {
 		if r := g.run.Load(); r != nil {
 			work.Queue += r.queue.Len()

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -153,7 +154,7 @@ func (w *world) unrest() string {
 			}
 		}
 	}
-	return w.unfollowed()
+	return cmp.Or(w.unfollowed(), w.unfinishedRollout())
 }
 
 // fairShare is nothing for as long as a peer that partitions in another way has any.

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"time"
 
@@ -58,11 +59,16 @@ func (w *world) unrouted(o *object) string {
 	var asked struct {
 		Format, Percent int
 		Environment     string
+		Build           string
 	}
 	if json.Unmarshal([]byte(w.storedCanary().Data), &asked) != nil || asked.Format != 1 {
 		return defaultEnvironment
 	}
-	if rank := xxhash.Sum64String(o.Namespace+"/"+o.Name) >> 32 % 100; int(rank) < asked.Percent && len(w.staff(asked.Environment)) > 0 {
+	staff := w.staff(asked.Environment)
+	if asked.Build != "" && slices.ContainsFunc(staff, func(p *process) bool { return p.build+"/" != asked.Build }) {
+		return defaultEnvironment
+	}
+	if rank := xxhash.Sum64String(o.Namespace+"/"+o.Name) >> 32 % 100; int(rank) < asked.Percent && len(staff) > 0 {
 		return asked.Environment
 	}
 	return defaultEnvironment

@@ -30,7 +30,9 @@ import (
 //	keep P ENV                      start a keeper
 //	outage held|refused DURATION    the API server pauses, or restarts
 //	route-namespace [ROUTE]
-//	canary [ENV PERCENT]            as "envshard canary" does, or delete that Lease
+//	canary [ENV PERCENT]            write the canary's Lease by hand, or delete it
+//	build NAME [STEPS]              what the next processes of "canary" run, and its plan; see [failsAll]
+//	rollout STEPS                   as "envshard canary canary --steps" does
 //
 // The others are at [world.disturb], [world.tamper], [world.change] and [world.expect].
 func (w *world) perform(c Command) {
@@ -80,6 +82,10 @@ func (w *world) perform(c Command) {
 		}
 	case "canary":
 		w.setCanary(c)
+	case "build":
+		w.rollouts.build, w.rollouts.offer = c.arg(1), w.plan(c.arg(2))
+	case "rollout":
+		w.startRollout(c.arg(1))
 	case "kill", "delete-pod", "late-statuses", "stuck", "drain", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "restart", "lag", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":
 		if p := w.process(c.arg(1)); p != nil && !p.dead {
 			w.Counts.Faults++
@@ -147,8 +153,9 @@ func (w *world) disturb(p *process, c Command) {
 	case "stuck":
 		d := w.duration(c.arg(2))
 		w.faultsEnd = max(w.faultsEnd, w.now+d)
-		p.member.Report(sharding.Health{Stuck: "all"})
-		w.after(d, func() { p.member.Report(sharding.Health{}) })
+		p.stuck = "all"
+		p.member.Report(sharding.Health{Stuck: p.stuck})
+		w.after(d, func() { p.stuck = ""; p.member.Report(sharding.Health{}) })
 	case "drain":
 		d := w.duration(c.arg(2))
 		w.faultsEnd = max(w.faultsEnd, w.now+d)
@@ -281,6 +288,8 @@ func (w *world) expect(c Command) {
 	switch p := w.process(c.arg(1)); {
 	case c.arg(1) == "writes":
 		got = []string{strconv.Itoa(w.server.objectWrites)}
+	case c.arg(1) == "rollout":
+		got = []string{string(w.storedRollout().State), strconv.Itoa(w.storedRollout().Percent)}
 	case c.arg(1) == "fenced":
 		got = []string{strconv.Itoa(w.Counts.Fenced)}
 	case c.arg(2) == "deleted":

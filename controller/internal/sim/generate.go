@@ -51,6 +51,10 @@ func Generate(seed uint64) Script {
 		g.environments = append(g.environments, "canary")
 		kinds = append(kinds, g.canary, g.canary, g.canary)
 	}
+	if seed%7 == 1 {
+		g.say("build", "v1", pick(g, "", "40,100"))
+		kinds = append(kinds[:len(kinds)-2], g.rollOut, g.rollOut)
+	}
 	g.say("busy")
 	if g.random.IntN(3) == 0 {
 		g.say("jitter")

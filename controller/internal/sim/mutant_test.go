@@ -56,6 +56,9 @@ func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 		{"wait for the busy partitions of the dead", "sharding/health.go", ", Busy: i.death.busy}", "}"},
 		{"note of a write in doubt", "sharding/activity.go", "inDoubt || ", "(inDoubt && false) || "},
 		{"uid on a Lease update", "sharding/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
+		{"memory of a plan that was started", "internal/rollout/step.go", "!slices.Contains(s.Offers, offer)", "s.State == RolledBack || !slices.Contains(s.Offers, offer)"},
+		{"build of a percentage", "internal/rollout/canary.go", "return sameBuild(build, c.Build)", "return true"},
+		{"rollback for failing objects", "internal/rollout/judge.go", "float64(ours.Failing) <= c.failingLimit(ours, theirs)", "true"},
 	} {
 		t.Run(m.safeguard, m.simulate)
 	}

@@ -19,6 +19,8 @@ type process struct {
 	duration            time.Duration
 	member              *sharding.Member
 	view                *sharding.View
+	// build is what it runs, and stuck the controller that it reports as stuck.
+	build, stuck string
 	// pod is nil outside one.
 	pod *pod
 	// identities counts those that it has had.
@@ -69,6 +71,7 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	} else if w.pods {
 		p.pod, config.CrashNote = &pod{}, p
 	}
+	p.setBuild(&config)
 	p.member, p.kind, p.informer.partitioned = sharding.NewMember(config), w.newKind(&config), w.partitioned
 	p.view = p.member.View()
 	// A late Lease write must be harmless however late. A write to an object is
@@ -221,6 +224,9 @@ func (p *process) step() {
 func (p *process) sendLease(write sharding.Write) {
 	var stored lease.Record
 	p.requestLease(func() error {
+		if write.Name == canaryLease && write.Version == p.storedCanary().Version {
+			defer p.judgeRollout(p.storedRollout())
+		}
 		err := p.writeLease(write.Request)
 		if err == nil && !write.Delete {
 			stored = p.server.leases[p.server.findLease(write.Name)]

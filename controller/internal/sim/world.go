@@ -38,7 +38,7 @@ type Result struct {
 
 // A Violation is a broken guarantee.
 type Violation struct {
-	// Guarantee is "G1" to "G7", [lastCall], "pause", "quarantine", or "script" for a command that failed.
+	// Guarantee is "G1" to "G7", [lastCall], "pause", "quarantine", "rollout", or "script" for a command that failed.
 	Guarantee string
 	At        time.Duration
 	Detail    string
@@ -59,6 +59,8 @@ type Counts struct {
 	Moves int
 	// Canaried counts the objects that were at rest in a canary.
 	Canaried int
+	// These count the rollouts that a leader has completed, and those that it has rolled back.
+	RolledOut, RolledBack int
 	// Fenced counts the writes that a pass refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
@@ -83,6 +85,8 @@ func (c *Counts) Add(other Counts) {
 	c.Unclaimed += other.Unclaimed
 	c.Moves += other.Moves
 	c.Canaried += other.Canaried
+	c.RolledOut += other.RolledOut
+	c.RolledBack += other.RolledBack
 	c.Fenced += other.Fenced
 	c.Hastened += other.Hastened
 	c.Quarantined += other.Quarantined
@@ -150,6 +154,7 @@ type world struct {
 	toldDefault string
 	// podEvents has all that a watch of Pods has shown. A new process hears it all again.
 	podEvents []*corev1.Pod
+	rollouts  rollouts
 	// busy makes every reconcile write, and ask for another.
 	busy bool
 	// jitter holds up one message in four.

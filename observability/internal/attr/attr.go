@@ -60,6 +60,8 @@ const (
 	LabelReason      attribute.Key = "reason"
 	LabelWanted      attribute.Key = "wanted"
 	LabelPresent     attribute.Key = "present"
+	LabelCanary      attribute.Key = "canary"
+	LabelState       attribute.Key = "state"
 	LabelField       attribute.Key = "field"
 	LabelRival       attribute.Key = "rival"
 )

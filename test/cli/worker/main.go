@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,6 +16,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2/textlogger"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -26,7 +29,11 @@ import (
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 )
 
-var defect = flag.String("defect", "", "What is wrong with this build: fail, crash, hang or loop.")
+var (
+	buildsDefect   = flag.String("defect", "", "What is wrong with this build: fail, crash, hang, loop or unready.")
+	laterDefect    = flag.String("later", "", "The defect that it has once it has reconciled a Token called trigger.")
+	otherNamespace = flag.String("other-namespace", "", "A second namespace of its objects.")
+)
 
 func main() {
 	var options controller.Options
@@ -44,9 +51,10 @@ func operate(options controller.Options) error {
 	if err := v1alpha1.AddToScheme(scheme.Scheme); err != nil {
 		return err
 	}
+	namespaces := map[string]cache.Config{options.Operator: {}, cmp.Or(*otherNamespace, options.Operator): {}}
 	mgr, err := options.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
 		Metrics: server.Options{BindAddress: "0"},
-		Cache:   cache.Options{DefaultNamespaces: map[string]cache.Config{options.Operator: {}}},
+		Cache:   cache.Options{DefaultNamespaces: namespaces},
 	})
 	if err != nil {
 		return err
@@ -61,22 +69,37 @@ func operate(options controller.Options) error {
 type reconciler struct {
 	client.Client
 	calls, staleCalls atomic.Int64
+	triggered         atomic.Bool
+}
+
+func (r *reconciler) defect() string {
+	if r.triggered.Load() {
+		return *laterDefect
+	}
+	return *buildsDefect
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl.Result, error) {
 	fmt.Println("reconciling", token.Name)
 	call := r.calls.Add(1)
 	is := func(prefix string) bool { return strings.HasPrefix(token.Name, prefix) }
-	switch {
-	case *defect == "crash":
+	if is("trigger") {
+		r.triggered.Store(true)
+	}
+	switch defect := r.defect(); {
+	case defect == "crash":
 		os.Exit(2)
-	case *defect == "hang", is("hung"):
+	case defect == "hang", is("hung"):
 		<-ctx.Done()
-	case *defect == "fail", is("broken"), is("flaky") && call%25 == 0:
+	case defect == "fail", is("broken"), is("flaky") && call%25 == 0:
 		return ctrl.Result{}, errors.New("it does not work")
-	case *defect == "loop":
+	case defect == "loop":
 		time.Sleep(10 * time.Millisecond)
 		return ctrl.Result{}, r.count(ctx, token, call)
+	case is("ready"):
+		return ctrl.Result{}, r.setReady(ctx, token, defect != "unready")
+	case is("unready"):
+		return ctrl.Result{}, r.setReady(ctx, token, false)
 	case is("slow"):
 		time.Sleep(200 * time.Millisecond)
 		return ctrl.Result{RequeueAfter: time.Millisecond}, nil
@@ -91,10 +114,21 @@ func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl
 }
 
 func (r *reconciler) Finalize(context.Context, *v1alpha1.Token) (ctrl.Result, error) {
-	if *defect == "fail" {
+	if r.defect() == "fail" {
 		return ctrl.Result{}, errors.New("it does not work")
 	}
 	return ctrl.Result{}, nil
+}
+
+func (r *reconciler) setReady(ctx context.Context, token *v1alpha1.Token, ready bool) error {
+	before, condition := token.DeepCopy(), metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Reconciled"}
+	if ready {
+		condition.Status = metav1.ConditionTrue
+	}
+	if !meta.SetStatusCondition(&token.Status.Conditions, condition) {
+		return nil
+	}
+	return r.Status().Patch(ctx, token, client.MergeFrom(before))
 }
 
 // count makes a change, which causes the next reconcile.

@@ -145,6 +145,23 @@ tests:
         expr: count by (alertname, reason) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="EnvshardUnwellObjects", reason="ReconcileFailing"}', value: 1}]
 
+  - name: a canary goes up, is rolled back, and is aborted under another leader
+    interval: 1m
+    input_series:
+      - {series: 'envshard_rollout_percent{instance="a", canary="next", state="Trying"}', values: '10 10 stale'}
+      - {series: 'envshard_rollout_percent{instance="a", canary="next", state="RolledBack"}', values: '_ _ 0 0 stale'}
+      - {series: 'envshard_rollout_percent{instance="b", canary="next", state="Ended"}', values: '_x4 0 0'}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 2m
+        expr: count by (alertname, canary) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="EnvshardCanaryRolledBack", canary="next"}', value: 1}]
+      - eval_time: 5m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+
   - name: a long pause, and then a quarantine
     interval: 1m
     input_series:

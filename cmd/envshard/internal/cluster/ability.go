@@ -38,17 +38,6 @@ func (o *Observer) Drain(ctx context.Context, environment, id string, drain bool
 	return o.write(ctx, func(r *sharding.Roster) (lease.Request, error) { return r.Drain(environment, id, drain) })
 }
 
-// SetCanary stores a canary, provided that may returns nil for the one that it replaces.
-func (o *Observer) SetCanary(ctx context.Context, canary sharding.Canary, may func(stored sharding.Canary) error) error {
-	return o.write(ctx, func(r *sharding.Roster) (lease.Request, error) {
-		stored, _ := r.Canary() // One that cannot be read asks for nothing.
-		if err := may(stored); err != nil {
-			return lease.Request{}, err
-		}
-		return r.SetCanary(canary)
-	})
-}
-
 // write plans a write again whenever it loses a race, and returns once the observer shows it.
 func (o *Observer) write(ctx context.Context, plan func(*sharding.Roster) (lease.Request, error)) error {
 	for {

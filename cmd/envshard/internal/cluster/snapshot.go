@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
@@ -20,6 +21,7 @@ type Snapshot struct {
 	UnreadableCanary error
 
 	views   map[string]*sharding.View
+	figures map[string]rollout.Environment
 	first   map[string]string
 	records map[string]lease.Record
 }
@@ -35,11 +37,11 @@ func (o *Observer) Snapshot() (*Snapshot, error) {
 	s := &Snapshot{
 		Operator: o.operator, Environments: o.roster.Environments(now), Now: now,
 		views: map[string]*sharding.View{"": o.roster.View(o.operator.DefaultEnvironment, o.operator.Profile, now)},
-		first: o.first, records: maps.Clone(o.records),
+		first: o.first, records: maps.Clone(o.records), figures: map[string]rollout.Environment{},
 	}
 	s.Canary, s.UnreadableCanary = o.roster.Canary()
 	for _, e := range s.Environments {
-		s.views[e.Name] = o.roster.View(e.Name, o.operator.Profile, now)
+		s.views[e.Name], s.figures[e.Name] = o.roster.View(e.Name, o.operator.Profile, now), o.roster.Figures(e.Name, now)
 	}
 	return s, nil
 }

@@ -1,182 +1,165 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strconv"
+	"strings"
 	"time"
 
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/canary"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/rollout"
 )
 
-// A failedStep says in what the canary was worse.
-type failedStep string
-
-func (f failedStep) Error() string { return string(f) }
-
-// A rollout takes a canary up through its steps.
-type rollout struct {
-	*canary
-	judge report.Rollout
-	// stored is what the canary's Lease must say. If it does not, somebody else has taken over.
-	stored sharding.Canary
+// A canaryRun is one run of "envshard canary". This file has what it prints.
+type canaryRun struct {
+	*app
+	canaryOptions
+	session *canary.Session
 }
 
-func (c *canary) rollOut(ctx context.Context) error {
-	start, err := c.prepare(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.checkNoOther(start.Canary); err != nil {
-		return err
-	}
-	r := &rollout{canary: c, judge: report.Rollout{Canary: c.name, Start: start}, stored: start.Canary}
-	// A rollout that was interrupted goes on where it was.
-	steps := slices.DeleteFunc(slices.Clone(c.steps), func(percent int) bool { return percent < r.stored.Percent })
-	if len(steps) == 0 {
-		return fmt.Errorf("%q is at %d%%, above every step. To go down, use --percent", c.name, r.stored.Percent)
-	}
-	var last report.Comparison
-	for _, percent := range steps {
-		last, err = r.step(ctx, percent)
-		if failed, ok := errors.AsType[failedStep](err); ok {
-			return r.rollBack(ctx, last, failed)
-		}
-		if ctx.Err() != nil {
-			c.term.Notef("%s stays at %d%%. Run the command again to go on, or use --abort.", c.name, r.stored.Percent)
-		}
+func (r canaryRun) run(ctx context.Context) error {
+	plan, mayLower := r.plan(r.session.Scope), len(r.percent) > 0
+	switch {
+	case r.dryRun:
+		preview, err := r.session.Preview(ctx, plan, mayLower)
 		if err != nil {
 			return err
 		}
-		if !c.output.Structured() {
-			_ = c.print(last) // Only encoding can fail.
-			c.term.Printf(terminal.Good, "%s", verdictOf(last))
-			c.term.Printf(terminal.Plain, "")
+		return r.printPreview(preview)
+	case r.abort:
+		if err := r.session.Abort(ctx); err != nil {
+			return err
 		}
+		return r.await(ctx, 0, r.session.AwaitReturn)
+	case len(plan.Steps) == 0:
+		return r.compare(ctx)
 	}
-	c.term.Notef("To finish, upgrade %q, run \"%s canary %s --abort\", and remove the canary.", c.operator.DefaultEnvironment, c.program, c.name)
-	if c.output.Structured() {
-		return c.print(last)
+	if err := r.session.Start(ctx, plan, mayLower); err != nil {
+		return err
 	}
-	return nil
-}
-
-func verdictOf(c report.Comparison) string {
-	if c.Canary.Objects == 0 {
-		return "It got no object, so this step shows only that it runs."
+	var err error
+	if r.wait && len(r.steps) > 0 {
+		err = r.follow(ctx)
+	} else {
+		err = r.await(ctx, plan.Steps[len(plan.Steps)-1], r.session.AwaitStep)
 	}
-	return fmt.Sprintf("It is no worse than %s.", c.Default.Environment)
-}
-
-func (r *rollout) set(ctx context.Context, percent int) error {
-	next := sharding.Canary{Environment: r.name, Percent: percent, Before: r.judge.Start.Baseline()}
-	err := r.observer.SetCanary(ctx, next, r.checkStored)
-	if err == nil {
-		r.stored = next
+	if rollback, ok := errors.AsType[*canary.RollbackError](err); ok {
+		if err := r.print(rollback.Comparison); err != nil {
+			return err
+		}
+		if _, err := r.session.AwaitReturn(ctx); err != nil {
+			r.term.Warnf("not every object is back: %v", err)
+		}
+	} else if ctx.Err() != nil {
+		r.term.Notef("Stopped following. The rollout goes on in the cluster, and is rolled back there if need be. "+
+			"Run the command again to follow it, or \"%s canary %s --abort\" to end it.", r.program, r.session.Name)
 	}
 	return err
 }
 
-func (r *rollout) checkStored(stored sharding.Canary) error {
-	if stored != r.stored {
-		return fmt.Errorf("somebody else has set the canary to %d%%, so this rollout ends and leaves it there", stored.Percent)
+func (r canaryRun) compare(ctx context.Context) error {
+	comparison, err := r.session.Compare(ctx)
+	if err != nil {
+		return err
+	}
+	if scope := r.session.Scope; scope != (rollout.Scope{}) {
+		r.term.Notef("Objects counts those of %s. The other figures are of whole instances.", scope)
+	}
+	if err := r.print(comparison); err != nil || r.output.Structured() || comparison.Rollout == nil {
+		return err
+	}
+	r.printRollout(comparison.Rollout)
+	return nil
+}
+
+// await says where the canary is once wait has returned, or without --wait where it is going.
+func (r canaryRun) await(ctx context.Context, percent int, wait func(context.Context) (report.Comparison, error)) error {
+	if !r.wait && !r.output.Structured() {
+		r.term.Printf(terminal.Plain, "%s is on its way to %d%%", r.session.Name, percent)
+		return nil
+	} else if !r.wait {
+		wait = r.session.Now
+	}
+	now, err := wait(ctx)
+	switch {
+	case err != nil:
+		return err
+	case r.output.Structured():
+		return r.print(now)
+	}
+	r.term.Printf(terminal.Plain, "%s", now.Headline())
+	return nil
+}
+
+func (r canaryRun) follow(ctx context.Context) error {
+	var last report.Comparison
+	err := r.session.Follow(ctx, func(moved report.Comparison, interval time.Duration) {
+		r.term.Notef("%s. Watching it for %s.", moved.Headline(), terminal.Duration(interval))
+	}, func(passed report.Comparison) {
+		if last = passed; r.output.Structured() {
+			return
+		}
+		verdict := fmt.Sprintf("It is no worse than %s.", passed.Default.Environment)
+		if passed.Canary.Objects == 0 {
+			verdict = "It got no object, so this step shows only that it runs."
+		}
+		_ = r.print(passed) // Only encoding can fail.
+		r.term.Printf(terminal.Good, "%s", verdict)
+		r.term.Printf(terminal.Plain, "")
+	})
+	if err != nil {
+		return err
+	}
+	r.term.Notef("To finish, upgrade %q, run \"%s canary %s --abort\", and remove the canary.", r.session.Operator.DefaultEnvironment, r.program, r.session.Name)
+	if r.output.Structured() {
+		return r.print(last)
 	}
 	return nil
 }
 
-// step returns the comparison also with a [failedStep].
-func (r *rollout) step(ctx context.Context, percent int) (comparison report.Comparison, _ error) {
-	began, err := r.watch(ctx, 0, nil)
-	if err != nil {
-		return comparison, err
+func (r canaryRun) print(comparison report.Comparison) error {
+	if r.output.Structured() {
+		return terminal.Encode(r.term, r.output, comparison)
 	}
-	if err := r.set(ctx, percent); err != nil {
-		return comparison, err
+	rows := [][]string{
+		{"ENVIRONMENT"}, {"Version"}, {"Instances"}, {"Crashes"}, {"Objects"}, {"Failing objects"}, {"No longer Ready"},
+		{"Reconciles/s"}, {"Errors/s"}, {"Writes/min for each object"}, {"Write wars"},
 	}
-	latest := began.Snapshot
-	check := func(s *cluster.Snapshot) error {
-		latest = s
-		if err := r.checkStored(s.Canary); err != nil {
-			return err
+	for role, s := range []rollout.Side{comparison.Canary, comparison.Default} {
+		for i, cell := range []string{
+			s.Environment + []string{" (canary)", " (default)"}[role], terminal.Shorten(strings.Join(s.Versions, ", "), 40),
+			strconv.Itoa(s.Instances), strconv.Itoa(s.Crashes), strconv.Itoa(s.Objects), strconv.Itoa(s.Failing), strconv.Itoa(s.LostReady),
+			tenths(s.Reconciles), tenths(s.Errors), tenths(s.WritesPerObject), strconv.Itoa(s.Wars),
+		} {
+			rows[i] = append(rows[i], cell)
 		}
-		return failed(r.judge.Broken(s))
 	}
-	err = r.try(ctx, began, check)
-	ended, _ := r.count(latest)
-	return ended.Compare(r.name, &began), err
+	r.term.Printf(terminal.Heading, "%s", comparison.Headline())
+	r.term.Table(rows)
+	r.printProblems(comparison.Problems, true)
+	return nil
 }
 
-// try lets the canary work on a step's objects, and judges it.
-func (r *rollout) try(ctx context.Context, began report.Moment, check func(*cluster.Snapshot) error) error {
-	moved, err := r.awaitMoves(ctx, check)
-	if errors.Is(err, errNotMoving) {
-		return failedStep(err.Error())
-	} else if err != nil {
-		return err
-	}
-	// It takes most of a lease duration until a Lease shows an object as failing.
-	interval := r.interval
-	e, _ := moved.Environment(r.name)
-	for _, i := range e.Instances {
-		interval = max(interval, i.Duration)
-	}
-	r.term.Notef("%s. Watching it for %s.", headline(moved.Compare(r.name, nil)), terminal.Duration(interval))
-	halfway, err := r.watch(ctx, interval/2, check)
-	if err != nil {
-		return err
-	}
-	ended, err := r.watch(ctx, interval/2, check)
-	if err != nil {
-		return err
-	}
-	// An instance that has just crashed looks alive, until it fails to renew.
-	over := time.Now()
-	err = r.poll(ctx, check, func(s *cluster.Snapshot) (bool, error) {
-		e, _ := s.Environment(r.name)
-		ended.Snapshot = s
-		return !slices.ContainsFunc(e.Instances, func(i sharding.Instance) bool {
-			state := s.Liveness(r.name, i)
-			return state == cluster.Unconfirmed || (state == cluster.Live && i.Silence >= time.Since(over))
-		}), nil
-	})
-	return cmp.Or(err, failed(r.judge.Worse(began, halfway, ended)))
+// printRollout prints the line that "status" has too.
+func (a *app) printRollout(r *report.Rollout) {
+	a.term.Printf(terminal.Notice, "Rollout: %s (since %s)", terminal.Shorten(r.Summary, 500), r.Since.Local().Format(time.DateTime))
 }
 
-func failed(why string) error {
-	if why == "" {
-		return nil
+func (r canaryRun) printPreview(preview canary.Preview) error {
+	defer r.term.Notef("%d of %s would move. This was a dry run.", len(preview.Moves), terminal.Count(preview.Objects, "object"))
+	if r.output.Structured() {
+		return terminal.Encode(r.term, r.output, preview)
 	}
-	return failedStep(why)
-}
-
-// watch lets some time pass, and returns the moment at its end.
-func (r *rollout) watch(ctx context.Context, period time.Duration, check func(*cluster.Snapshot) error) (now report.Moment, _ error) {
-	end := time.Now().Add(period)
-	err := r.poll(ctx, check, func(s *cluster.Snapshot) (bool, error) {
-		if time.Now().Before(end) {
-			return false, nil
-		}
-		now, _ = r.count(s)
-		return true, nil
-	})
-	return now, err
-}
-
-func (r *rollout) rollBack(ctx context.Context, last report.Comparison, why failedStep) error {
-	last.RolledBack = string(why)
-	if err := r.set(ctx, 0); err != nil {
-		return fmt.Errorf("%q failed at %d%%: %w. It could not be set back to 0: %w", r.name, last.Percent, why, err)
+	rows := [][]string{{"NAMESPACE", "NAME", "FROM", "TO", "AT"}}
+	for _, m := range preview.Moves {
+		rows = append(rows, []string{m.Object.Namespace, strings.ToLower(m.Object.Kind) + "/" + m.Object.Name, m.From, m.To, strconv.Itoa(m.Percent) + "%"})
 	}
-	if err := r.print(last); err != nil {
-		return err
+	if len(preview.Moves) > 0 {
+		r.term.Table(rows)
 	}
-	if _, err := r.awaitMoves(ctx, nil); err != nil {
-		r.term.Warnf("not every object is back: %v", err)
-	}
-	return fmt.Errorf("%q went back from %d%% to 0: %w", r.name, last.Percent, why)
+	return nil
 }
