@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"envshard.dev/envshard/test/internal/harness"
@@ -11,8 +12,8 @@ func TestExplainSaysWhyADeletionIsStuck(t *testing.T) {
 	s.annotate("ci", failCleanup, "yes")
 	s.delete("ci")
 	harness.Eventually(t, "the failure is reported", func() error {
-		got := reasons(s.explain("ci").Problems)
-		return harness.Expect(got == "CleanupFailing ci", "the problems are %q", got)
+		got := s.explain("ci").Problems
+		return harness.Expect(reasons(got) == "CleanupFailing ci" && strings.Contains(got[0].Message, failCleanup), "the problems are %+v", got)
 	})
-	expectText(t, s.run("explain token/ci").Stdout, "CleanupFailing:", "it has the annotation "+failCleanup)
+	expectText(t, s.run("explain token/ci").Stdout, "CleanupFailing:", "Error: it has the annotation "+failCleanup)
 }

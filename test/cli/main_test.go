@@ -44,10 +44,13 @@ func expectWithin(t *testing.T, what string, took, limit time.Duration) {
 	}
 }
 
-// TestMain is also the operator's main function.
+// operators are the programs that this binary can be, by its first argument.
+var operators = map[string]func(name string, args []string) error{"operator": runOperator, "patient": runPatient}
+
+// TestMain is also the operators' main function.
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "operator" {
-		if err := runOperator(os.Args[2], os.Args[3:]); err != nil {
+	if len(os.Args) > 1 && operators[os.Args[1]] != nil {
+		if err := operators[os.Args[1]](os.Args[2], os.Args[3:]); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

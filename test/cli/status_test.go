@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -38,7 +37,7 @@ func TestStatusShowsWhoOwnsWhat(t *testing.T) {
 	expectEqual(t, "staging's instance", staging.Instances[0], instance{staging.Leader, "working", "live", "v1.2.3", host, 256, 1})
 
 	expectText(t, s.run("status -o wide").Stdout,
-		"5 objects", "tokens.courier.envshard.dev", "prod (default) staffed "+prod.Leader+" 4 0",
+		"5 objects", "tokens.courier.envshard.dev", "prod (default) running "+prod.Leader+" 4 0",
 		"staging "+staging.Leader+" working live 256 1 v1.2.3 "+host+" 0-255", "No problems.")
 	s.expectNoWrite()
 }
@@ -86,10 +85,10 @@ func TestStatusListsProblems(t *testing.T) {
 	makePeace()
 
 	if *fullSize {
-		// A war ends after half a minute, and a cleanup counts as stuck after a whole one.
+		// A war ends after half a minute.
 		s.annotate("fine", failCleanup, "true")
 		s.delete("fine")
-		awaitProblems(strings.Replace(lasting, "StuckDeletion", "StuckDeletion fine, StuckDeletion", 1))
+		awaitProblems("CleanupFailing fine, " + lasting)
 	}
 }
 

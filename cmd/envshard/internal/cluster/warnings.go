@@ -17,7 +17,7 @@ type Warning struct {
 func (c *Connection) Warnings(ctx context.Context, namespace string, reasons ...string) (map[Warning]string, error) {
 	messages, times := map[Warning]string{}, map[Warning]time.Time{}
 	for _, reason := range reasons {
-		events, err := c.listEvents(ctx, namespace, reason)
+		events, err := c.listEvents(ctx, namespace, withReason(reason))
 		if err != nil {
 			return messages, err
 		}

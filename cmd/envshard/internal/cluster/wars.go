@@ -25,11 +25,11 @@ type War struct {
 
 // Wars returns those that have not ended, in one namespace or all.
 func (c *Connection) Wars(ctx context.Context, namespace string) ([]War, error) {
-	begun, err := c.listEvents(ctx, namespace, "WriteWar")
+	begun, err := c.listEvents(ctx, namespace, withReason("WriteWar"))
 	if len(begun) == 0 {
 		return nil, err
 	}
-	ended, err := c.listEvents(ctx, namespace, "WriteWarEnded")
+	ended, err := c.listEvents(ctx, namespace, withReason("WriteWarEnded"))
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +66,12 @@ func writtenAt(event corev1.Event) time.Time {
 	return at
 }
 
-func (c *Connection) listEvents(ctx context.Context, namespace, reason string) (events []corev1.Event, _ error) {
-	options := metav1.ListOptions{FieldSelector: "reason=" + reason, Limit: pageSize}
+func withReason(reason string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: "reason=" + reason}
+}
+
+func (c *Connection) listEvents(ctx context.Context, namespace string, options metav1.ListOptions) (events []corev1.Event, _ error) {
+	options.Limit = pageSize
 	for more := true; more; more = options.Continue != "" {
 		ctx, cancel := context.WithTimeout(ctx, c.timeout)
 		page, err := c.events.Events(namespace).List(ctx, options)

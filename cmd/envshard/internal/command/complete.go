@@ -63,6 +63,29 @@ func (a *app) completeEnvironments(cmd *cobra.Command, _ []string, prefix string
 	})
 }
 
+// completeInstances offers the identities and the pods of the instances that work.
+func (a *app) completeInstances(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return offer(nil, prefix)
+	}
+	return a.lookUp(cmd, prefix, func(ctx context.Context, connection *cluster.Connection, operators []cluster.Operator) (words []string) {
+		for _, operator := range operators {
+			observer, err := connection.Observe(ctx, operator)
+			if err != nil {
+				continue
+			}
+			if snapshot, err := observer.Snapshot(); err == nil {
+				for environment, i := range snapshot.Instances() {
+					if i.Role == sharding.Working && snapshot.Liveness(environment, i) != cluster.Stopped {
+						words = append(words, i.ID, i.Host)
+					}
+				}
+			}
+		}
+		return words
+	})
+}
+
 func (a *app) completeNamespaces(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return a.lookUp(cmd, prefix, func(ctx context.Context, connection *cluster.Connection, _ []cluster.Operator) []string {
 		return a.names(ctx, connection, cluster.NamespaceKind(), "")

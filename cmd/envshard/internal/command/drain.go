@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
@@ -32,7 +33,7 @@ looked at in peace. Name it as status does, or by its pod. It stays empty until
 		Example: a.example(`# Empty a replica, and give it its share again
 envshard drain courier-6d5f7c9b8-x2x7k
 envshard drain courier-6d5f7c9b8-x2x7k --undo`),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		ValidArgsFunction: a.completeInstances,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return fmt.Errorf("name one instance or pod. \"%s status\" lists them", a.program)
@@ -43,6 +44,8 @@ envshard drain courier-6d5f7c9b8-x2x7k --undo`),
 	cmd.Flags().BoolVar(&o.undo, "undo", false, "Give it a share again.")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until it is empty.")
 	durationFlag(cmd, &o.timeout, "timeout", 0, "How long to wait for that.")
+	cmd.MarkFlagsMutuallyExclusive("undo", "wait")
+	cmd.MarkFlagsMutuallyExclusive("undo", "timeout")
 	return cmd
 }
 
@@ -77,6 +80,9 @@ func (a *app) drain(ctx context.Context, o drainOptions, name string) error {
 		a.term.Printf(terminal.Plain, "%s takes partitions again", r.name)
 	case !o.wait:
 		a.term.Printf(terminal.Plain, "%s is draining", r.name)
+		if long := report.LongReconciles(r.Instance); len(long) > 0 {
+			a.term.Notef("The drain waits, because %s.", strings.Join(long, ", and "))
+		}
 	default:
 		if err = a.awaitEmpty(ctx, r, o.timeout); err == nil {
 			a.term.Printf(terminal.Plain, "%s drained", r.name)
@@ -135,7 +141,7 @@ func (a *app) findReplica(ctx context.Context, typed string) (replica, error) {
 
 func (a *app) awaitEmpty(ctx context.Context, r replica, timeout time.Duration) error {
 	defer a.term.EndProgress()
-	deadline := time.Now().Add(timeout)
+	deadline, noted := time.Now().Add(timeout), false
 	return cluster.Poll(ctx, func() (bool, error) {
 		snapshot, err := r.observer.Snapshot()
 		if err != nil {
@@ -147,11 +153,16 @@ func (a *app) awaitEmpty(ctx context.Context, r replica, timeout time.Duration) 
 			return false, errors.New("the instance has stopped")
 		}
 		left := e.Instances[at].Partitions.Len() + e.Instances[at].Draining.Len()
+		long := report.LongReconciles(e.Instances[at])
 		switch {
 		case left == 0:
 			return true, nil
 		case time.Now().After(deadline):
-			return false, fmt.Errorf("%s still has %s after %s. The drain goes on: each moves once no reconcile runs in it", r.name, terminal.Count(left, "partition"), terminal.Duration(timeout))
+			return false, fmt.Errorf("%s still has %s after %s. The drain goes on: each moves once no reconcile runs in it%s",
+				r.name, terminal.Count(left, "partition"), terminal.Duration(timeout), strings.Join(append([]string{""}, long...), ", and "))
+		case len(long) > 0 && !noted:
+			a.term.Notef("The drain waits, because %s.", strings.Join(long, ", and "))
+			noted = true
 		}
 		a.term.Progressf("Waiting for %s to move", terminal.Count(left, "partition"))
 		return false, nil

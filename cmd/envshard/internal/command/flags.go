@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,15 +56,28 @@ func (d duration) String() string {
 }
 
 func (d duration) Set(text string) error {
-	value, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
+	value, err := parseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
 	switch {
 	case err != nil:
-		return errors.New("give a number and a unit of s, m or h, as in 30s or 2h")
+		return errors.New("give a number and a unit of s, m, h or d, as in 30s or 2h")
 	case value < d.least:
 		return fmt.Errorf("give at least %s", d.least)
 	}
 	*d.value = value
 	return nil
+}
+
+// parseDuration also takes days, as in 1d or 2d12h, since that is how kubectl prints an age.
+func parseDuration(text string) (time.Duration, error) {
+	days, rest, found := strings.Cut(text, "d")
+	if !found {
+		return time.ParseDuration(text)
+	}
+	count, err := strconv.ParseFloat(days, 64)
+	if err != nil || strings.ContainsAny(rest, "+-") {
+		return 0, errors.New("it is not a number of days")
+	}
+	return time.ParseDuration(strconv.FormatFloat(24*count, 'f', -1, 64) + "h" + rest)
 }
 
 // durationFlag adds a flag whose default is what value has now.

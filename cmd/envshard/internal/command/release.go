@@ -15,7 +15,9 @@ import (
 type releaseOptions struct {
 	selection
 	writing
-	all, yes          bool
+	yes bool
+	// everything is --all without a TYPE.
+	everything        bool
 	kinds, finalizers []string
 }
 
@@ -40,7 +42,7 @@ envshard release --all --lease-namespace courier-system --operator courier --kin
 	}
 	o.selection.bind(cmd)
 	o.writing.bind(cmd)
-	cmd.Flags().BoolVar(&o.all, "all", false, "Release every object and remove the Leases. With --namespace, only the objects there.")
+	cmd.Flags().Lookup("all").Usage = "Without a TYPE, release every object and remove the Leases. With --namespace, only the objects there."
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
 	cmd.Flags().StringSliceVar(&o.kinds, "kind", nil, "With --all, a kind that no Lease names any more.")
 	cmd.Flags().StringSliceVar(&o.finalizers, "finalizer", nil, "A finalizer of the operator's that no Lease names any more.")
@@ -48,6 +50,7 @@ envshard release --all --lease-namespace courier-system --operator courier --kin
 }
 
 func (a *app) release(ctx context.Context, o *releaseOptions, args []string) error {
+	o.everything = o.all && len(args) == 0 && o.selector == ""
 	t, err := a.findToRelease(ctx, o, args)
 	if err != nil {
 		return err
@@ -57,7 +60,7 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 		return err
 	}
 	obstacle := func(s *cluster.Snapshot) error {
-		if !o.all && !slices.ContainsFunc(t.objects, func(object cluster.Object) bool { return !s.Abandoned(object.Kind) }) {
+		if !o.everything && !slices.ContainsFunc(t.objects, func(object cluster.Object) bool { return !s.Abandoned(object.Kind) }) {
 			return nil
 		}
 		return nobodyAlive(s)
@@ -70,11 +73,11 @@ func (a *app) release(ctx context.Context, o *releaseOptions, args []string) err
 	if t.objects, err = newReader(t.connection).read(ctx, t.scopes); err != nil {
 		return err
 	}
-	plan, err := planRelease(snapshot, t.objects, o.all)
+	plan, err := planRelease(snapshot, t.objects, o.everything)
 	if err != nil {
 		return err
 	}
-	if plan.obstacle = obstacle; o.all && o.namespace == "" {
+	if plan.obstacle = obstacle; o.everything && o.namespace == "" {
 		plan.leases = snapshot.Leases()
 	}
 	a.describeRelease(plan)
@@ -97,11 +100,9 @@ func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []strin
 	switch {
 	case a.leaseNamespace == "":
 		return t, errors.New("release needs --lease-namespace: the Leases say which finalizers to remove, and anybody may create a Lease")
-	case o.all && (len(args) > 0 || o.selector != ""):
-		return t, errors.New("give either objects or --all, not both")
-	case o.all && !o.allNamespaces:
+	case o.everything && !o.allNamespaces:
 		o.namespace = *a.kube.Namespace
-	case !o.all:
+	case !o.everything:
 		if err := o.parse(args); err != nil {
 			return t, err
 		}
@@ -110,7 +111,7 @@ func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []strin
 		return t, err
 	}
 	kinds := o.kinds
-	if !o.all {
+	if !o.everything {
 		if err := a.locate(&o.selection); err != nil {
 			return t, err
 		}
@@ -132,7 +133,7 @@ func (a *app) findToRelease(ctx context.Context, o *releaseOptions, args []strin
 			}
 		}
 	}
-	if !o.all {
+	if !o.everything {
 		if t, err = a.choose(ctx, t.connection, operators, &o.selection); err != nil {
 			return t, err
 		}

@@ -64,7 +64,7 @@ func (o *routeOptions) parseArgs(args []string) (route []string, err error) {
 			return nil, err
 		}
 		args = args[:len(args)-1]
-		if len(route) == 0 || (o.selector == "" && len(args) == 1 && !strings.Contains(args[0], "/")) {
+		if len(route) == 0 || (o.selector == "" && !o.all && len(args) == 1 && !strings.Contains(args[0], "/")) {
 			return nil, missing
 		}
 	}

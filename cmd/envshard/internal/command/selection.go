@@ -17,8 +17,9 @@ import (
 
 // A selection is the objects that a command line names, in kubectl's ways.
 type selection struct {
-	selector      string
-	allNamespaces bool
+	selector string
+	// all stands for a selector that matches every object.
+	all, allNamespaces bool
 	// wholeTypes lets a TYPE without a name stand for all its objects. That is for
 	// a command that writes nothing.
 	wholeTypes bool
@@ -41,22 +42,26 @@ func (r ref) isNamespace() bool {
 
 func (s *selection) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&s.selector, "selector", "l", "", "Choose objects by label, as in app=billing. Without a TYPE, of every kind that the operator has.")
-	usage := "With --selector, look in every namespace."
+	cmd.Flags().BoolVar(&s.all, "all", false, "Choose every object in the namespace. Without a TYPE, of every kind that the operator has.")
+	usage := "With --selector or --all, look in every namespace."
 	if s.wholeTypes {
 		usage = "With --selector or a TYPE alone, look in every namespace."
 	}
 	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, usage)
 }
 
-// parse reads "TYPE/NAME...", "TYPE NAME..." or, beside a selector, "[TYPE]".
+// parse reads "TYPE/NAME...", "TYPE NAME..." or, beside a selector or --all, "[TYPE]".
 func (s *selection) parse(args []string) error {
 	whole := s.wholeTypes && len(args) == 1 && !strings.Contains(args[0], "/")
-	if s.selector = strings.TrimSpace(s.selector); s.selector != "" || whole {
+	if s.selector = strings.TrimSpace(s.selector); s.selector != "" || whole || s.all {
+		if s.all && s.selector != "" {
+			return errors.New("give either --all or --selector, not both")
+		}
 		if _, err := labels.Parse(s.selector); err != nil {
 			return fmt.Errorf("--selector: %w", err)
 		}
 		if len(args) > 1 || (len(args) == 1 && strings.Contains(args[0], "/")) {
-			return errors.New("give either names or --selector, not both")
+			return errors.New("give either names, or --selector or --all, not both")
 		}
 		for _, types := range args {
 			for typed := range strings.SplitSeq(types, ",") {
@@ -68,7 +73,7 @@ func (s *selection) parse(args []string) error {
 	if s.allNamespaces && s.wholeTypes {
 		return errors.New("--all-namespaces needs --selector or a TYPE alone, as in tokens,exports: a name is in one namespace")
 	} else if s.allNamespaces {
-		return errors.New("--all-namespaces needs --selector: a name is in one namespace")
+		return errors.New("--all-namespaces needs --selector or --all: a name is in one namespace")
 	}
 	var typed string
 	if len(args) > 0 && !strings.Contains(args[0], "/") {

@@ -17,7 +17,7 @@ const redrawEvery = time.Second
 
 type statusOptions struct {
 	reading
-	watch, allNamespaces bool
+	watch, check, allNamespaces bool
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -26,17 +26,20 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show the environments, their instances and objects, and any problem",
 		Long: `Show each operator's environments and instances, with their partitions and
-objects, and where each controller runs. Then list the problems: ownerless or
-quarantined objects, stuck deletions, write wars, writes that mostly conflict,
-instances that are stuck or lack a controller, and environments that are set up in
-conflicting ways.
+objects, and where each controller runs. Then list the problems: objects whose
+reconciles fail or hang, ownerless or quarantined objects, stuck deletions, write
+wars, writes that mostly conflict, instances that are stuck or lack a controller,
+and environments that are set up in conflicting ways.
 
 Objects are counted in every namespace, unless --namespace names one.`,
 		Example: a.example(`# Every operator in the cluster
 envshard status
 
 # One operator, as it changes
-envshard status --operator courier --lease-namespace courier-system --watch`),
+envshard status --operator courier --lease-namespace courier-system --watch
+
+# In a pipeline, after a deployment
+envshard status --operator courier --check`),
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return a.status(cmd.Context(), o) },
@@ -44,6 +47,8 @@ envshard status --operator courier --lease-namespace courier-system --watch`),
 	o.bind(cmd, terminal.JSON, terminal.YAML, terminal.Wide)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Show it again whenever it changes.")
 	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "Count objects in every namespace, even with --namespace.")
+	cmd.Flags().BoolVar(&o.check, "check", false, "Exit with 1 if there is a problem, or something cannot be read. Wait up to --timeout for objects that are only on their way to an owner.")
+	cmd.MarkFlagsMutuallyExclusive("check", "watch")
 	return cmd
 }
 
@@ -72,10 +77,20 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 		return redraw(ctx, a.term, o.output, a.printStatus, read)
 	}
 	status, err := read()
+	if o.check && err == nil && status.Settling() {
+		s.Follow(ctx)
+		err = cluster.Poll(ctx, func() (_ bool, err error) {
+			status, err = read()
+			return !status.Settling() || options.Enough(nil), err
+		})
+	}
 	if err != nil {
 		return err
 	}
-	return a.printStatus(status, o.output)
+	if err := a.printStatus(status, o.output); err != nil || !o.check || status.Well() {
+		return err
+	}
+	return exitCode(1)
 }
 
 // findOperators returns at least one.

@@ -107,7 +107,7 @@ func (a *app) printProblems(problems []report.Problem, wide bool) {
 				a.term.Printf(terminal.Plain, "  and %d more, which -o wide lists", count-i)
 				break
 			}
-			line := terminal.Shorten(problem.Message, 500)
+			line := terminal.Shorten(problem.Message, 800)
 			if problem.Object != nil {
 				line = problem.Object.String() + ": " + line
 			}

@@ -141,10 +141,17 @@ func (r reader) read(ctx context.Context, scopes []cluster.Scope) (objects []clu
 	return slices.CompactFunc(objects, func(a, b cluster.Object) bool { return a.UID == b.UID }), nil
 }
 
+func (t target) kinds() (kinds []sharding.Kind) {
+	for _, scope := range t.scopes {
+		kinds = append(kinds, scope.Kind)
+	}
+	return kinds
+}
+
 // nonEmpty refuses a selector that matches nothing: it is a slip, as a rule.
 func (t target) nonEmpty() error {
 	if len(t.objects) == 0 && len(t.namespaces) == 0 {
-		return errors.New("no object matches the selector. Check it, and --namespace")
+		return errors.New("no object matches. Check the selector and --namespace, or add --all-namespaces")
 	}
 	return nil
 }

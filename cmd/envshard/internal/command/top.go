@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,7 +19,7 @@ const busiestShown = 10
 
 type topOptions struct {
 	reading
-	watch bool
+	watch, allNamespaces bool
 }
 
 func (a *app) topCommand() *cobra.Command {
@@ -29,7 +30,7 @@ func (a *app) topCommand() *cobra.Command {
 		Short: "Show how busy each instance is, and the busiest objects",
 		Long: `Show each instance's utilization and queue, and its reconciles, errors, writes and
 conflicts a second. Then list the objects whose reconciles took the most time,
-and why each was last reconciled.
+and why each was last reconciled. With --namespace, list only the objects there.
 
 The figures are of the last lease duration. Instances put them in their Leases, so
 this needs no metrics and reads no object.`,
@@ -40,6 +41,7 @@ this needs no metrics and reads no object.`,
 	}
 	o.bind(cmd, terminal.JSON, terminal.YAML, terminal.Wide)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Show it again whenever it changes.")
+	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "List the busiest objects of every namespace, even with --namespace.")
 	return cmd
 }
 
@@ -61,7 +63,11 @@ func (a *app) top(ctx context.Context, o topOptions) error {
 			if err != nil {
 				return top, err
 			}
-			top.Operators = append(top.Operators, report.LoadOf(snapshot))
+			load := report.LoadOf(snapshot)
+			if namespace := *a.kube.Namespace; namespace != "" && !o.allNamespaces {
+				load.Objects = slices.DeleteFunc(load.Objects, func(o report.ObjectLoad) bool { return o.Object.Namespace != namespace })
+			}
+			top.Operators = append(top.Operators, load)
 		}
 		return top, nil
 	}

@@ -34,9 +34,16 @@ func (r Reference) String() string {
 	return object.String()
 }
 
-// An Explanation says who works on an object, or why nobody does.
+// Explanations is the result for several objects.
+type Explanations struct {
+	Items []Explanation `json:"items"`
+}
+
+// An Explanation says whether an object is well and who works on it, or why nobody does.
 type Explanation struct {
 	Object Reference `json:"object"`
+	// Children are the objects that were asked about, if this one is explained because it owns them.
+	Children []Reference `json:"children,omitempty"`
 	// Root is set for an object that follows another. The fields from Route to Owner
 	// are then the root's, since the object goes where that does.
 	Root           *Reference `json:"root,omitempty"`
@@ -54,11 +61,20 @@ type Explanation struct {
 	// Pause is nil unless the object is paused in its environment.
 	Pause    *sharding.Pause `json:"pause,omitempty"`
 	Problems []Problem       `json:"problems"`
+	Health   Health          `json:"health"`
+	// Trouble is nil unless its reconciles fail or hang. It is among the problems too.
+	Trouble *Trouble `json:"trouble,omitempty"`
+	// Doubt says why the health of an object that is being reconciled is unknown.
+	Doubt string `json:"doubt,omitempty"`
 	// Notes say what would otherwise surprise, and need no action.
 	Notes []string `json:"notes,omitempty"`
 	// Verdict is that of the environment that it is routed to. It stays out of
 	// the JSON, so that the library remains free to change its steps.
 	Verdict sharding.Verdict `json:"-"`
+	// at is the server's time when it was judged.
+	at time.Time
+	// unsure says that it may be among the unwell objects that its instance has yet to name.
+	unsure bool
 }
 
 // A Route says where an object is to be, and on whose word.
@@ -79,7 +95,7 @@ type Owner struct {
 
 // A Problem is something that a person should look at.
 type Problem struct {
-	// Reason is a [sharding.Problem], or one of the constants here.
+	// Reason is a [sharding.Problem], the reason of a [Trouble], or one of the constants here.
 	Reason string `json:"reason"`
 	// Object is nil for a problem of an environment.
 	Object  *Reference `json:"object,omitempty"`
@@ -93,7 +109,7 @@ const (
 	// NoOwnerYet passes by itself: a handover, a takeover or a partition move is under way.
 	NoOwnerYet        = "NoOwnerYet"
 	StuckDeletion     = "StuckDeletion"
-	CleanupFailing    = "CleanupFailing"
+	MoreUnwell        = "MoreUnwell"
 	WriteWar          = "WriteWar"
 	SharedEnvironment = "SharedEnvironment"
 	UnevenControllers = "UnevenControllers"

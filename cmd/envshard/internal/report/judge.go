@@ -10,11 +10,9 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/sharding"
 )
-
-// stuckAfter is how long a cleanup may take before it is worth a look.
-const stuckAfter = time.Minute
 
 // EventReasons are those of the Events that explain a problem.
 var EventReasons = []string{string(sharding.WriteRefused)}
@@ -25,14 +23,23 @@ type Judge struct {
 	// NamespaceRoutes has the route annotations of the objects' namespaces.
 	NamespaceRoutes map[string]string
 	// Warnings has the Events with the reasons in [EventReasons], if they were read.
-	Warnings   map[cluster.Warning]string
+	Warnings map[cluster.Warning]string
+	// Notices has the Events of unwell objects, if they were read.
+	Notices cluster.Notices
+	// Namespace is the one to which the objects are limited, or empty.
+	Namespace  string
 	ServerTime time.Time
 	Invocation Invocation
 }
 
-// Explain asks the library what the environment that an object is routed to
-// does with it, and finds the instance there that has its partition.
+// Explain says where an object of a kind that is claimed is, and how it is doing.
 func (j Judge) Explain(object cluster.Object) Explanation {
+	return j.WithHealth(j.Place(object), object)
+}
+
+// Place asks the library what the environment that an object is routed to
+// does with it, and finds the instance there that has its partition.
+func (j Judge) Place(object cluster.Object) Explanation {
 	operator := j.Operator
 	subject := operator.Subject(object)
 	// Only an instance knows for how long it has waited for an absent environment.
@@ -149,11 +156,25 @@ func (j Judge) owner(environment sharding.Environment, partition sharding.Partit
 	return nil
 }
 
+// awaitsFinalizers is for a deletion that the library's finalizer does not hold up. One of
+// the others is, as a rule, the reconciler's own.
+func (j Judge) awaitsFinalizers(object cluster.Object, e Explanation) (message, fix string) {
+	awaited := terminal.Shorten(strings.Join(unwell.AwaitedFinalizers(&object.ObjectMeta, j.ServerTime), ", "), 300)
+	switch {
+	case awaited == "":
+		return "", ""
+	case e.Pause != nil:
+		return fmt.Sprintf("It is terminating, and waits for the finalizer %s while it is paused.", awaited), j.Invocation.envshard(j.Operator, object, "resume")
+	default:
+		return fmt.Sprintf("It has been terminating for over a minute, and waits for the finalizer %s.", awaited), j.Invocation.kubectl(object, "describe")
+	}
+}
+
 // stuck says why the operator's finalizer holds up a deletion, if it does.
 func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string) {
 	operator := j.Operator
 	if !slices.ContainsFunc(object.Finalizers, operator.Keys.OwnsFinalizer) {
-		return "", ""
+		return j.awaitsFinalizers(object, e)
 	}
 	switch {
 	case j.Abandoned(object.Kind):
@@ -161,7 +182,7 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 	case e.Pause != nil:
 		return "It is terminating, and its cleanup waits because it is paused.", j.Invocation.envshard(operator, object, "resume")
 	case e.Owner != nil || e.Moving():
-		if j.ServerTime.Sub(object.DeletionTimestamp.Time) < stuckAfter {
+		if j.ServerTime.Sub(object.DeletionTimestamp.Time) < unwell.DeletionPatience {
 			return "", ""
 		}
 		return fmt.Sprintf("It has been terminating for over a minute, and its cleanup in %q has not succeeded. The operator's log and the object's Events say why.",

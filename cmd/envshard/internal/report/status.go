@@ -1,9 +1,12 @@
 package report
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -12,17 +15,30 @@ type Status struct {
 	Operators []Operator `json:"operators"`
 }
 
+// Well reports whether all could be read, and there is no problem.
+func (s Status) Well() bool {
+	return !slices.ContainsFunc(s.Operators, func(o Operator) bool { return len(o.Problems)+len(o.Unread) > 0 })
+}
+
+// Settling reports whether there are problems, and all are of objects on their way to an owner.
+func (s Status) Settling() bool {
+	lasting := func(p Problem) bool { return p.Reason != NoOwnerYet }
+	return !s.Well() && !slices.ContainsFunc(s.Operators, func(o Operator) bool { return len(o.Unread) > 0 || slices.ContainsFunc(o.Problems, lasting) })
+}
+
 // An Operator is the state of one.
 type Operator struct {
-	Name               string        `json:"name"`
-	LeaseNamespace     string        `json:"leaseNamespace"`
-	DefaultEnvironment string        `json:"defaultEnvironment"`
-	Kinds              []string      `json:"kinds"`
-	Objects            int           `json:"objects"`
-	Ownerless          int           `json:"ownerless"`
-	Paused             int           `json:"paused"`
-	Environments       []Environment `json:"environments"`
-	Problems           []Problem     `json:"problems"`
+	Name               string   `json:"name"`
+	LeaseNamespace     string   `json:"leaseNamespace"`
+	DefaultEnvironment string   `json:"defaultEnvironment"`
+	Kinds              []string `json:"kinds"`
+	Objects            int      `json:"objects"`
+	Ownerless          int      `json:"ownerless"`
+	Paused             int      `json:"paused"`
+	// Unwell counts the objects that are named as failing, hanging or stuck in their deletion.
+	Unwell       int           `json:"unwell"`
+	Environments []Environment `json:"environments"`
+	Problems     []Problem     `json:"problems"`
 	// Controllers is empty if the operator's release does not list them.
 	Controllers []Controller `json:"controllers"`
 	// Canary is nil unless one is asked for.
@@ -43,7 +59,7 @@ type Controller struct {
 // An Environment is the state of one.
 type Environment struct {
 	Name string `json:"name"`
-	// State is staffed, kept (by a loan alone) or absent.
+	// State is running, kept (by a loan alone) or absent.
 	State  string `json:"state"`
 	Term   string `json:"term,omitempty"`
 	Leader string `json:"leader,omitempty"`
@@ -84,6 +100,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		summary.Controllers = append(summary.Controllers, Controller{c.Name, c.Placement, cluster.Resource(c.Kind).String(), cluster.Resource(c.Root).String()})
 	}
 	owned, borrowed := map[sharding.Reference]int{}, map[string]int{}
+	listed, named, unsure := make(map[unwell.Key]bool, len(objects)), 0, false
 	for _, object := range objects {
 		if j.Abandoned(object.Kind) && !operator.Marked(object) {
 			continue
@@ -91,6 +108,12 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		e := j.Explain(object)
 		if summary.Objects++; e.Pause != nil {
 			summary.Paused++
+		}
+		if listed[unwell.KeyOf(object.UID)], unsure = true, unsure || e.unsure; e.Trouble != nil && !e.Trouble.Moved {
+			named++
+		}
+		if e.Health.Unwell() {
+			summary.Unwell++
 		}
 		if e.Owner == nil {
 			summary.Ownerless++
@@ -102,6 +125,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		}
 		summary.Problems = append(summary.Problems, e.Problems...)
 	}
+	summary.Problems = append(summary.Problems, j.unlistedProblems(listed, named, unsure)...)
 	for _, war := range wars {
 		if o := war.Object; war.Operator == operator.Name {
 			group := schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group
@@ -110,6 +134,9 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 	}
 	for _, e := range j.Environments {
 		environment := Environment{Name: e.Name, State: e.Presence.String(), Term: e.Term, Borrowed: borrowed[e.Name], Instances: []Instance{}}
+		if e.Presence == sharding.Staffed {
+			environment.State = "running"
+		}
 		for _, i := range e.Instances {
 			state, count := j.Liveness(e.Name, i), owned[sharding.Reference{Environment: e.Name, Token: i.ID}]
 			if state == cluster.Stopped {

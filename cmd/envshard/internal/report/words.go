@@ -28,6 +28,9 @@ func (e Explanation) Facts() []Fact {
 		route = e.Route.Environment + ", from a loan"
 	}
 	facts := []Fact{{"Object", e.Object.String()}}
+	for _, child := range e.Children {
+		facts = append(facts, Fact{"Owns", child.String()})
+	}
 	if e.Root != nil {
 		facts = append(facts, Fact{"Follows", e.Root.String()})
 	}
@@ -53,6 +56,9 @@ func (e Explanation) Facts() []Fact {
 	if e.Pause != nil {
 		facts = append(facts, Fact{"Paused", DescribePause(*e.Pause)})
 	}
+	if facts = append(facts, Fact{"Health", string(e.Health)}); e.Trouble != nil {
+		facts = append(facts, e.Trouble.facts(e.at, e.Pause != nil)...)
+	}
 	return facts
 }
 
@@ -65,6 +71,12 @@ func (e Explanation) Summary() (terminal.Style, string) {
 		return terminal.Notice, e.Owner.Environment + " has it, and does not reconcile it while it is paused."
 	case e.Verdict.Action == sharding.Repair:
 		return terminal.Notice, fmt.Sprintf("%s has it, and must first repair it: %s.", e.Owner.Environment, e.Verdict.Reason)
+	case e.Health.Unwell():
+		return terminal.Bad, e.Owner.Environment + " has it, but " + map[Health]string{
+			Failing: "its reconciles keep failing.", Failed: "its reconcile has failed for good.", Hanging: "its reconcile does not return.", Stuck: "its deletion does not finish.",
+		}[e.Health]
+	case e.Doubt != "":
+		return terminal.Notice, fmt.Sprintf("%s has it, but %s.", e.Owner.Environment, e.Doubt)
 	default:
 		return terminal.Good, e.Owner.Environment + " works on it."
 	}

@@ -30,11 +30,17 @@ type RootFinder struct {
 	Operator   cluster.Operator
 	// Kind looks a type up by its name.
 	Kind func(string) (sharding.Kind, error)
+	// get reads an owner. If it is nil, the API server is asked.
+	get getter
 }
+
+type getter func(ctx context.Context, kind sharding.Kind, namespace, name string) (cluster.Object, error)
 
 // Find follows an object's roots as far as a kind that is claimed.
 func (f RootFinder) Find(ctx context.Context, object cluster.Object) (l Lineage, _ error) {
-	l.Top = object
+	if l.Top = object; f.get == nil {
+		f.get = f.Connection.Get
+	}
 	for range maxOwners {
 		c, follows := f.Operator.Unclaimed(l.Top.Kind)
 		if !follows || c.Placement != sharding.ByRoot || l.gone {
@@ -82,7 +88,7 @@ func (f RootFinder) findOwner(ctx context.Context, object cluster.Object, c shar
 		if kind.Namespaced {
 			named.Namespace = object.Namespace
 		}
-		object, err = f.Connection.Get(ctx, kind, named.Namespace, named.Name)
+		object, err = f.get(ctx, kind, named.Namespace, named.Name)
 		switch gone := apierrors.IsNotFound(err); {
 		case gone && isRoot:
 			return named, true, nil
@@ -101,7 +107,7 @@ func (l Lineage) Explain(judge report.Judge, object cluster.Object) report.Expla
 	_, unclaimed := judge.Operator.Unclaimed(l.Top.Kind)
 	e := judge.ExplainUnclaimed(top)
 	if !unclaimed && !l.gone {
-		e = judge.Explain(l.Top)
+		e = judge.Place(l.Top)
 	}
 	e.Object, e.Notes, e.Finalizers, e.TerminatingSince = report.ReferenceTo(object), append(l.notes, e.Notes...), append([]string{}, object.Finalizers...), nil
 	if object.DeletionTimestamp != nil {
@@ -110,5 +116,5 @@ func (l Lineage) Explain(judge report.Judge, object cluster.Object) report.Expla
 	if top != e.Object {
 		e.Root = &top
 	}
-	return e
+	return judge.WithHealth(e, object)
 }

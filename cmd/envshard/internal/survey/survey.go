@@ -48,7 +48,9 @@ type surveyed struct {
 type events struct {
 	wars     []cluster.War
 	warnings map[cluster.Warning]string
-	unread   error
+	// notices goes by the position of the operator.
+	notices map[int]cluster.Notices
+	unread  error
 }
 
 // Start reads everything once, and watches the Leases until ctx ends.
@@ -90,6 +92,12 @@ func (s *Survey) readEvents(ctx context.Context) {
 	if e.wars, e.unread = s.connection.Wars(ctx, s.options.Namespace); e.unread == nil {
 		e.warnings, e.unread = s.connection.Warnings(ctx, s.options.Namespace, report.EventReasons...)
 	}
+	e.notices = map[int]cluster.Notices{}
+	for i, operator := range s.operators {
+		if snapshot, err := operator.observer.Snapshot(); e.unread == nil && err == nil && snapshot.AnyUnwell() {
+			e.notices[i], e.unread = s.connection.Notices(ctx, snapshot.Operator, s.options.Namespace)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.events = e
@@ -127,7 +135,7 @@ func (s *Survey) Read(ctx context.Context) (readings []Reading, _ error) {
 	s.mu.Lock()
 	events := s.events
 	s.mu.Unlock()
-	for _, operator := range s.operators {
+	for i, operator := range s.operators {
 		snapshot, err := operator.observer.Confirm(ctx)
 		if err != nil {
 			return nil, err
@@ -135,7 +143,7 @@ func (s *Survey) Read(ctx context.Context) (readings []Reading, _ error) {
 		r := Reading{
 			Judge: report.Judge{
 				Snapshot: snapshot, NamespaceRoutes: s.namespaces.NamespaceRoutes(snapshot.Operator), Warnings: events.warnings,
-				ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
+				Notices: events.notices[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
 			},
 			Objects: operator.objects.Objects(snapshot.Operator.Kinds...), Wars: events.wars, Unread: slices.Clone(operator.unread),
 		}

@@ -48,6 +48,15 @@ func Encode[T any](t *Terminal, format Format, result T) error {
 	return nil
 }
 
+// Document writes text that one of kubectl's printers has laid out. Its line ends and tabs stay.
+func (t *Terminal) Document(text string) {
+	parts := strings.Split(text, "\t")
+	for i, part := range parts {
+		parts[i] = string(escapeDocument([]byte(part), JSON))
+	}
+	t.write(t.out, strings.Join(parts, "\t"))
+}
+
 // Table writes rows in aligned columns, as kubectl does.
 func (t *Terminal) Table(rows [][]string) {
 	var text strings.Builder

@@ -1,0 +1,149 @@
+package survey
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/sharding"
+)
+
+// An Inquiry explains chosen objects of one operator. Unlike a [Survey] it reads only what
+// those need. It is for one goroutine.
+type Inquiry struct {
+	RootFinder
+	// Namespace is that of the objects. It is empty for all, and for objects that have none.
+	Namespace  string
+	Invocation report.Invocation
+	Observer   *cluster.Observer
+	// Warnf is told of Events that cannot be read.
+	Warnf func(format string, args ...any)
+
+	namespaces *cluster.Mirror
+	roots      map[schema.GroupResource]*cluster.Mirror
+	// notices and warnings are the Events that were read at noticesAt and warningsAt.
+	notices               cluster.Notices
+	warnings              map[cluster.Warning]string
+	noticesAt, warningsAt time.Time
+}
+
+// An Answer is the explanation of one object, and the root that it goes with.
+type Answer struct {
+	report.Explanation
+	Top cluster.Object
+}
+
+// Explain returns an answer for each object, by the Leases as they are now. What else it
+// has to read, it follows until ctx ends.
+func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answer, error) {
+	if q.namespaces == nil && slices.ContainsFunc(objects, func(o cluster.Object) bool { return o.Namespace != "" }) {
+		q.namespaces = q.Connection.NewMirror()
+		if err := q.namespaces.AddNamespaces(ctx, q.Namespace); err != nil {
+			return nil, err
+		}
+		q.namespaces.Follow(ctx)
+	}
+	snapshot, err := q.Observer.Confirm(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if snapshot.AnyUnwell() && time.Since(q.noticesAt) >= eventsEvery {
+		first := q.noticesAt.IsZero()
+		if q.notices, err = q.Connection.Notices(ctx, q.Operator, q.Namespace); err != nil && first {
+			q.Warnf("the errors of unwell objects are missing: %v", err)
+		}
+		q.noticesAt = time.Now()
+	}
+	judge := report.Judge{Snapshot: snapshot, Notices: q.notices, Warnings: q.warnings, ServerTime: q.Connection.ServerTime(), Invocation: q.Invocation}
+	if q.namespaces != nil {
+		judge.NamespaceRoutes = q.namespaces.NamespaceRoutes(q.Operator)
+	}
+	answers, err := q.answer(ctx, judge, objects)
+	needsPatch := func(a Answer) bool { return a.Verdict.Action == sharding.Claim || a.Verdict.Action == sharding.Repair }
+	at := slices.IndexFunc(answers, needsPatch)
+	if err != nil || at < 0 || time.Since(q.warningsAt) < eventsEvery {
+		return answers, err
+	}
+	// Only an Event says that the API server refuses that patch.
+	namespace, first := q.Namespace, q.warningsAt.IsZero()
+	if len(answers) == 1 {
+		namespace = cmp.Or(answers[0].Top.Namespace, metav1.NamespaceDefault)
+	}
+	if q.warnings, err = q.Connection.Warnings(ctx, namespace, report.EventReasons...); err != nil && first {
+		q.Warnf("an Event may say more: %v", err)
+	}
+	judge.Warnings, q.warningsAt = q.warnings, time.Now()
+	return q.answer(ctx, judge, objects)
+}
+
+func (q *Inquiry) answer(ctx context.Context, judge report.Judge, objects []cluster.Object) ([]Answer, error) {
+	finder := q.RootFinder
+	if len(objects) > 1 {
+		finder.get = q.rootReader()
+	}
+	answers := make([]Answer, len(objects))
+	for i, object := range objects {
+		lineage, err := finder.Find(ctx, object)
+		if err != nil {
+			return nil, err
+		}
+		answers[i] = Answer{lineage.Explain(judge, object), lineage.Top}
+	}
+	return answers, nil
+}
+
+// rootReader returns a reader that lists each kind once, so that a thousand followers do not
+// cost a thousand requests.
+func (q *Inquiry) rootReader() getter {
+	indexes := map[schema.GroupResource]map[types.NamespacedName]cluster.Object{}
+	return func(ctx context.Context, kind sharding.Kind, namespace, name string) (cluster.Object, error) {
+		resource := cluster.Resource(kind)
+		if q.roots[resource] == nil {
+			mirror := q.Connection.NewMirror()
+			if err := mirror.Add(ctx, cluster.Scope{Kind: kind, Namespace: q.Namespace}); err != nil {
+				return cluster.Object{}, err
+			}
+			if mirror.Follow(ctx); q.roots == nil {
+				q.roots = map[schema.GroupResource]*cluster.Mirror{}
+			}
+			q.roots[resource] = mirror
+		}
+		if indexes[resource] == nil {
+			indexes[resource] = map[types.NamespacedName]cluster.Object{}
+			for _, root := range q.roots[resource].Objects(kind) {
+				indexes[resource][types.NamespacedName{Namespace: root.Namespace, Name: root.Name}] = root
+			}
+		}
+		if root, ok := indexes[resource][types.NamespacedName{Namespace: namespace, Name: name}]; ok {
+			return root, nil
+		}
+		return cluster.Object{}, apierrors.NewNotFound(resource, name)
+	}
+}
+
+// ReconciledOwner goes up an object's owner references, and returns the first owner whose
+// kind is wanted. It returns false if there is none.
+func (f RootFinder) ReconciledOwner(ctx context.Context, object cluster.Object, wanted func(sharding.Kind) bool) (cluster.Object, bool, error) {
+	for range maxOwners {
+		if len(object.OwnerReferences) == 0 {
+			break
+		}
+		owner := cmp.Or(metav1.GetControllerOfNoCopy(&object.ObjectMeta), &object.OwnerReferences[0])
+		kind, err := f.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
+		if err == nil {
+			object, err = f.Connection.Get(ctx, kind, object.Namespace, owner.Name)
+		}
+		if err != nil || wanted(kind) {
+			return object, err == nil, err
+		}
+	}
+	return cluster.Object{}, false, nil
+}
