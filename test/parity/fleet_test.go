@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -191,4 +192,17 @@ func (f *fleet) expectOneOwner() {
 	if len(overlaps) > 0 {
 		f.Errorf("%d objects had two owners: %v", len(overlaps), slices.Sorted(maps.Values(overlaps)))
 	}
+}
+
+// awaitReady waits for a readiness probe, as a rolling update does.
+func (f *fleet) awaitReady(address string) {
+	f.Helper()
+	harness.Eventually(f, "the readiness probe", func() error {
+		response, err := http.Get("http://" + address + "/readyz")
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		return harness.Expect(response.StatusCode == http.StatusOK, "it answers %s", response.Status)
+	})
 }

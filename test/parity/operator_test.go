@@ -3,6 +3,7 @@ package parity
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -53,6 +55,7 @@ func runOperator(args []string) error {
 	flags.StringVar(&o.placement, "placement", "claimed", "claimed, unclaimed or leader")
 	flags.StringVar(&shards.Finalizer, "finalizer", "", "")
 	flags.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", "0", "")
+	flags.BoolVar(&options.LeaderElection, "leader-elect", false, "keep the old election Lease under envshard")
 	options.GracefulShutdownTimeout = flags.Duration("shutdown-timeout", 30*time.Second, "")
 	_ = flags.Parse(args) // It exits on an error.
 	ctrl.SetLogger(zap.New())
@@ -60,11 +63,13 @@ func runOperator(args []string) error {
 	o.namespace = shards.LeaseNamespace
 	options.Cache.DefaultNamespaces = map[string]cache.Config{o.namespace: {}}
 	options.Metrics.BindAddress, options.Controller.MaxConcurrentReconciles = "0", 8
+	if options.LeaderElection = options.LeaderElection || o.mode == leaderElection; options.LeaderElection {
+		options.LeaderElectionID, options.LeaderElectionNamespace = operatorName, o.namespace
+	}
 	newManager := shards.NewManager
 	if o.mode == leaderElection {
 		// With envshard's default lease duration, these are controller-runtime's defaults.
 		d := shards.LeaseDuration
-		options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, operatorName, o.namespace
 		options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(d*3/2), &d, new(d/5)
 		newManager = ctrl.NewManager
 	}
@@ -75,7 +80,7 @@ func runOperator(args []string) error {
 	if o.Manager, err = newManager(ctrl.GetConfigOrDie(), options); err != nil {
 		return err
 	}
-	if err := habits[*habit](&o); err != nil {
+	if err := errors.Join(o.AddReadyzCheck("ping", healthz.Ping), habits[*habit](&o)); err != nil {
 		return err
 	}
 	if err := o.Add(everywhere(func(context.Context) { o.note("started", "", "") })); err != nil {
