@@ -26,6 +26,7 @@ const (
 // works out where objects belong from the truth, and not from any view.
 func (w *world) calm() {
 	w.busy, w.jitter, w.work = false, false, 50*time.Millisecond
+	w.endTrouble()
 	for w.now < w.faultsEnd && w.Violation == nil {
 		w.wait(w.faultsEnd - w.now)
 	}

@@ -34,7 +34,7 @@ import (
 //	build NAME [STEPS]              what the next processes of "canary" run, and its plan; see [failsAll]
 //	rollout STEPS                   as "envshard canary canary --steps" does
 //
-// The others are at [world.disturb], [world.tamper], [world.change] and [world.expect].
+// The others are at [world.disturb], [world.tamper], [world.troubled], [world.change] and [world.expect].
 func (w *world) perform(c Command) {
 	switch c[0] {
 	case "wait":
@@ -97,7 +97,9 @@ func (w *world) perform(c Command) {
 	case "expect":
 		w.expect(c)
 	default:
-		w.change(c)
+		if !w.troubled(c) {
+			w.change(c)
+		}
 	}
 }
 

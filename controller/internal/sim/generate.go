@@ -13,6 +13,10 @@ func Generate(seed uint64) Script {
 	g.caches = pick(g, []string{"full"}, []string{"partitioned"}, []string{"full", "partitioned"})
 	g.environments = pick(g, []string{"prod"}, []string{"prod", "laptop"}, []string{"prod", "laptop"}, []string{"prod", "laptop", "staging"})
 	g.objects = []string{"x", "y", "z", "w"}[:2+g.random.IntN(3)]
+	if seed%11 == 10 {
+		g.troubledHistory()
+		return g.script
+	}
 
 	// Each history has a few kinds of trouble, and much of them: races need
 	// the same kinds to meet again and again.

@@ -70,6 +70,12 @@ func (l *link) call(serve func() error, done func(error)) {
 		p.faultsEnd = max(p.faultsEnd, p.now+after)
 		p.after(after, func() { _ = serve() })
 	}
+	// A steady delay is on the way there, or on the way back, or on both.
+	var back time.Duration
+	if delay := p.delay(); delay > 0 {
+		back = delay * time.Duration(p.random.IntN(3)) / 2
+		there += delay - back
+	}
 	if l.has(held) {
 		there += l.until[held] - p.now
 	}
@@ -83,7 +89,7 @@ func (l *link) call(serve func() error, done func(error)) {
 		fail(l.latency(), errRefused)
 	case l.has(cut):
 		fail(gaveUp, errUnknown)
-	case there >= l.timeout:
+	case there+back >= l.timeout:
 		unheard(there)
 		fail(l.timeout, errUnknown)
 	case l.has(mute):
@@ -96,7 +102,7 @@ func (l *link) call(serve func() error, done func(error)) {
 	default:
 		p.after(there, func() {
 			err := serve()
-			fail(l.latency(), err)
+			fail(back+l.latency(), err)
 		})
 	}
 }
@@ -148,14 +154,16 @@ func (w *watch) notify() {
 	if !w.open || w.pumping || w.link.p.dead || w.next == w.length() {
 		return
 	}
-	w.pumping = true
 	l, session, end := w.link, w.session, w.length()
-	l.p.later(l.silence()+l.latency(), func() {
+	// Under a steady lag, an event does not wait for those before it to arrive.
+	lag := l.p.watchLag()
+	w.pumping = lag == 0
+	l.p.later(l.silence()+l.latency()+lag, func() {
 		for session == w.session && w.next < end {
 			w.next++
 			w.deliver(w.next - 1)
 		}
-		if session == w.session {
+		if session == w.session && lag == 0 {
 			w.pumping = false
 			w.notify()
 		}

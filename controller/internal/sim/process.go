@@ -31,6 +31,7 @@ type process struct {
 	setAt time.Duration
 	rate  float64
 
+	way                     way
 	leaseLink, objectLink   link
 	leaseWatch, objectWatch watch
 	informer                informer

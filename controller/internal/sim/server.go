@@ -88,6 +88,9 @@ func (w *world) writeLease(request lease.Request) error {
 		at >= 0 && (record.Version != s.leases[at].Version || (record.UID != "" && record.UID != s.leases[at].UID)):
 		return apierrors.NewConflict(coordinationv1.Resource("leases"), record.Name, errors.New("it has changed"))
 	}
+	if err := w.checkQuota(record.Name); err != nil && at < 0 {
+		return err
+	}
 	w.judgeLease(request)
 	event := lease.Event{Type: lease.Changed}
 	switch {
@@ -97,7 +100,7 @@ func (w *world) writeLease(request lease.Request) error {
 		s.leases = slices.Delete(s.leases, at, at+1)
 	case at < 0:
 		record.Version = s.nextVersion()
-		record.UID = types.UID("uid-" + record.Version)
+		record.UID = types.UID("uid-" + strconv.Itoa(len(s.leaseLog)))
 		s.leases = append(s.leases, record)
 	default:
 		record.Version, record.UID = s.nextVersion(), s.leases[at].UID

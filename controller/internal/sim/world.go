@@ -38,7 +38,7 @@ type Result struct {
 
 // A Violation is a broken guarantee.
 type Violation struct {
-	// Guarantee is "G1" to "G7", [lastCall], "pause", "quarantine", "rollout", or "script" for a command that failed.
+	// Guarantee is "G1" to "G8", [lastCall], "pause", "quarantine", "rollout", or "script" for a command that failed.
 	Guarantee string
 	At        time.Duration
 	Detail    string
@@ -61,6 +61,8 @@ type Counts struct {
 	Canaried int
 	// These count the rollouts that a leader has completed, and those that it has rolled back.
 	RolledOut, RolledBack int
+	// Progressed counts the times that work went on in a cluster in trouble.
+	Progressed int
 	// Fenced counts the writes that a pass refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
@@ -87,6 +89,7 @@ func (c *Counts) Add(other Counts) {
 	c.Canaried += other.Canaried
 	c.RolledOut += other.RolledOut
 	c.RolledBack += other.RolledBack
+	c.Progressed += other.Progressed
 	c.Fenced += other.Fenced
 	c.Hastened += other.Hastened
 	c.Quarantined += other.Quarantined
@@ -136,6 +139,7 @@ type world struct {
 	serial uint64
 
 	server    server
+	trouble   trouble
 	processes []*process
 	// groupLife is the history of the unclaimed key. followerLives has the followers',
 	// by their root's slot.
