@@ -23,11 +23,13 @@ type Hold struct {
 	deadline            Deadline
 	// storedAt and informedAt are when the two proofs last arrived.
 	storedAt, informedAt Instant
-	// roundTrip is how long it took to learn that the last renewal was stored.
-	roundTrip time.Duration
-	// stretched says that renewals ask for more than duration: see [Hold.Send].
-	stretched bool
+	// Renewals up to the number stretchedUntil ask for more than duration: see [Hold.Send].
+	stretchedUntil uint64
 }
+
+// stretchedRenewals follow a slow one. They are many, so that a delay that varies
+// does not change the duration all the time.
+const stretchedRenewals = 12
 
 // NewHold returns the account of a Lease of the given duration, not yet held.
 func NewHold(duration time.Duration) *Hold {
@@ -41,10 +43,10 @@ func NewHold(duration time.Duration) *Hold {
 // trips to replace one. While those are slow, the duration is half as long again.
 // It then covers two requests that each take up to half a duration.
 func (h *Hold) Send(now Instant) (number uint64, duration time.Duration) {
-	if duration = h.duration; h.stretched {
+	h.last++
+	if duration = h.duration; h.last <= h.stretchedUntil {
 		duration += duration / 2
 	}
-	h.last++
 	h.sent[h.last%uint64(len(h.sent))] = workingSpan(now, duration)
 	return h.last, duration
 }
@@ -56,11 +58,9 @@ func (h *Hold) Stored(number uint64, now Instant) bool {
 		return false
 	}
 	h.stored, h.storedAt, h.deadline.renewed = number, now, h.sent[number%uint64(len(h.sent))]
-	h.roundTrip = now.AtLeast(h.deadline.renewed.from)
-	// The two limits differ, so that the duration does not change with every renewal.
-	// A request gives up at half a duration: a longer wait was an outage or a pause.
-	if h.roundTrip < h.duration*6/10 {
-		h.stretched = h.roundTrip >= h.duration*3/10 || (h.stretched && h.roundTrip >= h.duration/5)
+	// A request gives up at half a duration, so a longer wait was an outage or a pause.
+	if took := now.AtLeast(h.deadline.renewed.from); took >= h.duration*3/10 && took < h.duration*6/10 {
+		h.stretchedUntil = h.last + stretchedRenewals
 	}
 	return true
 }
@@ -92,9 +92,6 @@ func (h *Hold) Drop() { h.deadline = Deadline{} }
 
 // Progress returns the numbers of the last renewals sent, stored and heard.
 func (h *Hold) Progress() (sent, stored, heard uint64) { return h.last, h.stored, h.heard }
-
-// RoundTrip returns how long it took to learn that the last renewal was stored.
-func (h *Hold) RoundTrip() time.Duration { return h.roundTrip }
 
 // Deadline returns the moment at which the holder must stop.
 func (h *Hold) Deadline() Deadline { return h.deadline }

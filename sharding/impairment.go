@@ -45,7 +45,7 @@ func (m *Member) impairment() impairment {
 		return workSuspended
 	case m.hearing.watch == lagging:
 		return watchLagging
-	case m.hold.RoundTrip() >= slowRoundTrip:
+	case m.roundTrip >= slowRoundTrip:
 		return renewalsSlow
 	case m.renewedLate:
 		return renewalsTooFew

@@ -98,6 +98,8 @@ func moveReason(from, to table) string {
 		return "an instance has joined"
 	case slices.ContainsFunc(to.Assignments, func(s assignment) bool { return s.DrainAt == to.Sequence }):
 		return "an instance must give up partitions"
+	case slices.EqualFunc(from.Assignments, to.Assignments, func(a, b assignment) bool { return a.Partitions == b.Partitions && a.Draining == b.Draining }):
+		return "an instance's lease duration has changed"
 	default:
 		return "a drain was acknowledged"
 	}

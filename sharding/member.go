@@ -83,6 +83,8 @@ type Member struct {
 	// renewedLate says that the last one came after a lapse.
 	impairedFor int
 	renewedLate bool
+	// roundTrip is how long the last renewal took to be answered.
+	roundTrip time.Duration
 	// writeError is why the member's own Lease, or its environment's, last could not be
 	// written. It is nil once failedLease has changed.
 	writeError  error
@@ -215,6 +217,9 @@ func (m *Member) Suspend(suspended bool) {
 func (m *Member) Answered(write Write, stored lease.Record, err error, now lease.Instant) {
 	m.outbox.answered(write, err, now)
 	own := write.Name == m.leaseName()
+	if own {
+		m.roundTrip = now.AtLeast(write.sentAt)
+	}
 	switch {
 	case err == nil && own && write.Holder == "":
 		m.released = true

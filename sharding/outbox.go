@@ -19,6 +19,7 @@ type Write struct {
 	// unlessInUse is an environment whose use by any object calls the write off.
 	unlessInUse string
 	serial      uint64
+	sentAt      lease.Instant
 }
 
 // A purpose decides how a write is logged and traced.
@@ -68,7 +69,7 @@ func (o *outbox) send(write Write, now lease.Instant) {
 		return
 	}
 	o.serial++
-	write.serial = o.serial
+	write.serial, write.sentAt = o.serial, now
 	o.ready = append(o.ready, write)
 	o.pending = append(o.pending, pendingWrite{name: write.Name, version: write.Version, serial: o.serial, at: now, timeout: o.duration * 3 / 4})
 }
