@@ -32,6 +32,8 @@ type State struct {
 	Utilization float64
 	// InstanceStuck says that requests wait for a controller, and none of its reconciles ends.
 	InstanceStuck bool
+	// Stall is why the instance has been unable to work for some time, or empty. It must be one of a few constants.
+	Stall string
 	// Rollout is zero unless the instance leads the default environment, and there is or was one.
 	Rollout Rollout
 }
@@ -89,6 +91,7 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		unwell       = level("envshard.objects.unwell", "{object}", "Objects whose reconciles keep failing, have failed for good or hang, by reason.")
 		blocked      = level("envshard.instance.stuck", "{instance}", "1 if requests wait for a controller that finishes no reconcile.")
 		rollout      = level("envshard.rollout.percent", "{percent}", "The canary's percentage, with the state of its rollout.")
+		stalled      = level("envshard.instance.stalled", "{instance}", "1 while the instance cannot work on its objects, with the reason.")
 		wars         = level("envshard.wars.active", "{war}", "Objects on which our writes keep being undone.")
 	)
 	utilization, err := meter.Float64ObservableGauge("envshard.utilization", metric.WithUnit("1"),
@@ -117,6 +120,9 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		one := map[bool]int64{true: 1}
 		o.ObserveInt64(leader, one[state.Leader], m.with())
 		o.ObserveInt64(blocked, one[state.InstanceStuck], m.with())
+		if state.Stall != "" {
+			o.ObserveInt64(stalled, 1, m.with(attr.LabelReason.String(state.Stall)))
+		}
 		o.ObserveFloat64(utilization, state.Utilization, m.with())
 		o.ObserveInt64(partitions, int64(state.Partitions), m.with())
 		o.ObserveFloat64(margin, max(state.LeaseMargin, 0).Seconds(), m.with())
@@ -143,5 +149,5 @@ func (m *metrics) observe(meter metric.Meter, read func() State, identity *atomi
 		byReason(paused, state.Paused)
 		byReason(unwell, state.Unwell)
 		return nil
-	}, info, leader, partitions, environments, objects, ownerless, stuck, paused, unwell, blocked, rollout, wars, margin, utilization)
+	}, info, stalled, leader, partitions, environments, objects, ownerless, stuck, paused, unwell, blocked, rollout, wars, margin, utilization)
 }

@@ -118,6 +118,15 @@ groups:
           summary: "Some objects crashed {{ $labels.operator }}, and are no longer reconciled"
           description: "{{ $value }} {{ $labels.kind }} objects are quarantined in {{ $labels.environment }}."
           runbook: docs/telemetry.md#envshardquarantinedobjects
+      - alert: EnvshardInstanceStalled
+        expr: envshard_instance_stalled > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "An instance of {{ $labels.operator }} cannot work on its objects"
+          description: "{{ or $labels.pod $labels.instance }} in {{ $labels.environment }} is stalled: {{ $labels.reason }}. Its log has the cause and the way out."
+          runbook: docs/telemetry.md#envshardinstancestalled
       - alert: EnvshardInstanceStuck
         expr: envshard_instance_info and ignoring (identity) envshard_instance_stuck > 0
         for: 2m

@@ -189,7 +189,7 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		cluster.Create(t, configMap(o.name, "slow"))
 		<-slowBegan
 		faulty.cutOff.Store(true)
-	}, "EnvshardLeaseLapsed", "EnvshardUnassignedPartitions", "EnvshardRenewalsFailing")
+	}, "EnvshardLeaseLapsed", "EnvshardInstanceStalled", "EnvshardUnassignedPartitions", "EnvshardRenewalsFailing")
 	fault(func() { close(wake) }, "EnvshardWritesFenced")
 	// This comes last, since a crash also leaves partitions unassigned.
 	fault(fragile.crashTwice, "EnvshardQuarantinedObjects")

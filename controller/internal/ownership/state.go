@@ -19,7 +19,7 @@ const finalizerRemains = "FinalizerRemains"
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() observability.State {
 	view := in.Member.View()
-	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept)}
+	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.Member.Stall().Reason}
 	if health := in.health.Load(); health != nil {
 		state.Utilization, state.InstanceStuck = float64(health.Utilization)/100, health.Stuck != ""
 	}

@@ -190,6 +190,16 @@ tests:
         expr: count by (alertname, identity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="EnvshardInstanceStuck", identity="k5wq"}', value: 1}]
 
+  - name: one instance is stalled for a minute, and another for good
+    interval: 1m
+    input_series:
+      - {series: 'envshard_instance_stalled{instance="a", reason="LeaseLapsed"}', values: '1 1 stale'}
+      - {series: 'envshard_instance_stalled{instance="b", reason="LeaseQuota"}', values: '1x20'}
+    promql_expr_test:
+      - eval_time: 3m
+        expr: count by (alertname, reason) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="EnvshardInstanceStalled", reason="LeaseQuota"}', value: 1}]
+
   - name: one late refresh, and then a token that moves as it expires
     interval: 1m
     input_series:
