@@ -16,13 +16,23 @@ func (s *site) bare(line string, more ...string) *exec.Cmd {
 	s.t.Helper()
 	// The wait for a first answer is too short for a busy machine.
 	args := slices.Concat([]string{"--request-timeout=1m"}, strings.Fields(line), more)
+	if len(args) > 1 && (args[1] == "version" || args[1] == "completion") {
+		args = args[1:] // These talk to no cluster, and refuse the flag.
+	}
 	return cluster.Command(s.t, s.user, cluster.Build(s.t, harness.Envshard), args...)
 }
 
 // command keeps to the site's operator and objects.
 func (s *site) command(line string, more ...string) *exec.Cmd {
 	s.t.Helper()
-	return s.bare("--operator "+s.name+" -n "+s.name+" "+line, more...)
+	scope := "--operator " + s.name + " -n " + s.name + " "
+	switch words := strings.Fields(line); {
+	case words[0] == "version":
+		scope = ""
+	case words[0] == "drain", strings.HasPrefix(line, "rbac production"), slices.Contains(words, "-A"):
+		scope = "--operator " + s.name + " " // These refuse a namespace.
+	}
+	return s.bare(scope+line, more...)
 }
 
 // named is the flag that makes the CLI trust the site's Leases.

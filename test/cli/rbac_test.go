@@ -13,14 +13,19 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-// grant applies the output of "envshard rbac", and runs the commands in its comments.
-func (s *site) grant(roles, user string) {
+// bind applies the output of "envshard rbac", and runs the commands in its comments.
+func (s *site) bind(roles, user string) {
 	s.t.Helper()
 	s.kubectl(roles, "apply", "--validate=false", "-f", "-")
 	for _, command := range regexp.MustCompile(`(?m)^# +kubectl (.*) --\w+ [A-Z:]+$`).FindAllStringSubmatch(roles, -1) {
 		s.kubectl("", append(strings.Fields(command[1]), "--user", user)...)
 	}
-	// The reconciler's own come on top.
+}
+
+// grant binds roles, and those of the reconciler, which come on top.
+func (s *site) grant(roles, user string) {
+	s.t.Helper()
+	s.bind(roles, user)
 	harness.Must(s.t, cluster.Apply(s.t.Context(), fmt.Appendf(nil, `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

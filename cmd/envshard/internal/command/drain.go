@@ -44,8 +44,6 @@ envshard drain courier-6d5f7c9b8-x2x7k --undo`),
 	cmd.Flags().BoolVar(&o.undo, "undo", false, "Give it a share again.")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until it is empty.")
 	durationFlag(cmd, &o.timeout, "timeout", 0, "How long to wait for that.")
-	cmd.MarkFlagsMutuallyExclusive("undo", "wait")
-	cmd.MarkFlagsMutuallyExclusive("undo", "timeout")
 	return cmd
 }
 

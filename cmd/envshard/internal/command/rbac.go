@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,29 +22,45 @@ func (a *app) rbacCommand() *cobra.Command {
 	var kinds []string
 	output := terminal.YAML
 	cmd := &cobra.Command{
-		Use:   "rbac [production|developer]",
-		Short: "Print the least Roles for production and for a developer",
+		Use:   "rbac [production|developer|viewer|tenant]",
+		Short: "Print the least Roles for production, a developer, a viewer or a team",
 		Long: `Print the least Roles that the library and this CLI need. What the reconciler
 itself reads and writes comes on top. Production also gets a FlowSchema, so that
 a busy operator still renews its Leases in time.
 
-With --namespace, the developer may change objects only in that namespace.`,
+A developer can borrow objects, and must be trusted with production. A viewer only
+looks. A tenant can also pause and route the objects of one namespace.
+
+With --namespace, the developer may change objects only in that namespace, and the
+viewer sees no others.`,
 		Example: a.example(`# For a developer who is to borrow objects in team-a
 envshard rbac developer -n team-a --lease-namespace courier-system | kubectl apply -f -
 
+# For a team that is to look after its own objects
+envshard rbac tenant -n team-a --lease-namespace courier-system | kubectl apply -f -
+
 # Before the operator has ever run. With KIND as PLURAL.GROUP, this needs no cluster
 envshard rbac --operator courier --lease-namespace courier-system --kind tokens.courier.envshard.dev`),
-		ValidArgs: []string{string(roles.Production), string(roles.Developer)},
+		ValidArgs: []string{string(roles.Production), string(roles.Developer), string(roles.Viewer), string(roles.Tenant)},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			audiences := []roles.Audience{roles.Production, roles.Developer}
-			if who := roles.Audience(strings.ToLower(strings.TrimSpace(strings.Join(args, " ")))); slices.Contains(audiences, who) {
+			if who := roles.Audience(strings.ToLower(strings.TrimSpace(strings.Join(args, " ")))); slices.Contains(cmd.ValidArgs, string(who)) {
 				audiences = []roles.Audience{who}
 			} else if who != "" {
-				return fmt.Errorf("there are no Roles for %q: say production or developer, or nothing for both", who)
+				return fmt.Errorf("there are no Roles for %q: say production, developer, viewer or tenant, or nothing for the first two", who)
+			}
+			switch namespace := *a.kube.Namespace; {
+			case namespace == "" && audiences[0] == roles.Tenant:
+				return errors.New("name the tenant's namespace with --namespace")
+			case namespace != "" && slices.Equal(audiences, []roles.Audience{roles.Production}):
+				return errors.New("--namespace would have no effect: production's Roles cover every namespace")
 			}
 			operator, err := a.operatorForRoles(cmd.Context(), kinds)
 			if err != nil {
 				return err
+			}
+			if audiences[0] == roles.Tenant && *a.kube.Namespace == operator.LeaseNamespace {
+				return fmt.Errorf("%s has the operator's Leases, so it can be no tenant's namespace", operator.LeaseNamespace)
 			}
 			return a.printRoles(operator, audiences, output)
 		},
@@ -112,8 +129,10 @@ func (a *app) printRoles(operator cluster.Operator, audiences []roles.Audience, 
 		Items      []metav1.Object `json:"items"`
 	}{APIVersion: "v1", Kind: "List"}
 
-	comment(fmt.Sprintf("What the envshard library and CLI need for %s. Whatever its reconcilers", operator.Name))
-	comment("read and write comes on top, for a developer as for production.")
+	comment(fmt.Sprintf("What the envshard library and CLI need for %s.", operator.Name))
+	if audiences[0] == roles.Production || audiences[0] == roles.Developer {
+		comment("Whatever its reconcilers read and write comes on top, for a developer as for production.")
+	}
 	for _, audience := range audiences {
 		comment("")
 		for _, line := range roles.Notes(audience, operator, *a.kube.Namespace) {

@@ -92,7 +92,7 @@ library, and learns about those from their Leases.`,
 		Annotations:  map[string]string{cobra.CommandDisplayNameAnnotation: a.program},
 		Version:      a.version,
 		SilenceUsage: true, SilenceErrors: true, SuggestionsMinimumDistance: 2,
-		Args: cobra.ArbitraryArgs,
+		Args: cobra.ArbitraryArgs, PersistentPreRunE: refuseUnused,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()

@@ -120,7 +120,10 @@ func (s *selection) ofNamespaces() bool { return len(s.refs) > 0 && s.refs[0].is
 func (s *selection) scopes(kinds []sharding.Kind) (scopes []cluster.Scope) {
 	if len(s.refs) == 0 {
 		for _, kind := range kinds {
-			scopes = append(scopes, cluster.Scope{Kind: kind, Namespace: s.namespace, Selector: s.selector})
+			// All of a namespace does not take in the objects that have none.
+			if kind.Namespaced || !s.all || s.namespace == "" {
+				scopes = append(scopes, cluster.Scope{Kind: kind, Namespace: s.namespace, Selector: s.selector})
+			}
 		}
 	}
 	for _, r := range s.refs {

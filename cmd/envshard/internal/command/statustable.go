@@ -45,6 +45,9 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 	if operator.Paused > 0 {
 		a.term.Printf(terminal.Notice, "Paused: %s", terminal.Count(operator.Paused, "object"))
 	}
+	if operator.Rollout != nil {
+		a.printRollout(operator.Rollout)
+	}
 
 	environments := [][]string{{"ENVIRONMENT", "STATE", "LEADER", "OBJECTS", "BORROWED"}}
 	instances := [][]string{{"ENVIRONMENT", "INSTANCE", "ROLE", "STATE", "PARTITIONS", "OBJECTS", "VERSION", "HOST"}}

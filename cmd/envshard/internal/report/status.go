@@ -43,6 +43,8 @@ type Operator struct {
 	Controllers []Controller `json:"controllers"`
 	// Canary is nil unless one is asked for.
 	Canary *sharding.Canary `json:"canary,omitempty"`
+	// Rollout is nil unless there is one, or the outcome of one.
+	Rollout *Rollout `json:"rollout,omitempty"`
 	// Unread says what could not be read, and so is missing from the rest.
 	Unread []string `json:"unread"`
 }
@@ -154,6 +156,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 	if j.Canary.Percent > 0 {
 		summary.Canary = new(j.Canary)
 	}
+	summary.Rollout = RolloutOf(j.Snapshot)
 	summary.Problems = append(summary.Problems, canaryProblems(j.Snapshot)...)
 	return summary
 }

@@ -10,7 +10,9 @@ import (
 // the commands that grant them.
 func Notes(audience Audience, operator cluster.Operator, namespace string) []string {
 	lines, subject := []string{"To grant production's:"}, "--serviceaccount NAMESPACE:NAME"
-	if audience == Developer {
+	if audience == Viewer || audience == Tenant {
+		lines, subject = readerNotes(audience, operator, namespace), "--group GROUP"
+	} else if audience == Developer {
 		where := "every namespace"
 		if namespace != "" {
 			where = "the namespace " + namespace

@@ -18,6 +18,10 @@ const (
 	Production Audience = "production"
 	// Developer runs the operator too, and the CLI.
 	Developer Audience = "developer"
+	// Viewer only looks.
+	Viewer Audience = "viewer"
+	// Tenant looks at, pauses and routes the objects of one namespace.
+	Tenant Audience = "tenant"
 )
 
 // A Role is a Role or, without a namespace, a ClusterRole.
@@ -28,8 +32,11 @@ type Role struct {
 }
 
 // For returns an audience's roles. If namespace is not empty, a developer may
-// write objects only there.
+// write objects only there, and a viewer or a tenant sees no others.
 func For(audience Audience, operator cluster.Operator, namespace string) []Role {
+	if audience == Viewer || audience == Tenant {
+		return forReader(audience, operator, namespace)
+	}
 	name := "envshard-" + operator.Name + "-" + string(audience)
 	leases := role(name+"-leases", operator.LeaseNamespace,
 		rule("coordination.k8s.io", "leases", "get", "list", "watch", "create", "update", "delete"))

@@ -78,6 +78,9 @@ func Start(ctx context.Context, connection *cluster.Connection, o Options) (*Sur
 		for _, kind := range o.Operators[i].Kinds {
 			// One kind that is forbidden, or made up, must not hide the rest. A former one may be gone.
 			err := operator.objects.Add(ctx, cluster.Scope{Kind: kind, Namespace: o.Namespace})
+			if o.Namespace != "" && !kind.Namespaced && apierrors.IsForbidden(err) {
+				continue // A team asks about its own namespace, and these objects are in none.
+			}
 			if err != nil && (!settled[i].Abandoned(kind) || !apierrors.IsNotFound(err)) {
 				operator.unread = append(operator.unread, err.Error())
 			}

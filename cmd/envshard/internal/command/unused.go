@@ -1,0 +1,59 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// refuseUnused fails if a flag was given that would have no effect. The global flags reach
+// every command, and whoever types one believes that it does something.
+func refuseUnused(cmd *cobra.Command, _ []string) (err error) {
+	flags := cmd.Flags()
+	given := func(name string) bool { return flags.Changed(name) }
+	is := func(name, value string) bool { return given(name) && flags.Lookup(name).Value.String() == value }
+	refuse := func(name, why string) {
+		if err == nil && given(name) {
+			err = fmt.Errorf("--%s would have no effect: %s", name, why)
+		}
+	}
+	refuseGlobal := func(why string, but ...string) {
+		cmd.InheritedFlags().VisitAll(func(flag *pflag.Flag) {
+			if !slices.Contains(but, flag.Name) {
+				refuse(flag.Name, why)
+			}
+		})
+	}
+
+	name := cmd.Name()
+	if cmd.HasParent() && cmd.Parent().Name() == "completion" {
+		name = "completion"
+	}
+	switch name {
+	case "version", "completion":
+		refuseGlobal(name + " talks to no cluster")
+	case "adopt":
+		refuseGlobal("adopt talks to no cluster", "operator", "lease-namespace")
+	case "demo", "sandbox":
+		refuseGlobal(name + " starts a private API server, and uses no other")
+	case "drain":
+		refuse("namespace", "a replica has objects of every namespace. To choose among operators, use --operator and --lease-namespace")
+	}
+	// A command that only reads lets --all-namespaces win, as kubectl does. For one that writes, the slip would be dear.
+	if flags.Lookup("dry-run") != nil && is("all-namespaces", "true") {
+		refuse("namespace", "--all-namespaces covers every namespace. Give one of the two")
+	}
+	if is("wait", "false") {
+		refuse("timeout", "--wait=false does not wait")
+	}
+	if is("undo", "true") {
+		refuse("timeout", "--undo does not wait")
+		refuse("wait", "--undo does not wait")
+	}
+	if is("clear", "true") {
+		refuse("force", "--clear names no environment")
+	}
+	return err
+}
