@@ -33,6 +33,8 @@ type Instance struct {
 	Silence, Duration    time.Duration
 	Version, Host        string
 	Partitions, Draining Set
+	// Load has the milliseconds of reconciles a second in each partition that is not idle.
+	Load map[Partition]int
 	// Controllers counts the sharded controllers that it runs. The first release does not say.
 	Controllers int
 	Health
@@ -65,7 +67,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				ID: i.id, State: i.State(now), Role: i.record.Role,
 				Silence: i.Silence(now), Duration: record.Duration,
 				Version: i.record.Version, Host: i.record.Host, Controllers: i.record.Controllers,
-				Partitions: s.Partitions, Draining: s.Draining, Unreadable: i.unreadable,
+				Partitions: s.Partitions, Draining: s.Draining, Load: i.record.Load, Unreadable: i.unreadable,
 				Health: i.record.Health, Stall: i.record.Stall, Drained: slices.Contains(e.record.Drained, i.id),
 				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
 				CanRollOut: slices.Contains(i.record.Can, rollouts),

@@ -46,9 +46,8 @@ type Family struct {
 	down map[*stream]bool
 }
 
-// WatchFamily follows an object's name, and its children of some kinds, until
-// ctx ends. When it returns, [Family.Take] has what exists already.
-func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []sharding.Kind) (*Family, error) {
+// NewFamily returns a family with no member, which is good for [Family.Secrets] alone.
+func (c *Connection) NewFamily() (*Family, error) {
 	// The user did not ask for the deprecated kinds among these, and needs no warning about them.
 	config := rest.CopyConfig(c.config)
 	config.WarningHandler = rest.NoWarnings{}
@@ -57,9 +56,18 @@ func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []
 	if err := errors.Join(err, headsErr); err != nil {
 		return nil, err
 	}
-	f := &Family{
+	return &Family{
 		connection: c, content: content, heads: heads, secrets: map[string]*secretReader{}, members: map[types.UID]bool{}, down: map[*stream]bool{},
 		strangers: map[types.UID]Version{}, eventsOfStrangers: map[types.UID]Version{},
+	}, nil
+}
+
+// WatchFamily follows an object's name, and its children of some kinds, until
+// ctx ends. When it returns, [Family.Take] has what exists already.
+func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []sharding.Kind) (*Family, error) {
+	f, err := c.NewFamily()
+	if err != nil {
+		return nil, err
 	}
 	first := f.whole(Scope{Kind: root.Kind, Namespace: root.Namespace, Name: root.Name}, func(v Version) {
 		f.pending = append(f.pending, v)

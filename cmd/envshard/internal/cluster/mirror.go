@@ -150,7 +150,7 @@ func (m *Mirror) Objects(kinds ...sharding.Kind) []Object {
 	m.mu.Lock()
 	for _, scope := range m.scopes {
 		if _, wanted := FindKind(kinds, scope.Kind); wanted {
-			objects = slices.AppendSeq(objects, maps.Values(scope.objects))
+			objects = slices.AppendSeq(slices.Grow(objects, len(scope.objects)), maps.Values(scope.objects))
 		}
 	}
 	m.mu.Unlock()

@@ -125,21 +125,8 @@ func (r canaryRun) print(comparison report.Comparison) error {
 	if r.output.Structured() {
 		return terminal.Encode(r.term, r.output, comparison)
 	}
-	rows := [][]string{
-		{"ENVIRONMENT"}, {"Version"}, {"Instances"}, {"Crashes"}, {"Objects"}, {"Failing objects"}, {"No longer Ready"},
-		{"Reconciles/s"}, {"Errors/s"}, {"Writes/min for each object"}, {"Write wars"},
-	}
-	for role, s := range []rollout.Side{comparison.Canary, comparison.Default} {
-		for i, cell := range []string{
-			s.Environment + []string{" (canary)", " (default)"}[role], terminal.Shorten(strings.Join(s.Versions, ", "), 40),
-			strconv.Itoa(s.Instances), strconv.Itoa(s.Crashes), strconv.Itoa(s.Objects), strconv.Itoa(s.Failing), strconv.Itoa(s.LostReady),
-			tenths(s.Reconciles), tenths(s.Errors), tenths(s.WritesPerObject), strconv.Itoa(s.Wars),
-		} {
-			rows[i] = append(rows[i], cell)
-		}
-	}
 	r.term.Printf(terminal.Heading, "%s", comparison.Headline())
-	r.term.Table(rows)
+	r.term.Table(comparison.Rows())
 	r.printProblems(comparison.Problems, true)
 	return nil
 }

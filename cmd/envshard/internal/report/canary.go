@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
@@ -47,6 +49,25 @@ func (c Comparison) At(step rollout.Result) Comparison {
 // Headline says how much the canary has.
 func (c Comparison) Headline() string {
 	return fmt.Sprintf("%s is at %d%%, with %d of %s", c.Canary.Environment, c.Percent, c.Canary.Objects, terminal.Count(c.Canary.Objects+c.Default.Objects, "object"))
+}
+
+// Rows returns the table of the figures, with its headings first.
+func (c Comparison) Rows() [][]string {
+	tenths := func(x float64) string { return strconv.FormatFloat(x, 'f', 1, 64) }
+	rows := [][]string{
+		{"ENVIRONMENT"}, {"Version"}, {"Instances"}, {"Crashes"}, {"Objects"}, {"Failing objects"}, {"No longer Ready"},
+		{"Reconciles/s"}, {"Errors/s"}, {"Writes/min for each object"}, {"Write wars"},
+	}
+	for role, s := range []rollout.Side{c.Canary, c.Default} {
+		for i, cell := range []string{
+			s.Environment + []string{" (canary)", " (default)"}[role], terminal.Shorten(strings.Join(s.Versions, ", "), 40),
+			strconv.Itoa(s.Instances), strconv.Itoa(s.Crashes), strconv.Itoa(s.Objects), strconv.Itoa(s.Failing), strconv.Itoa(s.LostReady),
+			tenths(s.Reconciles), tenths(s.Errors), tenths(s.WritesPerObject), strconv.Itoa(s.Wars),
+		} {
+			rows[i] = append(rows[i], cell)
+		}
+	}
+	return rows
 }
 
 // canaryProblems are those that "envshard status" lists.
