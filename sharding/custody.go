@@ -53,6 +53,9 @@ type Custody struct {
 	unknownWriteAt lease.Instant
 	// released says that a release was asked for since the last claim.
 	released bool
+	// refusal is nil unless the object needs a patch, and reservation unless its claim is refused.
+	refusal     *refusal
+	reservation *reservation
 }
 
 type stage int
@@ -83,15 +86,16 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	view := g.view
-	v := Decide(o, view, now)
+	v := c.despiteRefusal(Decide(o, view, now), o, now)
 	g.requestTask(v.task)
 	if c.stage == vacant && c.tenure != view.tenures[c.partition] {
 		c.tenure, c.fresh = view.tenures[c.partition], false
 	}
 	behind, comparable := c.behind(o.Meta.GetResourceVersion())
+	g.noteBehind(c, behind && comparable && v.Action == Reconcile, now)
 
 	if c.stage != vacant && !behind {
-		if o.annotation(o.Keys.Claim) != view.claim {
+		if !c.holdsUnder(o.annotation(o.Keys.Claim)) {
 			// Somebody stripped the claim. Anybody may take the object now, so
 			// there is no time for a drain. This copy may be from a live read, and
 			// an older one in the cache must not let the reconciles begin again.
@@ -248,6 +252,7 @@ func (c *Custody) Relinquished(now lease.Instant) {
 func (c *Custody) relinquish(now lease.Instant) {
 	c.revoke(errLost, now)
 	c.gate.trials.end(c)
+	c.gate.noteBehind(c, false, now)
 	c.stage, c.fresh, c.deleted = vacant, false, false
 	c.ended(now)
 }
@@ -257,6 +262,7 @@ func (c *Custody) relinquish(now lease.Instant) {
 func (c *Custody) Vacant(now lease.Instant) bool {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
+	c.gate.noteBehind(c, false, now) // It is about to be dropped, or asked again.
 	return c.stage == vacant && c.workEnded(now)
 }
 

@@ -21,11 +21,17 @@ func Decide(o Object, view *View, now lease.Instant) Verdict {
 		loan, _ := ParseReference(o.annotation(o.Keys.Loan))
 		v.task = leaseTask{checkKeeper, loan}
 	}
-	ours := route.Environment == view.self
+	ours, reserver := route.Environment == view.self, view.otherReserver(o)
+	v.Reserved = reserver != nil
 
 	switch {
 	case state == foreignClaim:
 		return v.with(Ignore, "its claim is from another Lease namespace")
+	case ours && v.Reserved:
+		if reserver.presence != Staffed {
+			v.task = leaseTask{endTerm, Reference{Environment: reserver.name}}
+		}
+		return v.with(Wait, "another environment works on it without a claim, and has yet to let go")
 	case state == ourClaim && (ours || route.loan == unknownLoan):
 		return v.keepOrRepair(o, view)
 	case state == ourClaim:

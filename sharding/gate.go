@@ -53,7 +53,10 @@ type gate struct {
 	// busyPartitions has the partitions for which busy is not empty.
 	busyPartitions Set
 	activity
-	trials trials
+	trials       trials
+	reservations []*reservation
+	// behindSince has the custodies that wait for the cache to show their object.
+	behindSince map[*Custody]lease.Instant
 	// deaths are the proofs that the member has been given. An entry never changes.
 	deaths []death
 	// closing has the partitions that are to be drained once no reconcile runs in them.
@@ -77,7 +80,7 @@ func newGate(config Config, view *View) *gate {
 		activity: activity{note: newNoteWriter(config.CrashNote)},
 		trials:   trials{version: config.Version, open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
 		running:  running, stop: stop, wakeups: make(chan struct{}, 1), requested: map[leaseTask]bool{},
-		awaitingTimeout: map[*Custody]struct{}{}, awaitingRenewal: map[*Custody]struct{}{},
+		awaitingTimeout: map[*Custody]struct{}{}, awaitingRenewal: map[*Custody]struct{}{}, behindSince: map[*Custody]lease.Instant{},
 	}
 }
 

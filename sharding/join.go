@@ -72,6 +72,7 @@ func (m *Member) announceDelay(now lease.Instant) time.Duration {
 
 // renew writes the member's own Lease when it is due or has news.
 func (m *Member) renew(now lease.Instant) {
+	reserved := m.updateReservations(now)
 	if m.phase == outside || m.phase == left {
 		return
 	}
@@ -79,14 +80,14 @@ func (m *Member) renew(now lease.Instant) {
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
 		LoanScopes: m.config.LoanScopes, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
-		Can: []ability{partialDrains, pausing, emptying, loadReports, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
-		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Impaired: m.impairment(), Stall: m.Stall(),
+		Can: []ability{partialDrains, pausing, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
+		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.latestOwn(); own != nil {
 		stored, _ = own.Record()
 		news = own.record.Role != record.Role || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) ||
-			(own.record.Impaired == "" && record.Impaired != "")
+			own.record.Reserved != reserved || (own.record.Impaired == "" && record.Impaired != "")
 	}
 	release := m.phase == leaving && m.ack.Busy == (Set{})
 	due := news || release || m.hold.Due(now) || m.awaitsBarrier()

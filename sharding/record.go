@@ -59,6 +59,8 @@ type instanceRecord struct {
 	Build string `json:"build,omitempty"`
 	// Offer is the plan in its flags, if it is a canary that brings one.
 	Offer rollout.Plan `json:"offer,omitzero"`
+	// Reserved has the keys of the objects that it works on without a claim, with spaces between.
+	Reserved string `json:"reserved,omitempty"`
 	// Impaired is empty while its way to the API server is good.
 	Impaired impairment `json:"impaired,omitempty"`
 	Stall    Stall      `json:"stall,omitzero"`
@@ -76,6 +78,8 @@ const (
 	emptying ability = "drain"
 	// loadReports sends a [loadReport].
 	loadReports ability = "load"
+	// reserving keeps away from the objects that other environments have reserved.
+	reserving ability = "reserve"
 	// canaries honours a [Canary], and reports its [Work].
 	canaries ability = "canary"
 	// rollouts honours a canary's build and scope, surveys its objects, and as a leader carries out the plan.

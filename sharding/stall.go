@@ -68,7 +68,32 @@ func (m *Member) obstacle(now lease.Instant) Stall {
 		return Stall{"StandingAside", fmt.Sprintf("%s, so its peers have its objects: look at its node's network, and at each API server", m.impairment())}
 	case e.unreadable != nil:
 		return Stall{"UnreadableLease", fmt.Sprintf("cannot read Lease %s: %v", e.lease.Name, e.unreadable)}
+	case m.gate.cacheIsBehind(now):
+		return Stall{"CacheBehind", "its cache does not show objects that it is to reconcile: look at the watches of each API server, or restart the instance"}
 	default:
 		return Stall{}
 	}
+}
+
+// noteBehind needs the gate's lock.
+func (g *gate) noteBehind(c *Custody, behind bool, now lease.Instant) {
+	if _, noted := g.behindSince[c]; !behind {
+		delete(g.behindSince, c)
+	} else if !noted {
+		g.behindSince[c] = now
+	}
+}
+
+// cacheIsBehind reports whether an object of the instance's has waited a lease duration for the cache.
+func (g *gate) cacheIsBehind(now lease.Instant) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c, since := range g.behindSince {
+		if !g.view.owned.Has(c.partition) {
+			delete(g.behindSince, c)
+		} else if now.AtLeast(since) >= g.duration {
+			return true
+		}
+	}
+	return false
 }

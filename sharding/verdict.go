@@ -3,6 +3,7 @@ package sharding
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // An Action is what an instance must do about an object.
@@ -72,6 +73,11 @@ type Verdict struct {
 	Problem Problem
 	// Pause is the one that holds, or is to be written, or nil. Only [Custody.Next] sets it.
 	Pause *Pause
+	// Reserved says that another environment works on the object, because the API server refuses its claim.
+	Reserved bool
+	// RetryIn is zero unless the verdict takes the place of a patch that the API server
+	// refuses. Only [Custody.Next] sets it. Ask again after this long.
+	RetryIn time.Duration
 
 	// task is what the member must do before the verdict can change, if anything.
 	task leaseTask

@@ -54,6 +54,8 @@ type environmentView struct {
 	ended      []string
 	presence   Presence
 	unreadable bool
+	// reserved has the keys of its instances' reservations.
+	reserved string
 	// absentSince counts only while presence is Absent.
 	absentSince lease.Instant
 }
@@ -93,7 +95,7 @@ func (r *Roster) appendEnvironments(environments []environmentView, loans []loan
 		}
 		v := environmentView{
 			name: e.name, term: e.record.Term, ended: e.record.Ended,
-			presence: e.presence(now), unreadable: e.unreadable != nil,
+			presence: e.presence(now), unreadable: e.unreadable != nil, reserved: e.reserved(now),
 		}
 		if v.presence == Absent {
 			v.absentSince = r.listedAt
@@ -116,7 +118,7 @@ func (r *Roster) appendEnvironments(environments []environmentView, loans []loan
 
 func (v environmentView) equal(other environmentView) bool {
 	return v.name == other.name && v.term == other.term && v.presence == other.presence &&
-		v.unreadable == other.unreadable && slices.Equal(v.ended, other.ended)
+		v.unreadable == other.unreadable && v.reserved == other.reserved && slices.Equal(v.ended, other.ended)
 }
 
 // environment returns what is known of an environment; one without Leases has

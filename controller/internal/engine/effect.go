@@ -28,6 +28,8 @@ type (
 		Action  sharding.Action
 		Version string
 	}
+	// Refused tells the custody that the API server keeps refusing its patch.
+	Refused struct{}
 	// LetGo tells the custody that the instance has finished with the object,
 	// so that its partition may move.
 	LetGo struct{}
@@ -223,6 +225,7 @@ func (p Patch) Undone(stored metav1.Object, now lease.Instant) error {
 
 func (Decide) isEffect()           {}
 func (Saw) isEffect()              {}
+func (Refused) isEffect()          {}
 func (LetGo) isEffect()            {}
 func (Read) isEffect()             {}
 func (CatchUp) isEffect()          {}

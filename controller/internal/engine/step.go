@@ -70,9 +70,11 @@ func (e Failed) applyTo(s *step) {
 	}
 	if e.Stale != nil {
 		// Only the same version twice rules out a race.
-		if version := e.Stale.GetResourceVersion(); version != s.refused {
-			s.refused, s.refusals = version, 0
+		version := e.Stale.GetResourceVersion()
+		if version != s.refused && s.refusals < lastingRefusals {
+			s.refusals = 0
 		}
+		s.refused = version
 	}
 	if e.Refused && s.refuse(e.Err) {
 		s.backOff()

@@ -58,6 +58,9 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 			case Saw:
 				t.ensureCustody(host).Saw(e.Action, e.Version, now)
 				continue
+			case Refused:
+				t.ensureCustody(host).Refused(now)
+				continue
 			case LetGo:
 				if t.Custody != nil {
 					t.Custody.Relinquished(now)

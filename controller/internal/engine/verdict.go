@@ -28,6 +28,7 @@ func (d Decided) applyTo(s *step) {
 	case Next:
 		s.noteProblem(d)
 		s.timeHandover(d.Verdict)
+		s.noteRefusal(d.Verdict)
 		s.follow(d)
 	}
 }
@@ -45,7 +46,7 @@ func (s *step) follow(d Decided) {
 	case sharding.Relinquish:
 		s.release()
 	case sharding.Admit, sharding.Reconcile:
-		s.actedInTenure, s.handover, s.refusals = d.Tenure, nil, 0
+		s.actedInTenure, s.handover = d.Tenure, nil
 		s.acquire(d.Copy)
 		if p := d.Verdict.Pause; p != nil && !p.Until.IsZero() {
 			s.wake(p.Until.Sub(time.Unix(0, int64(s.now.Wall))))
@@ -61,7 +62,7 @@ func (s *step) follow(d Decided) {
 		}
 		s.idle()
 	case sharding.Ignore:
-		s.urgent, s.refusals = false, 0
+		s.urgent = false
 		s.idle()
 	}
 }
@@ -157,7 +158,21 @@ func (s *step) refuse(err error) (reported bool) {
 		return false
 	}
 	s.do(Report{Copy: s.cached, Err: err, Problem: sharding.WriteRefused})
+	s.do(Refused{})
 	return true
+}
+
+// noteRefusal takes what a verdict says of patches that the API server refuses.
+func (s *step) noteRefusal(v sharding.Verdict) {
+	if v.Reserved || v.RetryIn > 0 {
+		// Somebody may have worked on it, and left no claim to show for that.
+		s.claimsSeen = earlierClaim
+	}
+	if v.RetryIn > 0 {
+		s.wake(v.RetryIn)
+	} else if v.Action == sharding.Admit || v.Action == sharding.Reconcile || v.Action == sharding.Ignore {
+		s.refusals = 0
+	}
 }
 
 func (e Patched) applyTo(s *step) {

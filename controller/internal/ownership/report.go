@@ -73,7 +73,7 @@ func (r *Reporter) report(kind *Kind, key types.NamespacedName, report engine.Re
 	case report.Problem == sharding.WriteRefused:
 		log.Error(err, "The API server will not store the claim of an object")
 		r.warn(kind.identify(report.Copy), string(report.Problem),
-			`The API server will not store the claim of %s: %.600s. Check admission webhooks and policies, and run "envshard rbac".`, r.Config.Operator, err.Error())
+			`The API server will not store the claim of %s: %.600s. It is reconciled without, and cannot be routed, lent or paused by an annotation of its own. Check admission webhooks and policies, and run "envshard rbac".`, r.Config.Operator, err.Error())
 	case report.Problem != "":
 		log.Info("An object needs attention", "reason", report.Problem, "message", err.Error())
 		r.warn(kind.identify(report.Copy), string(report.Problem), "%s", err)

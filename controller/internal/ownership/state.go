@@ -33,7 +33,7 @@ func (in *Instance) State() observability.State {
 		d.mu.Lock()
 		for _, e := range d.entries {
 			switch problem := e.Problem(); {
-			case e.held != nil && (problem == nil || problem.Reason != sharding.WriteRefused):
+			case e.held != nil:
 				held++
 				if reason := in.pauseReason(e.Held()); reason != "" {
 					if paused[cause{reason: reason}]++; e.Held().GetDeletionTimestamp() != nil {

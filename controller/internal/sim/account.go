@@ -97,7 +97,7 @@ func (p *process) pausedHere(o *object) bool {
 
 // judgeClaim judges a copy of its own object that a hook is shown.
 func (e *entry) judgeClaim(o *object) {
-	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") {
+	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") && !o.life.wasRefused {
 		e.violate("G1", "%s shows a hook a copy of %s whose claim is %q", e.name, o.Name, claim)
 	}
 }

@@ -192,7 +192,7 @@ func (e *entry) patch(patch engine.Patch) {
 		case turnedDown(err):
 			e.proceed(engine.Failed{Err: err, Stale: o})
 		case err != nil:
-			e.proceed(engine.Failed{Err: err})
+			e.proceed(engine.Failed{Err: err, Refused: errors.Is(err, errDenied)})
 		default:
 			e.Counts.patched(action)
 			e.proceed(engine.Patched{Action: action, Stored: stored})

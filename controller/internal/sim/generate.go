@@ -32,6 +32,10 @@ func Generate(seed uint64) Script {
 		kinds = append(kinds, g.leases)
 	} else {
 		g.mixed = g.random.IntN(3) == 0
+		// A reservation is in a Lease, and goes with it.
+		if seed%13 < 2 {
+			kinds = append(kinds, g.refusals, g.refusals)
+		}
 	}
 	kinds = append(kinds, pick(g, g.lifecycle, g.freeze, g.routes))
 

@@ -35,6 +35,10 @@ type life struct {
 	// poisonous kills every process that reconciles it, and deaths counts those.
 	poisonous bool
 	deaths    int
+	// refusing says that admission refuses the writes of refusedTo, or of any environment if that
+	// is empty. Once it has, the object may be worked on without a claim.
+	refusing, wasRefused bool
+	refusedTo            string
 	// racing makes a DELETE race the next patch that adds the finalizer.
 	racing bool
 }
@@ -205,7 +209,7 @@ func (w *world) judgeFinalizers(x *write, before, after *object) {
 		claim, before.life.unprotected = before.Annotations[w.keys.Claim], true
 	}
 	switch {
-	case !strings.HasPrefix(claim, x.p.environment+"/"):
+	case !strings.HasPrefix(claim, x.p.environment+"/") && !before.life.wasRefused:
 		w.violate("G2", "%s changed the finalizers of %s, whose claim is %q", x.p.name, before.Name, claim)
 	case !slices.Equal(others(before), others(after)):
 		w.violate("G2", "%s changed others' finalizers of %s from %q to %q", x.p.name, before.Name, before.Finalizers, after.Finalizers)

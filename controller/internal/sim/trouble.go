@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -39,6 +40,8 @@ type backup struct {
 //	delay P|all DURATION       every request takes so much longer
 //	watch-lag P|all DURATION   every watch event is so late
 //	quota                      no more Leases than there are now
+//	refuse X [ENV]             admission refuses changes to its metadata, by that environment or by any
+//	relent X                   and no longer does
 //	false-death P              its container is reported as ended, and it runs on
 //	snapshot                   of etcd
 //	restore DURATION [bump]    the control plane stops, and comes back with the snapshot
@@ -57,6 +60,11 @@ func (w *world) troubled(c Command) bool {
 		affected.lag = w.duration(c.arg(2))
 	case "quota":
 		w.trouble.quota = len(w.server.leases)
+	case "refuse", "relent":
+		if o := w.server.objects[w.server.slot(c.arg(1))]; o != nil {
+			l := o.life
+			l.refusing, l.refusedTo, l.wasRefused, l.unprotected = c[0] == "refuse", c.arg(2), true, true
+		}
 	case "false-death":
 		if p != nil && p.pod != nil && !p.dead {
 			ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "the shim has died: " + string(p.pod.log)}}
@@ -86,6 +94,31 @@ func (w *world) endTrouble() {
 	for _, p := range w.processes {
 		p.way = way{}
 	}
+	for _, l := range w.server.lives {
+		l.refusing = false
+	}
+}
+
+var errDenied = errors.New("admission denied the request")
+
+// denies reports whether admission refuses a process's change to an object. A change of its status passes.
+func (p *process) denies(before, after *object) bool {
+	l := before.life
+	return l.refusing && (l.refusedTo == "" || l.refusedTo == p.environment) && !reflect.DeepEqual(before.ObjectMeta, after.ObjectMeta)
+}
+
+// refusals lets admission refuse an object from its creation or later, and relent, while it is routed about.
+func (g *generator) refusals() {
+	x := g.object()
+	if g.random.IntN(3) > 0 {
+		g.say("recreate", x, g.route())
+	}
+	g.say("refuse", x, pick(g, "", "", pick(g, g.environments...)))
+	g.say("wait", g.upTo(40*time.Second))
+	if g.random.IntN(2) == 0 {
+		g.say("relent", x)
+	}
+	g.say("route", x, g.route())
 }
 
 // checkQuota refuses a new Lease for which there is no room.
@@ -182,7 +215,7 @@ func (g *generator) troubledHistory() {
 	lag := func() { g.say("watch-lag", pick(g, "all", g.process()), g.upTo(20*time.Second)) }
 	falseDeath := func() { g.say("false-death", g.process()) }
 	events := []func(){g.replace, g.replace, func() { g.say("route", g.object(), pick(g, g.environments...)) }}
-	switch g.random.IntN(7) {
+	switch g.random.IntN(8) {
 	case 0:
 		delay()
 	case 1:
@@ -196,6 +229,12 @@ func (g *generator) troubledHistory() {
 		g.say("quota")
 	case 5:
 		events = append(events, falseDeath, falseDeath)
+	case 6:
+		x := g.object()
+		g.say("create", x+x)
+		g.say("refuse", x+x)
+		g.say("refuse", x)
+		g.objects = []string{x, x + x}
 	default:
 		events = append(events, func() { g.say("restore", g.upTo(25*time.Second), pick(g, "", "bump")) })
 		events = append(events, events[len(events)-1])

@@ -43,6 +43,9 @@ func (w *world) commit(x *write, change func(*object) bool) (*object, error) {
 	if !change(after) {
 		return nil, errInvalid
 	}
+	if x.p.denies(before, after) {
+		return nil, errDenied
+	}
 	if w.tracing {
 		w.logf("%s wrote %s, version %d: claim %q, finalizers %q", x.p.name, after.Name, w.server.revision+1, after.Annotations[w.keys.Claim], after.Finalizers)
 	}
