@@ -102,14 +102,13 @@ func TestARefusedClaimIsReportedWithTheServersReason(t *testing.T) {
 	metrics := harness.FreeAddress(t)
 	s.start("prod", "--metrics-bind-address", metrics)
 	s.await("prod", "fine")
-	awaitSeries(t, metrics, "envshard_objects_ownerless", `reason="WriteRefused"`, "} 6")
+	awaitSeries(t, metrics, "envshard_objects_held", "} 7")
 
 	var status operatorStatus
 	harness.Eventually(t, "status to show each", func() error {
 		status = s.status()
-		return harness.Expect(reasons(status.Problems) == "WriteRefused "+strings.Join(refused, ", WriteRefused "), "it has %+v", status.Problems)
+		return harness.Expect(status.Ownerless == 0 && reasons(status.Problems) == "WriteRefused "+strings.Join(refused, ", WriteRefused "), "it has %+v", status.Problems)
 	})
-	expectEqual(t, "ownerless", status.Ownerless, len(refused))
 	for _, p := range status.Problems {
 		if p.Object.Name == "unlabelled" {
 			expectText(t, p.Message, "its labels disagree", "mutating webhook")
@@ -117,12 +116,14 @@ func TestARefusedClaimIsReportedWithTheServersReason(t *testing.T) {
 			expectText(t, p.Message, "no claim on "+p.Object.Name)
 		}
 	}
-	expectText(t, s.run("explain token/code-422").Stdout, "Nobody works on it", "no claim on code-422")
-	expectText(t, s.run("explain token/unlabelled").Stdout, "Nobody works on it", "mutating webhook")
+	expectText(t, s.run("explain token/code-422").Stdout, "prod works on it", "cannot be routed", "no claim on code-422")
+	expectText(t, s.run("explain token/unlabelled").Stdout, "prod has it", "mutating webhook")
 
 	lenient.Store(true)
-	s.await("prod", refused...)
-	expectEqual(t, "problems once admission allows it", reasons(s.status().Problems), "")
+	harness.Eventually(t, "the claims to be stored", func() error {
+		problems := reasons(s.status().Problems)
+		return harness.Expect(problems == "", "it has %s", problems)
+	})
 }
 
 func TestASlowWebhookHoldsUpOnlyItsOwnObjects(t *testing.T) {

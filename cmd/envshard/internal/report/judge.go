@@ -62,12 +62,21 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	}
 	// An Event outlasts its cause, so it counts only while the object needs a patch.
 	refusal := ""
-	if slices.Contains([]sharding.Action{sharding.Claim, sharding.Repair}, verdict.Action) {
+	if slices.Contains([]sharding.Action{sharding.Claim, sharding.Repair, sharding.Wait}, verdict.Action) {
 		refusal = j.Warnings[cluster.Warning{Operator: operator.Name, Reason: string(sharding.WriteRefused), Object: object.UID}]
 	}
-	held, abandoned := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair, j.Abandoned(object.Kind)
-	if held && refusal == "" && !abandoned {
+	reserved := verdict.Action == sharding.Claim && view.Reserved(subject)
+	if reserved && refusal == "" {
+		refusal = "The API server will not store its claim. It is reconciled without, and cannot be routed, lent or paused by an annotation of its own."
+	}
+	held, abandoned := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair || reserved, j.Abandoned(object.Kind)
+	switch holder, _ := j.Environment(verdict.Holder); {
+	case abandoned:
+	case held:
 		e.Owner = j.owner(environment, subject.Partition)
+	case refusal != "" && verdict.Action == sharding.Wait:
+		// Its holder cannot release it, and so keeps it.
+		e.Owner = j.owner(holder, sharding.PartitionOf(object.Namespace, object.Name, holder.Profile.ByNamespace))
 	}
 	add := func(reason, message, fix string) {
 		e.Problems = append(e.Problems, Problem{reason, &e.Object, message, fix})
