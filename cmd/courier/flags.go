@@ -46,7 +46,11 @@ func parseFlags(args []string) (*settings, error) {
 		o.AllowedIssuers = append(o.AllowedIssuers, url)
 		return nil
 	})
-	flags.DurationVar(&o.RevokeReplacedAfter, "revoke-replaced-after", 2*time.Minute, "How long a replaced OAuth2 token stays valid, so that mounted copies of its Secret can follow.")
+	flags.Func("revoke-replaced-after", "Revoke a replaced OAuth2 token after this `duration`, instead of leaving it to expire. Not for an issuer that revokes a client's other tokens with it.", func(text string) (err error) {
+		o.RevokeReplaced = true
+		o.RevokeReplacedAfter, err = time.ParseDuration(strings.TrimSpace(text))
+		return err
+	})
 	kinds := flags.String("export-kinds", "Service,ConfigMap", "The kinds that an Export may read, separated by commas, each as Kind or Kind.group.")
 	flags.StringVar(&o.Manager.Metrics.BindAddress, "metrics-bind-address", "0", "The address of /metrics, such as :8443, or 0 for none.")
 	flags.BoolVar(&o.Manager.Metrics.SecureServing, "metrics-secure", true, "Serve /metrics over HTTPS, to those whom the API server authorizes.")

@@ -43,9 +43,12 @@ type Options struct {
 	Workers int
 	// AllowedIssuers are the URLs under which OAuth2 endpoints may be called.
 	AllowedIssuers []string
-	// RevokeReplacedAfter is how long a replaced OAuth2 token stays valid, so
-	// that mounted copies of its Secret can follow.
+	// RevokeReplacedAfter is how long a replaced OAuth2 token stays valid, so that mounted
+	// copies of its Secret can follow. Zero leaves it to expire, unless RevokeReplaced is set:
+	// some issuers revoke a token's successor with it.
 	RevokeReplacedAfter time.Duration
+	// RevokeReplaced has a replaced token revoked also if RevokeReplacedAfter is zero.
+	RevokeReplaced bool
 	// ExportKinds are the kinds that an Export may read, as Kind or Kind.group.
 	ExportKinds []string
 }
@@ -84,6 +87,9 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	}
 	mgr, err := options.Envshard.NewManager(config, options.Manager)
 	if err != nil {
+		return nil, err
+	}
+	if err := kinds.checkServed(mgr.GetRESTMapper()); err != nil {
 		return nil, err
 	}
 	pool, err := informerpool.New(mgr, informerpool.Options{
@@ -129,6 +135,9 @@ func addTokens(mgr manager.Manager, options Options, sources sources, issuers is
 		overdue:   overdue,
 		grace:     options.RevokeReplacedAfter,
 		patience:  options.Envshard.GiveUpAfter,
+	}
+	if r.grace == 0 && !options.RevokeReplaced {
+		r.grace = never
 	}
 	b := builder.ControllerManagedBy(mgr).For(&v1alpha1.Token{}).Owns(&corev1.Secret{}).WithOptions(options.workers())
 	return controller.Complete(mgr, b, &v1alpha1.Token{}, controller.Lifecycle(r), controller.Children(&corev1.Secret{}))

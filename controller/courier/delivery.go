@@ -149,7 +149,11 @@ func (d *delivery) store(ctx context.Context, g *grant, revocable bool) error {
 
 	next := &holding{current: g, copied: d.held.copied, retired: slices.DeleteFunc(slices.Clone(d.held.retired), g.same)}
 	if old := d.held.current; old != nil && !old.same(g) && (revocable || old.Issuer != g.Issuer) {
-		next.retire(new(*old), time.Now().Add(d.grace))
+		grace := d.grace
+		if grace == never && !d.endangers(old, g) {
+			grace = formerClientGrace
+		}
+		next.retire(new(*old), time.Now().Add(grace))
 	}
 	if d.secret != nil {
 		next.boundTo = d.secret.UID

@@ -125,7 +125,7 @@ func (r *exportReconciler) render(ctx context.Context, export *v1alpha1.Export) 
 
 func (r *exportReconciler) source(ctx context.Context, export *v1alpha1.Export) (*unstructured.Unstructured, error) {
 	kind := sourceKind(export)
-	if err := r.kinds.check(kind.GroupKind()); err != nil {
+	if err := r.kinds.check(r.client.RESTMapper(), kind); err != nil {
 		return nil, cmp.Or(r.sources.unwatch(ctx), err)
 	}
 	source := &unstructured.Unstructured{}

@@ -42,6 +42,9 @@ type record struct {
 	Assumed bool `json:"assumed,omitempty"`
 	// Credentials names the Secret that an OAuth2 token was issued with.
 	Credentials string `json:"credentials,omitempty"`
+	// Shortfall says how the token differs from what was asked for, if it does.
+	// The checksum leaves it out, so that a release without it reads the record too.
+	Shortfall string `json:"shortfall,omitempty"`
 }
 
 // A grant is one token that courier answers for.

@@ -150,6 +150,7 @@ func (c oauth2Client) issue(ctx context.Context, d *delivery) (*grant, error) {
 	}
 	g := &grant{Text: token.Text, client: &c.Credentials, record: record{
 		Issuer: d.identify(c.Credentials), Issued: sent, Expiry: sent.Add(token.Lifetime), Credentials: spec.CredentialsSecret,
+		Shortfall: clip(token.Shortfall),
 	}}
 	if token.Lifetime == 0 {
 		g.Expiry, g.Assumed = sent.Add(assumedLifetime), true

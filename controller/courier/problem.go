@@ -20,6 +20,7 @@ const (
 	reasonKindForbidden      = "KindForbidden"
 	reasonInvalidCredentials = "InvalidCredentials"
 	reasonIssuerNotAllowed   = "IssuerNotAllowed"
+	reasonNotAsRequested     = "NotAsRequested"
 	reasonInvalidPath        = "InvalidPath"
 	reasonPathNotFound       = "PathNotFound"
 	reasonTooLarge           = "TooLarge"

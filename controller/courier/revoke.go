@@ -21,7 +21,20 @@ const (
 	maxRetired = 16
 
 	maxRevokeRetry = time.Minute
+
+	// never is the grace of a replaced token that is left to expire. It stays on the
+	// list, so that it is revoked with the others when the Token is deleted or withdrawn.
+	never = 100 * 365 * 24 * time.Hour
+	// formerClientGrace is in place of that for a token whose successor is another client's.
+	formerClientGrace = 2 * time.Minute
 )
+
+// endangers reports whether revoking a token could end one that is to stay valid, which may be nil.
+// RFC 7009 lets an issuer revoke all tokens of a grant together, and some take a client for one grant.
+// Whoever sets a grace for replaced tokens says that theirs does not.
+func (d *delivery) endangers(g, kept *grant) bool {
+	return d.grace == never && kept != nil && g.Issuer == kept.Issuer
+}
 
 // revokeDue revokes the retired tokens whose time has come, and reports those
 // that it gives up on. next is zero once none is left. err is why one is late.
@@ -50,6 +63,9 @@ func (d *delivery) settle(ctx context.Context, g *grant, lastChance bool) bool {
 		return true
 	case now.Before(d.nextTry(g)) && !lastChance:
 		return false
+	case lastChance && d.endangers(g, d.held.current):
+		log.FromContext(ctx).Info("Left the oldest replaced token to expire")
+		return true
 	}
 
 	if !now.Before(g.retryAt) {
@@ -84,7 +100,7 @@ func (d *delivery) settle(ctx context.Context, g *grant, lastChance bool) bool {
 func (d *delivery) nextTry(g *grant) time.Time {
 	switch {
 	case g.failures == 0:
-		return g.RevokeAt
+		return sooner(g.RevokeAt, g.knownExpiry())
 	case d.patience > 0:
 		return sooner(g.retryAt, g.RevokeAt.Add(d.patience))
 	}
@@ -145,6 +161,10 @@ func (d *delivery) revokeAs(ctx context.Context, credentials issuer.Credentials,
 // not need the API server: that may be what failed, and this instance may be leaving.
 func (d *delivery) discard(ctx context.Context, g *grant) {
 	if g.client == nil {
+		return
+	}
+	if d.endangers(g, d.held.current) {
+		log.FromContext(ctx).Info("Left a token that could not be stored to expire")
 		return
 	}
 	detached, cancel := detach(ctx)

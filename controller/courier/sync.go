@@ -42,6 +42,10 @@ func (d *delivery) sync(ctx context.Context) outcome {
 	default:
 		o = d.refresh(ctx, from)
 	}
+	if g := d.held.current; o.ready && g != nil && g.Shortfall != "" {
+		o.ready = false
+		o.err = cmp.Or(o.err, stalled(reasonNotAsRequested, "Secret %q has the token that the issuer granted, but %s. Change the spec, or the client at the issuer", secretName(d.token), g.Shortfall))
+	}
 
 	if c, ok := from.(oauth2Client); ok {
 		if err := d.saveCopy(ctx, c.source); err != nil {

@@ -30,7 +30,7 @@ type tokenReconciler struct {
 	unrevoked *unrevoked
 	overdue   *overdue
 
-	// grace is how long a replaced token stays valid.
+	// grace is how long a replaced token stays valid. It may be never.
 	grace time.Duration
 	// patience is how long a failing revocation is retried, 0 for ever.
 	patience time.Duration
@@ -85,7 +85,10 @@ func (d *delivery) revokeAll(ctx context.Context) (reconcile.Result, error) {
 	}
 	d.retireAll(ctx, since)
 	if d.orphaned {
-		d.held.retired = slices.DeleteFunc(d.held.retired, func(g *grant) bool { return g.Text == string(d.secret.Data[tokenKey]) })
+		kept := readHolding(d.secret).current
+		d.held.retired = slices.DeleteFunc(d.held.retired, func(g *grant) bool {
+			return g.Text == string(d.secret.Data[tokenKey]) || d.endangers(g, kept)
+		})
 	}
 	if next, err := d.revokeDue(ctx); !next.IsZero() {
 		return d.finish(ctx, outcome{err: cmp.Or(err, ctx.Err()), reason: reasonRevokeFailed, next: next})

@@ -32,17 +32,19 @@ func TestABadStartGivesOneLineWithTheCauseAndTheFix(t *testing.T) {
 	t.Parallel()
 	user := cluster.As(t, "starter", "couriers")
 	for args, want := range map[string][]string{
-		"--wokers=2":                               {"wokers", "--help"},
-		"--workers=0":                              {"--workers", "at least 1"},
-		"--lease-duration=10":                      {"lease-duration"},
-		"--metrics-secure false":                   {`"false"`, "--flag=false"},
-		"--environment=x --export-kinds=secret":    {"never", "Remove it"},
-		"--environment=x --export-kinds=apps/v1":   {"apps/v1", "Kind.group"},
-		"--environment=x --allow-issuer=login":     {"--allow-issuer", "https://"},
-		"--environment=x --kubeconfig=absent":      {"absent", "--kubeconfig"},
-		"--environment=x --lease-namespace=absent": {`"absent" does not exist`, "kubectl create namespace absent"},
-		"--environment=a,b":                        {"a,b"},
-		"":                                         {"--environment"},
+		"--wokers=2":                                   {"wokers", "--help"},
+		"--workers=0":                                  {"--workers", "at least 1"},
+		"--lease-duration=10":                          {"lease-duration"},
+		"--metrics-secure false":                       {`"false"`, "--flag=false"},
+		"--environment=x --export-kinds=secret":        {"never", "Remove it"},
+		"--environment=x --export-kinds=apps/v1":       {"apps/v1", "Kind.group"},
+		"--environment=x --export-kinds=Deployment":    {`"deployment"`, "Deployment.apps"},
+		"--environment=x --export-kinds=jobs.v1.batch": {`"jobs.v1.batch"`, "no such kind"},
+		"--environment=x --allow-issuer=login":         {"--allow-issuer", "https://"},
+		"--environment=x --kubeconfig=absent":          {"absent", "--kubeconfig"},
+		"--environment=x --lease-namespace=absent":     {`"absent" does not exist`, "kubectl create namespace absent"},
+		"--environment=a,b":                            {"a,b"},
+		"":                                             {"--environment"},
 	} {
 		expectOneLine(t, &cluster, user, args, want...)
 	}

@@ -61,6 +61,8 @@ type Token struct {
 	Text string
 	// Lifetime counts from when the request was sent. It is 0 if unknown.
 	Lifetime time.Duration
+	// Shortfall is a clause that says how the token falls short of the request, or is empty.
+	Shortfall string
 }
 
 // A Request says what a token is for. Empty fields are not sent.
@@ -101,7 +103,7 @@ func (c *Client) Issue(ctx context.Context, credentials Credentials, request Req
 	if err != nil {
 		return Token{}, err
 	}
-	return Token{Text: token.AccessToken, Lifetime: left}, nil
+	return Token{Text: token.AccessToken, Lifetime: left, Shortfall: shortfall(token, request)}, nil
 }
 
 // Revoke revokes an access token (RFC 7009).
