@@ -59,6 +59,20 @@ func withoutWritesEverywhere(all []permission) (kept []permission) {
 	return kept
 }
 
+// readsIn returns what a cache of some namespaces needs, and the Leases. It can do without the routes of namespaces.
+func readsIn(namespaces []string, all []permission) (kept []permission) {
+	for _, p := range withoutWritesEverywhere(all) {
+		if p.namespace != "" {
+			kept = append(kept, p)
+		} else if p.resource != "namespaces" {
+			for _, p.namespace = range namespaces {
+				kept = append(kept, p)
+			}
+		}
+	}
+	return kept
+}
+
 func checkPermissions(ctx context.Context, cluster kubernetes.Interface, needed []permission) error {
 	missing := make([]string, len(needed))
 	var reviews errgroup.Group

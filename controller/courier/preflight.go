@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -41,6 +42,12 @@ func preflight(ctx context.Context, config *rest.Config, options controller.Opti
 	defer cancel()
 
 	needed := permissions(leaseNamespace)
+	if lent := lentNamespaces(); len(lent) > 0 && (controller.IsShadow(ctx) || !isDefault(options)) {
+		needed = readsIn(lent, needed)
+	}
+	if controller.IsShadow(ctx) {
+		needed = slices.DeleteFunc(needed, func(p permission) bool { return p.resource == "leases" })
+	}
 	if err := checkPermissions(ctx, cluster, needed); err != nil {
 		// A developer may be allowed to write only where the borrowed objects are.
 		if isDefault(options) || checkPermissions(ctx, cluster, withoutWritesEverywhere(needed)) != nil {
@@ -83,6 +90,11 @@ func awaitCRDs(ctx context.Context, cluster kubernetes.Interface, host string) e
 			return err
 		}
 	}
+}
+
+// lentNamespaces returns those that "envshard borrow" or "envshard diff" has limited the cache to, if any.
+func lentNamespaces() []string {
+	return strings.Fields(strings.ReplaceAll(strings.ToLower(os.Getenv("ENVSHARD_LENT_NAMESPACES")), ",", " "))
 }
 
 func isDefault(options controller.Options) bool {

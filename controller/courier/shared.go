@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 )
 
@@ -23,7 +24,9 @@ func (d *delivery) usedElsewhere(ctx context.Context, g *grant, version string) 
 	copies := &metav1.PartialObjectMetadataList{}
 	copies.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
 	asOf := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: version}}
-	if err := d.live.List(ctx, copies, client.MatchingLabels{digestLabel: hash(g.Text)}, asOf); err != nil {
+	if err := d.live.List(ctx, copies, client.MatchingLabels{digestLabel: hash(g.Text)}, asOf); apierrors.IsForbidden(err) && controller.IsShadow(ctx) {
+		return false, nil // Its user may have only one namespace, and it revokes nothing.
+	} else if err != nil {
 		return false, fmt.Errorf("cannot look for other Tokens that use it: %w", err)
 	}
 	for _, found := range copies.Items {

@@ -3,6 +3,7 @@
 package lent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,7 +35,7 @@ type Limit struct {
 // never widens them. In a process that neither command has started, it does nothing.
 func Narrow(options *cache.Options) Limit {
 	namespaces := strings.Fields(strings.ReplaceAll(strings.ToLower(os.Getenv(launch.NamespacesVariable)), ",", " "))
-	if len(namespaces) == 0 || slices.Contains(namespaces, "*") || os.Getenv(launch.LentToVariable)+os.Getenv(shadowapi.Variable) == "" {
+	if len(namespaces) == 0 || os.Getenv(launch.LentToVariable)+os.Getenv(shadowapi.Variable) == "" {
 		return Limit{}
 	}
 	l := Limit{namespaces, *options}
@@ -41,11 +43,27 @@ func Narrow(options *cache.Options) Limit {
 	for object, by := range options.ByObject {
 		// A kind without a map of its own takes the default one, and may be cluster-scoped.
 		if by.Namespaces != nil {
-			by.Namespaces = l.narrow(by.Namespaces)
+			by.Namespaces = l.narrow(l.withSelectors(by))
 			options.ByObject[object] = by
 		}
 	}
 	return l
+}
+
+// withSelectors returns a kind's namespaces with their selectors spelled out, in controller-runtime's
+// order of defaults. They would otherwise be taken from the default namespaces, which are narrowed too.
+func (l Limit) withSelectors(by cache.ByObject) map[string]cache.Config {
+	configs := maps.Clone(by.Namespaces)
+	if len(configs) == 0 {
+		configs[cache.AllNamespaces] = cache.Config{}
+	}
+	for namespace, c := range configs {
+		inherited := l.wanted.DefaultNamespaces[namespace]
+		c.LabelSelector = cmp.Or(c.LabelSelector, by.Label, inherited.LabelSelector, l.wanted.DefaultLabelSelector, labels.Everything())
+		c.FieldSelector = cmp.Or(c.FieldSelector, by.Field, inherited.FieldSelector, l.wanted.DefaultFieldSelector, fields.Everything())
+		configs[namespace] = c
+	}
+	return configs
 }
 
 func (l Limit) narrow(wanted map[string]cache.Config) map[string]cache.Config {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2/textlogger"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -39,7 +40,7 @@ var (
 	noTokens   = flag.Bool("no-tokens", false, "Have no controller of Tokens.")
 	farewell   = flag.String("farewell", "", "A file to create once the manager has stopped.")
 	fifo       = flag.Bool("fifo", false, "Use a queue without priorities.")
-	steps      = flag.Bool("steps", false, "Run the stepper alone. As a shadow it asks for a cache of every namespace.")
+	steps      = flag.Bool("steps", false, "Run the stepper alone. Outside production it asks for a cache of every namespace.")
 	writeFirst = flag.Bool("write-first", false, "Create a ConfigMap before the manager is made, also with the kubeconfig in the home directory.")
 )
 
@@ -48,6 +49,7 @@ func main() {
 	flag.StringVar(&options.Operator, "name", "", "The operator's name, which is also its objects' namespace.")
 	options.BindFlags(flag.CommandLine)
 	flag.Parse()
+	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig()))
 	if err := operate(options); err != nil {
 		log.Fatal(err)
 	}
@@ -69,7 +71,7 @@ func operate(options controller.Options) error {
 		createEarly(ctx, own, options.Operator)
 	}
 	namespaces := map[string]cache.Config{options.Operator: {}}
-	if *steps && controller.IsShadow(ctx) {
+	if *steps && options.Environment != "prod" {
 		namespaces = nil
 	}
 	mgr, err := options.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{

@@ -30,6 +30,7 @@ type borrowOptions struct {
 	period, leaseDuration time.Duration
 	command               []string
 	rerun                 bool
+	alsoRead              alsoRead
 }
 
 func (a *app) borrowCommand() *cobra.Command {
@@ -40,6 +41,7 @@ func (a *app) borrowCommand() *cobra.Command {
 		Long: `Lend objects to an environment, and stay in the foreground to keep the loan.
 COMMAND, if given, runs with ENVSHARD_ENVIRONMENT set to that environment. It is
 refused or stopped if it would join another, or is not built on envshard.
+Its cache has only the objects' namespaces, and those of --also-read.
 
 Ctrl-C, SIGTERM, the end of COMMAND or --for ends the loan, and the objects go
 back. If this process dies or the machine sleeps, they go back after one lease
@@ -66,6 +68,7 @@ envshard borrow namespace/team-a --environment jane --for 2h`),
 	}
 	o.selection.bind(cmd)
 	o.writing.bind(cmd)
+	o.alsoRead.bind(cmd)
 	cmd.Flags().StringVarP(&o.environment, "environment", "e", "", "The environment to lend to. Defaults to $"+environmentVariable+", else to your user name.")
 	durationFlag(cmd, &o.period, "for", time.Second, "End the loan after this long, as in 2h.")
 	durationFlag(cmd, &o.leaseDuration, "lease-duration", time.Second, "How long the loan outlives this process. Defaults to production's lease duration.")
@@ -82,6 +85,9 @@ func (o *borrowOptions) check(args []string) (err error) {
 		return err
 	}
 	if o.environment, err = borrower(o.environment); err != nil {
+		return err
+	}
+	if err := o.alsoRead.check(); err != nil {
 		return err
 	}
 	if o.leaseDuration > sharding.MaxLeaseDuration {
@@ -193,7 +199,7 @@ func (a *app) terms(o *borrowOptions, t target, observer *cluster.Observer) (loa
 	}
 	if o.ofNamespaces() {
 		terms.Newcomers = labels.Everything()
-	} else if o.selector != "" {
+	} else if o.selector != "" || o.all {
 		terms.Newcomers, err = labels.Parse(o.selector)
 	}
 	terms.Scopes = slices.DeleteFunc(slices.Clone(t.scopes), func(s cluster.Scope) bool { return s.Name != "" })

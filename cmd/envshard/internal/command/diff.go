@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ type diffOptions struct {
 	output        terminal.Format
 	timeout       time.Duration
 	showLogs      bool
+	alsoRead      alsoRead
 	maxReconciles int
 	command       []string
 	// programs remembers what the command's executables are.
@@ -74,6 +76,7 @@ envshard diff export/db -- courier --export-kinds Service`),
 		return exitFailed
 	})
 	o.bind(cmd)
+	o.alsoRead.bind(cmd)
 	outputFlag(cmd, &o.output, terminal.JSON, terminal.YAML)
 	durationFlag(cmd, &o.timeout, "timeout", time.Second, "Give up when COMMAND has finished no reconcile for this long.")
 	cmd.Flags().IntVar(&o.maxReconciles, "max-reconciles", 20, "Stop reconciling an object that has not come to rest after this many reconciles.")
@@ -88,7 +91,7 @@ func (o *diffOptions) check(args []string) error {
 	if err := child.Supported(); err != nil {
 		return fmt.Errorf("%w. Use the Linux build, in WSL", err)
 	}
-	if err := o.parse(args); err != nil {
+	if err := cmp.Or(o.parse(args), o.alsoRead.check()); err != nil {
 		return err
 	}
 	if o.maxReconciles < 1 {

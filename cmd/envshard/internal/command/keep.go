@@ -36,7 +36,8 @@ func (a *app) keep(ctx context.Context, o *borrowOptions, l *loan.Loan, t target
 		defer time.AfterFunc(o.period, func() { end(errTimeUp) }).Stop()
 		until += ", or " + terminal.Duration(o.period) + " from now,"
 	}
-	variables := operatorVariables(l.Terms)
+	namespaces := o.alsoRead.variable(t)
+	variables := append(operatorVariables(l.Terms), namespaces)
 	var command *child.Child
 	var running sync.WaitGroup
 	if len(o.command) == 0 {
@@ -54,7 +55,7 @@ func (a *app) keep(ctx context.Context, o *borrowOptions, l *loan.Loan, t target
 			end(fmt.Errorf("cannot write a kubeconfig for the command: %w", err))
 		} else {
 			running.Go(func() {
-				command, err = a.runCommand(keeping, o, append(variables, kubeconfig...))
+				command, err = a.runCommand(keeping, o, append(variables, kubeconfig...), namespaces)
 				end(err)
 			})
 		}

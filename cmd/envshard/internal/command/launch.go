@@ -65,9 +65,9 @@ func checkCommandLine(command []string, terms loan.Terms) error {
 // runCommand runs the command on our terminal, and with --rerun again on each
 // Enter. It returns the last run, which goes on if ctx has ended, and why there
 // is no further one.
-func (a *app) runCommand(ctx context.Context, o *borrowOptions, v variables) (*child.Child, error) {
+func (a *app) runCommand(ctx context.Context, o *borrowOptions, v variables, namespaces string) (*child.Child, error) {
 	// A script may set the other variables. If that is to join another environment, the operator refuses.
-	guard, err := child.NewGuard(&child.Programs{}, variables{lentToVariable + "=" + o.environment})
+	guard, err := child.NewGuard(&child.Programs{}, variables{lentToVariable + "=" + o.environment, namespaces})
 	if err != nil {
 		return nil, err
 	}

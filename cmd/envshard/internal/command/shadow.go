@@ -43,7 +43,7 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 	if err != nil {
 		return record, secrets, fmt.Errorf("cannot write a kubeconfig for the command: %w", err)
 	}
-	v := shadowVariables(t.operator, proxy.URL, kubeconfig)
+	v := append(shadowVariables(t.operator, proxy.URL, kubeconfig), o.alsoRead.variable(t))
 	// Only the build gets the other home. A compiler would miss its cache there.
 	guard, err := child.NewGuard(&o.programs, slices.Concat(v, variables{"HOME=" + home}))
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 
 // exclusive returns an error if another host uses the environment. Its
 // instances share all that is lent to it, so each would get the other's objects.
+// The same holds for two commands on this host, which may not even see each other's namespaces.
 func (l *Loan) exclusive(ctx context.Context) error {
 	if err := l.observer.Refresh(ctx); err != nil {
 		return err
@@ -19,7 +20,10 @@ func (l *Loan) exclusive(ctx context.Context) error {
 	rivals := func(s *cluster.Snapshot, state cluster.Liveness) []sharding.Instance {
 		environment, _ := s.Environment(l.Environment)
 		return slices.DeleteFunc(slices.Clone(environment.Instances), func(i sharding.Instance) bool {
-			return i.Host == l.host || (i.Role != sharding.Keeping && !l.RunsHere) || s.Liveness(l.Environment, i) != state
+			if i.Host == l.host && (!l.RunsHere || i.Role != sharding.Keeping || (l.keeper != nil && i.ID == l.keeper.reference.Token)) {
+				return true
+			}
+			return (i.Role != sharding.Keeping && !l.RunsHere) || s.Liveness(l.Environment, i) != state
 		})
 	}
 	snapshot, err := l.observer.Settle(ctx, func(s *cluster.Snapshot) bool {
@@ -28,9 +32,13 @@ func (l *Loan) exclusive(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if live := rivals(snapshot, cluster.Live); len(live) > 0 {
+	switch live := rivals(snapshot, cluster.Live); {
+	case len(live) == 0:
+		return nil
+	case live[0].Host == l.host:
+		return fmt.Errorf("another \"envshard borrow\" on this host lends to %q, and each build would get some of the other's objects. Choose another name with --environment", l.Environment)
+	default:
 		return fmt.Errorf("the environment %q is in use on the host %q, and each of you would get some of the other's objects. Choose another with --environment",
 			l.Environment, terminal.Shorten(live[0].Host, 64))
 	}
-	return nil
 }

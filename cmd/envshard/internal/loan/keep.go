@@ -142,6 +142,7 @@ func (v *vigil) describe(current []cluster.Object) {
 		subject = "the " + terminal.Count(len(current), "object")
 	}
 	judge := report.Judge{Snapshot: snapshot}
+	var paused []report.Explanation
 	for _, object := range current {
 		switch e := judge.Explain(object); {
 		case e.Route.Environment != v.Environment, e.Moving():
@@ -152,7 +153,18 @@ func (v *vigil) describe(current []cluster.Object) {
 		case e.Owner == nil:
 			v.tell("state", fmt.Sprintf("Waiting for the operator to run in %s. The loan holds.", v.Environment))
 			return
+		case e.Pause != nil:
+			paused = append(paused, e)
 		}
+	}
+	if len(paused) > 0 {
+		others := ""
+		if len(paused) > 1 {
+			others = fmt.Sprintf(" In all, %d of %s are paused.", len(paused), subject)
+		}
+		v.tell("state", fmt.Sprintf("%s does not reconcile %s, which is paused: %s.%s \"envshard resume\" ends a pause.",
+			v.Environment, paused[0].Object, report.DescribePause(*paused[0].Pause), others))
+		return
 	}
 	v.tell("state", fmt.Sprintf("%s now works on %s.", v.Environment, subject))
 }
