@@ -1,0 +1,136 @@
+package adopt
+
+import (
+	"go/ast"
+	"go/types"
+	"slices"
+
+	"golang.org/x/tools/go/ssa"
+
+	"envshard.dev/envshard/cmd/envshard/internal/adopt/findings"
+	"envshard.dev/envshard/cmd/envshard/internal/adopt/program"
+)
+
+// mend puts a finding right if that takes no judgement, and reports whether it has.
+func (a *adoption) mend(f *findings.Finding) bool {
+	if f.Call == nil {
+		return false
+	}
+	site, ok := a.SiteOf(f.Call)
+	if !ok {
+		return false
+	} else if f.Rule == findings.Context {
+		return a.mendContext(site)
+	}
+	return a.mendClient(f.Call, site)
+}
+
+// mendContext passes the context of the nearest function that has one, and names that if it has no name.
+func (a *adoption) mendContext(site program.Site) bool {
+	file := a.edits.File(site.File)
+	for _, node := range site.Around {
+		var parameters *ast.FieldList
+		switch function := node.(type) {
+		case *ast.FuncLit:
+			parameters = function.Type.Params
+		case *ast.FuncDecl:
+			parameters = function.Type.Params
+		default:
+			continue
+		}
+		for _, parameter := range parameters.List {
+			if !program.IsContext(file.Info().TypeOf(parameter.Type)) || len(parameter.Names) != 1 {
+				continue
+			}
+			declared := parameter.Names[0]
+			name := declared.Name
+			if name == "_" {
+				if a.contextNames[declared] == "" {
+					a.contextNames[declared] = file.NewName("ctx", site.Pos())
+				}
+				name = a.contextNames[declared]
+				file.Replace(declared.Pos(), declared.End(), name)
+			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || isCancelled(file.File, node, declared) {
+				return false
+			}
+			file.Replace(site.Pos(), site.End(), name)
+			return true
+		}
+	}
+	return false
+}
+
+// isCancelled reports whether a function gives its parameter a context that it may cancel itself.
+func isCancelled(file *program.File, function ast.Node, parameter *ast.Ident) bool {
+	for node := range ast.Preorder(function) {
+		if assignment, ok := node.(*ast.AssignStmt); ok {
+			if target, ok := assignment.Lhs[0].(*ast.Ident); ok && file.Info().Uses[target] == file.Info().Defs[parameter] &&
+				len(assignment.Lhs) == 2 && program.TypeName(file.Info().TypeOf(assignment.Lhs[1])).In("context") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// mendClient has a client made from the manager's config, where the manager is at hand.
+func (a *adoption) mendClient(made ssa.CallInstruction, site program.Site) bool {
+	i := slices.IndexFunc(made.Common().Args, findings.IsConfig)
+	config := made.Common().Args[i]
+	var changes []*ssa.Store
+	var loads []*ssa.Call
+	for _, source := range program.Sources[*ssa.Call](a.Program, config) {
+		if !a.Opaque(source) {
+			continue
+		}
+		loads = append(loads, source)
+		for _, use := range a.Uses(source) {
+			if field, ok := use.(*ssa.FieldAddr); ok && findings.IsConfig(field.X) {
+				for _, use := range *field.Referrers() {
+					if store, ok := use.(*ssa.Store); ok {
+						changes = append(changes, store)
+					}
+				}
+			}
+		}
+	}
+	if len(loads) != 1 { // A copy is made to be changed, and two sources are a choice.
+		return false
+	}
+
+	// The client shares the manager's config, which is not changed once the manager is made.
+	if a.SameValue(config, a.manager.config()) {
+		mgr := a.managerInScope(site)
+		if mgr == "" || made.Parent() != a.manager.call.Parent() || len(site.Args) != len(made.Common().Args) ||
+			slices.ContainsFunc(changes, func(store *ssa.Store) bool {
+				return store.Parent() == made.Parent() && store.Pos() > a.manager.site.Pos()
+			}) {
+			return false
+		}
+		a.edits.File(site.File).Replace(site.Args[i].Pos(), site.Args[i].End(), mgr+".GetConfig()")
+		return true
+	}
+
+	// The config is loaded a second time.
+	load, ok := a.SiteOf(loads[0])
+	if !ok || program.Called(loads[0]).Func != "GetConfigOrDie" || a.managerInScope(load) == "" {
+		return false
+	}
+	file, text := a.edits.File(load.File), a.managerInScope(load)+".GetConfig()"
+	if len(changes) > 0 {
+		text = file.Import("k8s.io/client-go/rest", "rest", load.Pos()) + ".CopyConfig(" + text + ")"
+	}
+	file.Replace(load.Pos(), load.End(), text)
+	return true
+}
+
+// managerInScope returns the name of a variable that holds a manager by the time of a call, or "".
+func (a *adoption) managerInScope(site program.Site) string {
+	if site.Function() == a.manager.site.Function() && site.Pos() < a.manager.site.End() {
+		return ""
+	}
+	if v := site.File.Variable(site.Pos(), func(v *types.Var) bool { return isManager(v.Type()) }); v != nil {
+		return v.Name()
+	}
+	return ""
+}
