@@ -80,6 +80,9 @@ func (a *adoption) findControllers() (controllers []*Controller) {
 		}
 		if mgr != nil {
 			c.managers = append(c.managers, a.managersOf(mgr)...)
+			if a.isWrapped(mgr) {
+				c.obstacle = "Its manager is wrapped in another type, and controller.Complete needs the one that NewManager returns. Pass it that one yourself."
+			}
 		}
 		for _, reconciler := range reconcilers {
 			a.addRoots(&c.worker, reconciler, map[ssa.Value]bool{})

@@ -56,6 +56,17 @@ func (a *adoption) managersOf(v ssa.Value) []*manager {
 	return slices.DeleteFunc(slices.Clone(a.managers), func(m *manager) bool { return !slices.Contains(calls, m.call) })
 }
 
+// isWrapped reports whether a manager may be something else than what NewManager has returned.
+func (a *adoption) isWrapped(mgr ssa.Value) bool {
+	return slices.ContainsFunc(program.Sources[ssa.Value](a.Program, mgr), func(source ssa.Value) bool {
+		if call, ok := source.(*ssa.Call); ok {
+			return a.Opaque(call) && slices.ContainsFunc(call.Call.Args, func(v ssa.Value) bool { return isManager(v.Type()) }) && isManager(call.Type())
+		}
+		_, concrete := source.(*ssa.MakeInterface)
+		return concrete
+	})
+}
+
 // chooseManager finds the operator among the programs of the module, and keeps its controllers.
 func (a *adoption) chooseManager(controllers []*Controller) error {
 	candidates := slices.DeleteFunc(slices.Clone(a.managers), func(m *manager) bool { return m.forTests })

@@ -53,7 +53,7 @@ func (f *File) declares(name string) bool {
 // beside the first from Kubernetes. Within that group, it keeps the order.
 func (f *File) addImport(pkg, text string) {
 	beside := 0
-	if host, _, _ := strings.Cut(pkg, "/"); strings.Contains(host, ".") {
+	if !isStandard(pkg) {
 		beside = slices.IndexFunc(f.Imports, func(spec *ast.ImportSpec) bool {
 			return strings.Contains(spec.Path.Value, "k8s.io/") && (spec.Name == nil || spec.Name.Name != "_")
 		})
@@ -67,9 +67,17 @@ func (f *File) addImport(pkg, text string) {
 		if declaration, ok := node.(*ast.GenDecl); ok && !declaration.Lparen.IsValid() {
 			f.InsertBefore(declaration, "import "+text)
 			return
+		} else if ok && isStandard(pkg) && !isStandard(spec.Path.Value) {
+			f.Insert(declaration.Lparen+1, "\n\t"+text+"\n")
+			return
 		}
 	}
 	f.InsertBefore(spec, text) // gofmt sorts the group.
+}
+
+func isStandard(pkg string) bool {
+	host, _, _ := strings.Cut(pkg, "/")
+	return !strings.Contains(host, ".")
 }
 
 // dropUnusedImports takes out the imports whose last use the edits have taken away.
