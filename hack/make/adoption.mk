@@ -1,6 +1,6 @@
 .PHONY: test-adoption
-test-adoption: bin/tools/kubebuilder bin/tools/controller-gen ## Put a kubebuilder scaffold and a public operator under envshard, and run them
-	go test -C test -count=1 -timeout 30m -v ./adoption -run 'Kubebuilder|PublicOperator' -scaffold-tools "$(CURDIR)/bin/tools"
+test-adoption: bin/tools/kubebuilder bin/tools/controller-gen ## Adopt a kubebuilder scaffold and an operator with a Pod controller, and run them
+	go test -C test -count=1 -timeout 30m -v ./adoption -run '^TestAdopted(Kubebuilder|OperatorWith)' -scaffold-tools "$(CURDIR)/bin/tools"
 
 bin/tools/kubebuilder: test/adoption/kubebuilder/go.mod
 	go build -C test/adoption/kubebuilder -o "$(CURDIR)/$@" sigs.k8s.io/kubebuilder/v4

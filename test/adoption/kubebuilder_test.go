@@ -32,7 +32,7 @@ type guestbooks struct {
 	processes    map[string]*harness.Process
 }
 
-func TestKubebuilderOperatorInTenLines(t *testing.T) {
+func TestAdoptedKubebuilderOperator(t *testing.T) {
 	g := install(newScaffold(t))
 
 	t.Log("The version without envshard works alone.")
@@ -99,6 +99,7 @@ func install(s scaffold) *guestbooks {
 	harness.Must(t, cluster.InstallCRDs(t.Context(), os.DirFS(s.path("config/crd/bases"))))
 	g.kubectl("create", "namespace", "guestbook-system")
 	g.kubectl("apply", "-n=guestbook-system", "-f", s.path("config/rbac/role.yaml"), "-f", s.path("config/rbac/leader_election_role.yaml"))
+	g.kubectl("apply", "-n=guestbook-system", "-f", s.path("config/envshard/leases.yaml"))
 	g.kubectl("create", "clusterrolebinding", "guestbook", "--clusterrole=manager-role", "--group=guestbook")
 	g.kubectl("create", "rolebinding", "guestbook", "-n=guestbook-system", "--role=leader-election-role", "--group=guestbook")
 	return g

@@ -45,10 +45,12 @@ func (a *adoption) mendContext(site program.Site) bool {
 			declared := parameter.Names[0]
 			name := declared.Name
 			if name == "_" {
-				if a.contextNames[declared] == "" {
-					a.contextNames[declared] = file.NewName("ctx", site.Pos())
+				if name = a.contextNames[declared]; name == "" {
+					if name = file.NewName("ctx", site.Pos()); name != "ctx" {
+						name = file.NewName("reconcileCtx", site.Pos())
+					}
+					a.contextNames[declared] = name
 				}
-				name = a.contextNames[declared]
 				file.Replace(declared.Pos(), declared.End(), name)
 			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || isCancelled(file.File, node, declared) {
 				return false

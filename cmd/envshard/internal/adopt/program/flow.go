@@ -107,11 +107,14 @@ func (p *Program) connectCall(call ssa.CallInstruction) {
 	}
 }
 
-func closure(start Node, edges map[Node][]Node) []Node {
+func anyNode(Node) bool { return true }
+
+// closure returns start, and what the edges lead to by way of wanted nodes.
+func closure(start Node, edges map[Node][]Node, wanted func(Node) bool) []Node {
 	found, seen := []Node{start}, map[Node]bool{start: true}
 	for i := 0; i < len(found); i++ {
 		for _, next := range edges[found[i]] {
-			if !seen[next] {
+			if !seen[next] && wanted(next) {
 				seen[next], found = true, append(found, next)
 			}
 		}
@@ -120,7 +123,7 @@ func closure(start Node, edges map[Node][]Node) []Node {
 }
 
 // Upstream returns n and all the nodes that its value may have come from.
-func (p *Program) Upstream(n Node) []Node { return closure(n, p.flow.from) }
+func (p *Program) Upstream(n Node) []Node { return closure(n, p.flow.from, anyNode) }
 
 // Sources returns those values of the type T that v may have come from, v included.
 func Sources[T ssa.Value](p *Program, v ssa.Value) (found []T) {
@@ -134,7 +137,7 @@ func Sources[T ssa.Value](p *Program, v ssa.Value) (found []T) {
 
 // Uses returns the instructions that v, or its first result, may get to.
 func (p *Program) Uses(v ssa.Value) (uses []ssa.Instruction) {
-	for _, node := range closure(Node{Value: v}, p.flow.to) {
+	for _, node := range closure(Node{Value: v}, p.flow.to, anyNode) {
 		if node.Value != nil && node.Value.Referrers() != nil {
 			uses = append(uses, *node.Value.Referrers()...)
 		}
@@ -142,15 +145,21 @@ func (p *Program) Uses(v ssa.Value) (uses []ssa.Instruction) {
 	return uses
 }
 
-// Same reports whether two nodes may hold the same thing.
+// Same reports whether two nodes may hold the same thing. To hold equal strings or numbers is not that.
 func (p *Program) Same(a, b Node) bool {
-	upstream := map[Node]bool{}
-	for _, node := range p.Upstream(a) {
-		if _, constant := node.Value.(*ssa.Const); !constant {
-			upstream[node] = true
+	hasIdentity := func(node Node) bool {
+		if node.Value == nil {
+			return true
 		}
+		_, constant := node.Value.(*ssa.Const)
+		_, basic := node.Value.Type().Underlying().(*types.Basic)
+		return !constant && !basic
 	}
-	return slices.ContainsFunc(p.Upstream(b), func(node Node) bool { return upstream[node] })
+	upstream := map[Node]bool{}
+	for _, node := range closure(a, p.flow.from, hasIdentity) {
+		upstream[node] = true
+	}
+	return slices.ContainsFunc(closure(b, p.flow.from, hasIdentity), func(node Node) bool { return upstream[node] })
 }
 
 // SameValue is Same for values.

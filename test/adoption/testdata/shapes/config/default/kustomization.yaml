@@ -1,0 +1,4 @@
+namespace: op-system
+namePrefix: op-
+resources:
+- ../rbac # The roles.

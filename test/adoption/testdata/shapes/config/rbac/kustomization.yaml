@@ -1,0 +1,3 @@
+resources:
+- service_account.yaml
+- leader_election_role_binding.yaml
