@@ -15,6 +15,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/internal/oldlease"
 )
 
 // newGuard returns the guard of the Lease that the operator used for leader
@@ -40,9 +41,9 @@ func newGuard(config *rest.Config, options manager.Options, in *ownership.Instan
 	return &election.Guard{
 		Leases: leases.Leases(namespace), Name: options.LeaderElectionID,
 		Duration: election.SafeDuration(ptr.Deref(options.LeaseDuration, 15*time.Second), in.Config.LeaseDuration, in.Config.DrainTimeout),
-		Identity: "envshard/" + in.Config.Operator,
-		Hold:     options.LeaderElection && in.Config.IsDefault(),
-		Clock:    in.Clock, Log: in.Log,
+		Identity: oldlease.Holder(in.Config.Operator), Operator: in.Config.Operator,
+		Hold:  options.LeaderElection && in.Config.IsDefault(),
+		Clock: in.Clock, Log: in.Log,
 	}, nil
 }
 

@@ -15,6 +15,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
+	"envshard.dev/envshard/internal/oldlease"
 	"envshard.dev/envshard/lease"
 )
 
@@ -49,6 +50,9 @@ type Guard struct {
 	Clock lease.Clock
 	Log   logr.Logger
 
+	// Operator, if set, is the value of the label by which the CLI finds the Lease.
+	Operator string
+
 	// sighting times the Lease's expiry on this process's own clock.
 	sighting lease.Sighting
 	// last is the Lease as the last successful request found it, which was sent at readAt.
@@ -61,6 +65,8 @@ type Guard struct {
 	renewedFor time.Duration
 	// state is the last one that Run reported.
 	state State
+	// labelTried says that [Guard.label] has had its one write. If something removes the label, that is no reason for a war.
+	labelTried bool
 	// awaitsWebhook is for other goroutines.
 	awaitsWebhook atomic.Bool
 }
@@ -126,6 +132,7 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 		return Taken, err
 	case err == nil && record.Holder != g.Identity && g.unexpired():
 		g.renewedFor = 0
+		g.label(ctx, current)
 		return Taken, nil
 	case !g.Hold && err != nil && !apierrors.IsForbidden(err):
 		// A guard that holds nothing has no deadline to miss.
@@ -143,6 +150,20 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 		return g.state, nil
 	}
 	return Unknown, err
+}
+
+// label marks the Lease of a process without envshard, so that "envshard status" can say what
+// this instance waits for. The holder gets one conflict at most, reads again, and keeps the label.
+func (g *Guard) label(ctx context.Context, current *coordinationv1.Lease) {
+	if !g.Hold || g.Operator == "" || g.labelTried || current == nil || current.Labels[oldlease.Label] == g.Operator {
+		return
+	}
+	ctx, cancel := g.limit(ctx)
+	defer cancel()
+	next := current.DeepCopy()
+	metav1.SetMetaDataLabel(&next.ObjectMeta, oldlease.Label, g.Operator)
+	_, err := g.Leases.Update(ctx, next, metav1.UpdateOptions{})
+	g.labelTried = !lease.Lost(err) // Only people need it, so a refusal is no error.
 }
 
 // unexpired reports whether the Lease's holder may still believe that it leads.
@@ -217,6 +238,9 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease, durati
 	next := current.DeepCopy()
 	if next == nil {
 		next = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: g.Name}}
+	}
+	if g.Operator != "" {
+		metav1.SetMetaDataLabel(&next.ObjectMeta, oldlease.Label, g.Operator)
 	}
 	if lease.RecordOf(next).Holder != g.Identity {
 		next.Spec.HolderIdentity, next.Spec.AcquireTime = &g.Identity, &now
