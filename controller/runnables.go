@@ -22,6 +22,7 @@ func (m *shardedManager) Add(runnable manager.Runnable) error {
 	name, isController := nameOf(runnable)
 	if isSingleton(runnable) {
 		m.instance.NoteUnsharded(name, sharding.OnLeader)
+		wrapOnLeader(runnable, name, m.instance)
 		m.singletons.add(runnable)
 		return nil
 	}
@@ -65,11 +66,28 @@ func controllerField(runnable manager.Runnable, name string) reflect.Value {
 	return reflect.Value{}
 }
 
+type (
+	queue   = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	limiter = workqueue.TypedRateLimiter[reconcile.Request]
+)
+
+// wrapOnLeader puts an [ownership.OnLeader] in front of a controller's reconciler. It leaves any other Runnable alone.
+func wrapOnLeader(controller manager.Runnable, name string, in *ownership.Instance) {
+	field, do := controllerField(controller, "NewQueue"), controllerField(controller, "Do")
+	if !field.CanSet() || !do.CanSet() {
+		return
+	}
+	newQueue, _ := reflect.TypeAssert[func(string, limiter) queue](field)
+	if inner, ok := reflect.TypeAssert[reconcile.Reconciler](do); ok && newQueue != nil {
+		wrapper := in.NewOnLeader(name, inner)
+		do.Set(reflect.ValueOf(wrapper))
+		field.Set(reflect.ValueOf(func(name string, l limiter) queue { return newQueue(name, wrapper.WrapLimiter(l)) }))
+	}
+}
+
 // wrapQueue puts the gate in front of the queue that a controller will make. One of
 // another make keeps its queue: it then counts every request, and most triggers are unknown.
 func wrapQueue(controller manager.Runnable, gate *ownership.Gate) {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	type limiter = workqueue.TypedRateLimiter[reconcile.Request]
 	field, do := controllerField(controller, "NewQueue"), controllerField(controller, "Do")
 	if !field.CanSet() || !do.IsValid() {
 		return

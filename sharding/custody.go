@@ -20,6 +20,8 @@ type Custody struct {
 	// key is the object's in the crash note. It has slot there while running is not zero.
 	key  objectKey
 	slot uint8
+	// namespace is the object's, once it has been admitted.
+	namespace string
 	// wake asks for [Custody.Next] to be called. It runs under the gate's lock.
 	wake func()
 
@@ -126,7 +128,7 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 		c.released = v.Action == Release
 		c.fresh = c.fresh && !c.released
 	case v.Action == Reconcile:
-		c.key = keyOf(o.Meta.GetUID())
+		c.key, c.namespace = keyOf(o.Meta.GetUID()), o.Meta.GetNamespace()
 		if v = c.judgePause(v, o, now); v.Action == Reconcile && (c.pass == nil || c.turnedAway) {
 			c.admit()
 			v.Action = Admit

@@ -80,13 +80,13 @@ func (m *Member) renew(now lease.Instant) {
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
 		LoanScopes: m.config.LoanScopes, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
-		Can: []ability{partialDrains, pausing, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
-		Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
+		Can: []ability{partialDrains, pausing, pausingAll, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
+		PausesHeard: m.view.pauses.version, Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
 	}
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.latestOwn(); own != nil {
 		stored, _ = own.Record()
-		news = own.record.Role != record.Role || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) ||
+		news = own.record.Role != record.Role || own.record.PausesHeard != record.PausesHeard || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) ||
 			own.record.Reserved != reserved || (own.record.Impaired == "" && record.Impaired != "")
 	}
 	release := m.phase == leaving && m.ack.Busy == (Set{})

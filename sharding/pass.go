@@ -1,6 +1,7 @@
 package sharding
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -28,13 +29,18 @@ func newPass(c *Custody) *Pass {
 
 // Begin starts a reconcile. It returns nil if there must be none now; if one
 // is possible later, the custody will say Admit. It does not allocate.
-func (c *Custody) Begin(now lease.Instant) *Pass {
+func (c *Custody) Begin(now lease.Instant) *Pass { return c.BeginIn("", now) }
+
+// BeginIn is Begin for a key in some namespace, under the custody of work that has no claim.
+func (c *Custody) BeginIn(namespace string, now lease.Instant) *Pass {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	if c.pass == nil || (c.stage != holding && !c.deleted) {
 		return nil
 	}
-	if c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) || !c.gate.trials.begin(c, now) {
+	// A pause does not hold up the last calls for a deleted object, which a stop would lose.
+	paused := !c.deleted && c.gate.view.Paused(cmp.Or(c.namespace, namespace))
+	if paused || c.mustAwaitRenewal(now) || (c.gate.closed(c.partition) && !c.deleted) || !c.gate.trials.begin(c, now) {
 		c.turnedAway = true
 		return nil
 	}

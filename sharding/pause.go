@@ -17,9 +17,11 @@ import (
 // its finalizer. It is paused for as long as it has the annotation [Keys.Pause], which
 // its owner removes when the pause has run out.
 type Pause struct {
-	By     string    `json:"by,omitempty"`
-	Reason string    `json:"reason,omitempty"`
-	Since  time.Time `json:"since,omitzero"`
+	// Namespace is set for the pause of one. See [Roster.Pauses].
+	Namespace string    `json:"namespace,omitempty"`
+	By        string    `json:"by,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	Since     time.Time `json:"since,omitzero"`
 	// Until is zero for a pause without end.
 	Until time.Time `json:"until,omitzero"`
 	// Quarantine is set if the object was paused because it crashes its owner.
@@ -34,7 +36,7 @@ type Quarantine struct {
 	Content     string `json:"content"`
 }
 
-// ParsePause reads the annotation, and reports whether it is a pause. Any text but
+// ParsePause reads the first pause in the annotation, and reports whether it is a pause. Any text but
 // nothing and "false" is one, so that "kubectl annotate" can pause too.
 func ParsePause(text string) (_ Pause, paused bool) {
 	if text = strings.TrimSpace(text); text == "" || strings.EqualFold(text, "false") {
@@ -82,9 +84,13 @@ func (c *Custody) judgePause(v Verdict, o Object, now lease.Instant) Verdict {
 	}
 	switch {
 	case !paused:
-	case p.Quarantine != (Quarantine{}) && p.Quarantine != g.quarantineOf(o):
+	case p.isQuarantine() && p.Quarantine != g.quarantineOf(o):
 		return v.with(EndPause, "it was edited in quarantine, or another version runs")
-	case !p.Until.IsZero() && !wall.Before(p.Until):
+	case p.over(wall):
+		// It was the longest of the people's pauses, but a quarantine below it goes on.
+		if rest := ParsePauses(o.annotation(o.Keys.Pause())).At(wall); len(rest) > 0 {
+			v.Pause = &rest[0]
+		}
 		return v.with(EndPause, "its pause has run out")
 	default:
 		v.Pause = new(p)

@@ -30,13 +30,13 @@ func (m *Member) publish(now lease.Instant) {
 	m.postpone(unwanted, now)
 	s.owned, s.moving = s.owned.union(m.postponed), s.moving.without(m.postponed)
 	m.environments, m.loans = m.roster.appendEnvironments(m.environments[:0], m.loans[:0], last, now)
-	canary := m.roster.canaryInEffect(s.defaultEnvironment, now)
+	canary, pauses := m.roster.canaryInEffect(s.defaultEnvironment, now), m.roster.pausesInEffect(now)
 
 	// A finished task always makes a new view, even an equal one, so that the
 	// objects which waited for the task are decided again.
 	if s != last.viewState || len(m.finishedTasks) > 0 || !slices.Equal(m.loans, last.loans) || !slices.Equal(e.record.Suspects, last.suspects) ||
-		!slices.EqualFunc(m.environments, last.environments, environmentView.equal) || !canary.equal(&last.canary) {
-		m.view = &View{viewState: s, environments: slices.Clone(m.environments), loans: slices.Clone(m.loans), void: m.void, suspects: e.record.Suspects, canary: canary}
+		!slices.EqualFunc(m.environments, last.environments, environmentView.equal) || !canary.equal(&last.canary) || !pauses.equal(last.pauses) {
+		m.view = &View{viewState: s, environments: slices.Clone(m.environments), loans: slices.Clone(m.loans), void: m.void, suspects: e.record.Suspects, canary: canary, pauses: pauses}
 		m.voidShared = true
 		m.numberTenures(last)
 	}
@@ -91,6 +91,9 @@ func (m *Member) newProblems() (problems []error) {
 		if current[name] = problem.Error(); m.reported[name] != current[name] {
 			problems = append(problems, fmt.Errorf("cannot read Lease %s/%s: %w", m.config.LeaseNamespace, name, problem))
 		}
+	}
+	if p := &m.roster.pauses; p.unreadable != nil {
+		note(p.lease.Name, p.unreadable)
 	}
 	if c := &m.roster.canary; c.unreadable != nil {
 		note(c.lease.Name, c.unreadable)

@@ -51,6 +51,8 @@ type instanceRecord struct {
 	Can []ability `json:"can,omitempty"`
 	Health
 	loadReport
+	// PausesHeard is the version of the Lease of pauses by which it goes.
+	PausesHeard string `json:"pausesHeard,omitempty"`
 	// Cleared are the suspects that the leader may take off its list.
 	Cleared []suspect `json:"cleared,omitempty"`
 	// Crashed has ENV/ID for the instances, of any environment, that it has lately seen crash.
@@ -74,6 +76,8 @@ const (
 	partialDrains ability = "partial-drains"
 	// pausing honours [Keys.Pause].
 	pausing ability = "pause"
+	// pausingAll honours the pauses of namespaces and of the whole operator.
+	pausingAll ability = "pause-all"
 	// emptying is that of a leader which honours [environmentRecord.Drained].
 	emptying ability = "drain"
 	// loadReports sends a [loadReport].
@@ -119,7 +123,7 @@ func (r environmentRecord) validate() error {
 }
 
 type record interface {
-	instanceRecord | environmentRecord | canaryRecord
+	instanceRecord | environmentRecord | canaryRecord | pausesRecord
 	validate() error
 	formatVersion() int
 }

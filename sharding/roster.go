@@ -24,6 +24,7 @@ type Roster struct {
 	// Sorted by name, here and below, so that decisions are repeatable.
 	environments []*environment
 	canary       storedCanary
+	pauses       leasedPauses
 	// crashes has the latest last.
 	crashes []crash
 }
@@ -96,6 +97,7 @@ func (r *Roster) split(leaseName string) (environment, id string, ok bool) {
 func (r *Roster) apply(record lease.Record, deleted bool, now lease.Instant) {
 	name, id, ok := r.split(record.Name)
 	if !ok {
+		r.applyPauses(record, deleted)
 		if record.Name == canaryLease(r.operator) {
 			if r.canary = readCanary(record); deleted {
 				r.canary = storedCanary{}
@@ -144,6 +146,9 @@ func (r *Roster) missUnlisted(records []lease.Record, now lease.Instant) {
 	listed := make(map[string]bool, len(records))
 	for _, record := range records {
 		listed[record.Name] = true
+	}
+	if !listed[r.pauses.lease.Name] {
+		r.pauses = leasedPauses{}
 	}
 	if !listed[r.canary.lease.Name] {
 		r.canary = storedCanary{}

@@ -44,6 +44,9 @@ type Instance struct {
 	Drained bool
 	// These say that its release knows of a [Pause], of [Roster.Drain] and of a [Canary] with a plan.
 	CanPause, CanDrain, CanRollOut bool
+	// CanPauseAll says that it knows of [Roster.Pauses], and PausesHeard is the version by which it goes.
+	CanPauseAll bool
+	PausesHeard string
 	// Unreadable says what is wrong with the instance's Lease, if anything.
 	Unreadable error
 }
@@ -69,6 +72,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Version: i.record.Version, Host: i.record.Host, Controllers: i.record.Controllers,
 				Partitions: s.Partitions, Draining: s.Draining, Load: i.record.Load, Unreadable: i.unreadable,
 				Health: i.record.Health, Stall: i.record.Stall, Drained: slices.Contains(e.record.Drained, i.id),
+				CanPauseAll: slices.Contains(i.record.Can, pausingAll), PausesHeard: i.record.PausesHeard,
 				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
 				CanRollOut: slices.Contains(i.record.Can, rollouts),
 			})

@@ -23,6 +23,7 @@ type View struct {
 	// suspects are those of the instance's own environment.
 	suspects []suspect
 	canary   canaryView
+	pauses   pausesView
 }
 
 // viewState is the comparable part of a View.

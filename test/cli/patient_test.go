@@ -36,7 +36,7 @@ const (
 	password = "hunter2hunter2"
 )
 
-// runPatient is an operator with plain reconcilers, of Tokens and of the ConfigMaps that follow them.
+// runPatient is an operator with plain reconcilers, of Tokens, of the ConfigMaps that follow them, and of ServiceAccounts.
 func runPatient(name string, args []string) error {
 	options := controller.Options{Operator: name, Version: "v1"}
 	flags := flag.NewFlagSet(name, flag.ContinueOnError)
@@ -62,6 +62,11 @@ func runPatient(name string, args []string) error {
 		if err := controller.Complete(mgr, builder, object, patient{mgr.GetClient(), object}, placement); err != nil {
 			return err
 		}
+	}
+	// This one is not sharded.
+	accounts := patient{mgr.GetClient(), &corev1.ServiceAccount{}}
+	if err := ctrl.NewControllerManagedBy(mgr).For(accounts.example).Complete(accounts); err != nil {
+		return err
 	}
 	return mgr.Start(ctrl.SetupSignalHandler())
 }

@@ -15,13 +15,14 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-// newTeam returns a site with two replicas and an unwell Token, whose user has only an audience's
+// newTeam returns a site with two replicas, a second environment and an unwell Token, whose user has only an audience's
 // roles. other is the command line's start for another team's namespace, which has a Token too.
 func newTeam(t *testing.T, rbac string) (s *site, other string) {
 	s = newSite(t)
 	s.createAiling("ci", "terminal")
 	s.startPatient()
 	s.startPatient()
+	s.startPatient("--environment", "next")
 	s.awaitProblems("ReconcileFailed ci")
 	theirs := s.token("theirs")
 	theirs.Namespace = s.name + "-other"
@@ -82,7 +83,7 @@ func (s *site) expectToLookAndNotToDisturb() {
 	expectEqual(t, "the exit code of watch", watch.ExitCode(), 0)
 
 	id := decode[explanation](t, s.run("explain token/ci -o json"+s.named()).Stdout).Owner.Instance
-	runAll(t, s.commands("drain "+id, "borrow token/ci -e laptop", "canary next --percent 10"), func(r harness.Result) bool { t.Log(r.Stderr); return r.Code != 0 })
+	runAll(t, s.commands("drain "+id, "borrow token/ci -e laptop", "pause --all -A", "pause namespace/"+s.name, "canary next --percent 10"), isForbidden)
 	runAll(t, s.commands("release --all --yes"), func(r harness.Result) bool { return r.Code != 0 })
 	for _, verb := range []string{"create", "update", "patch", "delete"} {
 		if s.may(s.name+"-team", authorizationv1.ResourceAttributes{Namespace: s.leaseNamespace, Verb: verb, Group: "coordination.k8s.io", Resource: "leases"}) {

@@ -202,10 +202,12 @@ func (p Patch) Operations() sharding.Patch {
 		return sharding.ReleasePatch(p.Object)
 	case Disown:
 		return sharding.DisownPatch(p.Object)
-	case sharding.StartQuarantine:
-		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), p.Verdict.Pause.String())
-	case sharding.EndPause:
-		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), "")
+	case sharding.StartQuarantine, sharding.EndPause:
+		var pause string
+		if p.Verdict.Pause != nil {
+			pause = p.Verdict.Pause.String()
+		}
+		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), pause)
 	default:
 		return sharding.ClaimPatch(p.Object, p.View)
 	}

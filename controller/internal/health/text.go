@@ -27,8 +27,8 @@ func cut(text string, limit int) string {
 var credentials = []*regexp.Regexp{
 	// A password in a URL.
 	regexp.MustCompile(`(://[^\s/:@]*:)[^\s/]+(@|\.\.\.$)`),
-	// The value of an Authorization header.
-	regexp.MustCompile(`(\b(?:Bearer|Basic) )[\w.~+/=-]{12,}`),
+	// The value of an Authorization header, which is longer than any word that might follow these.
+	regexp.MustCompile(`(\b(?:Bearer|Basic) )[\w.~+/=-]{16,}`),
 	// A query parameter, a connection string or a field of JSON.
 	regexp.MustCompile(`(?i)((?:password|passwd|pwd|secret|token|signature|sig|credential|api[_-]?key|access[_-]?key)(?:=|\\?": ?\\?"))(?:"[^"]*"?|'[^']*'?|[^\s&;"'\\]+)`),
 	// A JSON Web Token, or a private key.

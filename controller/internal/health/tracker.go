@@ -4,6 +4,7 @@ package health
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/internal/unwell"
 )
@@ -48,6 +50,15 @@ type Failure struct {
 	Owned func() bool
 }
 
+// FailureOf returns the failure that an error means.
+func FailureOf(o unwell.Object, err error, owned func() bool) Failure {
+	f := Failure{Object: o, Error: Text(err), Owned: owned}
+	if f.Reason = unwell.Failing; errors.Is(err, reconcile.TerminalError(nil)) {
+		f.Reason, f.Certain = unwell.Failed, true
+	}
+	return f
+}
+
 // A streak is a task's failures in a row.
 type streak struct {
 	Failure
@@ -63,6 +74,8 @@ type Tracker struct {
 
 	mu      sync.Mutex
 	streaks map[Task]*streak
+	// running has the reconciles that [Tracker.Begin] was told of.
+	running map[*unwell.Object]bool
 	// hangs has when each reconcile began that the last sample found hanging.
 	hangs map[Task]time.Time
 	// slowest has each controller's longest reconcile that succeeded.
@@ -78,6 +91,21 @@ type slowness struct {
 
 // Tracking reports whether [Tracker.Succeeded] could have anything to do.
 func (t *Tracker) Tracking() bool { return t.tracking.Load() }
+
+// Begin notes a reconcile that [Tracker.Sample] is not given, until end is called.
+func (t *Tracker) Begin(o *unwell.Object) (end func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.running == nil {
+		t.running = map[*unwell.Object]bool{}
+	}
+	t.running[o] = true
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.running, o)
+	}
+}
 
 // Succeeded notes a reconcile that went well.
 func (t *Tracker) Succeeded(task Task, now time.Time) {
@@ -125,6 +153,9 @@ func (t *Tracker) Sample(running []unwell.Object, leaseDuration time.Duration, n
 	t.noteMoves(now)
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for o := range t.running {
+		running = append(running, *o)
+	}
 	hanging, slowest := t.judgeRunning(running, leaseDuration, now)
 	t.current = worstOfEach(append(hanging, t.judgeStreaks(leaseDuration, now)...))
 	if len(t.streaks) == 0 {

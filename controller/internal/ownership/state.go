@@ -60,9 +60,9 @@ func (in *Instance) State() observability.State {
 // pauseReason is empty for an object that is not paused.
 func (in *Instance) pauseReason(object metav1.Object) string {
 	switch p, paused := in.Config.Profile.Keys.PauseOf(object, in.Config.Environment); {
-	case !paused:
+	case !paused && !in.Member.View().Paused(object.GetNamespace()):
 		return ""
-	case p.Quarantine != sharding.Quarantine{}:
+	case paused && p.Quarantine != sharding.Quarantine{}:
 		return reasonQuarantined
 	default:
 		return "Paused"

@@ -27,7 +27,7 @@ func (r *reconciling) tracked(
 ) (result reconcile.Result, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			r.noteFailure(pass, subject, errors.New("it panicked: "+health.Text(cause)), 0)
+			r.noteFailure(pass, subject, panicked(cause), 0)
 			panic(cause)
 		}
 	}()
@@ -43,16 +43,15 @@ func (r *reconciling) tracked(
 	return result, err
 }
 
+func panicked[T any](cause T) error { return errors.New("it panicked: " + health.Text(cause)) }
+
 // noteFailure takes the wait before the next try, unless the queue's rate limiter decides that.
 func (r *reconciling) noteFailure(pass *sharding.Pass, subject observability.Object, err error, wait time.Duration) {
 	if pass.Err() != nil || r.gate.stopped() || errors.Is(err, observability.ErrFenced) {
 		return // We stopped it, so it says nothing about the object.
 	}
 	now := time.Now()
-	f := health.Failure{Object: unwellObject(r.metered.Task, subject.UID), Error: health.Text(err), Owned: r.stillOwned(pass)}
-	if f.Reason = unwell.Failing; errors.Is(err, reconcile.TerminalError(nil)) {
-		f.Reason, f.Certain = unwell.Failed, true
-	}
+	f := health.FailureOf(unwellObject(r.metered.Task, subject.UID), err, r.stillOwned(pass))
 	if c := r.claimed; c != nil && (c.Deleted || c.Copy.GetDeletionTimestamp() != nil) {
 		f.Reason, f.Certain = unwell.CleanupFailing, f.Certain || (r.cleanupFailure != nil && !apierrors.IsConflict(err))
 	}
@@ -86,17 +85,18 @@ func (r *reconciling) stillOwned(pass *sharding.Pass) func() bool {
 // WrapLimiter stands in front of the controller's rate limiter, to learn when a request
 // that has failed will be tried again.
 func (g *Gate) WrapLimiter(inner workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimiter[reconcile.Request] {
-	return watchedLimiter{inner, g}
+	return watchedLimiter{inner, &g.in.unwell, g.Name}
 }
 
 type watchedLimiter struct {
 	workqueue.TypedRateLimiter[reconcile.Request]
-	gate *Gate
+	tracker    *health.Tracker
+	controller string
 }
 
 func (l watchedLimiter) When(request reconcile.Request) time.Duration {
 	wait := l.TypedRateLimiter.When(request)
-	l.gate.in.unwell.Retrying(health.Task{Controller: l.gate.Name, NamespacedName: request.NamespacedName}, time.Now().Add(wait))
+	l.tracker.Retrying(health.Task{Controller: l.controller, NamespacedName: request.NamespacedName}, time.Now().Add(wait))
 	return wait
 }
 

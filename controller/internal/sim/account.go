@@ -84,6 +84,7 @@ func (e *entry) judgeCall(r *reconcile) {
 	case e.pausedHere(o):
 		e.violate("pause", "%s reconciles %s, which is paused", e.name, o.Name)
 	default:
+		e.judgeWidePause(o.Name, true)
 		e.judgeClaim(o)
 		e.began(r)
 	}

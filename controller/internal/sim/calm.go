@@ -31,6 +31,9 @@ func (w *world) calm() {
 		w.wait(w.faultsEnd - w.now)
 	}
 	w.logf("the faults are over")
+	if w.pausesVersion() != "" {
+		w.pauseWide(Command{"resume-all"})
+	}
 	began := w.now
 	for w.Violation == nil {
 		for _, o := range w.server.objects {

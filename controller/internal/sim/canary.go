@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -68,7 +69,11 @@ func (w *world) unrouted(o *object) string {
 	if asked.Build != "" && slices.ContainsFunc(staff, func(p *process) bool { return p.build+"/" != asked.Build }) {
 		return defaultEnvironment
 	}
-	if rank := xxhash.Sum64String(o.Namespace+"/"+o.Name) >> 32 % 100; int(rank) < asked.Percent && len(staff) > 0 {
+	name := o.Namespace + "/" + o.Name
+	if at := w.server.findLease(operator + "." + asked.Environment); at >= 0 && strings.Contains(w.server.leases[at].Data, `"byNamespace":true`) {
+		name = o.Namespace // A canary that partitions by namespace keeps each whole.
+	}
+	if rank := xxhash.Sum64String(name) >> 32 % 100; int(rank) < asked.Percent && len(staff) > 0 {
 		return asked.Environment
 	}
 	return defaultEnvironment

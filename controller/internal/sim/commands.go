@@ -30,6 +30,7 @@ import (
 //	keep P ENV                      start a keeper
 //	outage held|refused DURATION    the API server pauses, or restarts
 //	route-namespace [ROUTE]
+//	hold-all WHAT, resume-all       see [world.pauseWide]
 //	canary [ENV PERCENT]            write the canary's Lease by hand, or delete it
 //	build NAME [STEPS]              what the next processes of "canary" run, and its plan; see [failsAll]
 //	rollout STEPS                   as "envshard canary canary --steps" does
@@ -84,6 +85,8 @@ func (w *world) perform(c Command) {
 		w.setCanary(c)
 	case "build":
 		w.rollouts.build, w.rollouts.offer = c.arg(1), w.plan(c.arg(2))
+	case "hold-all", "resume-all":
+		w.pauseWide(c)
 	case "rollout":
 		w.startRollout(c.arg(1))
 	case "kill", "delete-pod", "late-statuses", "stuck", "drain", "stop", "stand-by", "pause", "sleep", "drift", "jump", "relist", "restart", "lag", "cut", "refused", "held", "mute", "late", "slow", "queued", "stale":

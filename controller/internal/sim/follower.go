@@ -92,6 +92,7 @@ func (e *entry) dequeueFollower() {
 	case engine.Follow:
 		r := &reconcile{Call: engine.Call{Pass: effect.Pass}, p: e.process, copy: e.stored, serial: e.Counts.Reconciles}
 		e.logf("%s reconciles the follower of %s", e.name, name)
+		e.judgeWidePause(name, true)
 		e.judgeClaim(r.copy)
 		e.began(r)
 		e.Counts.Followed++
@@ -129,6 +130,9 @@ func (p *process) runUnclaimed(pass *sharding.Pass, what string, l *life, q *que
 	}
 	r := &reconcile{Call: engine.Call{Pass: pass}, p: p}
 	p.logf("%s reconciles %s", p.name, what)
+	if what == groupKey { // A follower of a deleted root has had its pass since before a read.
+		p.judgeWidePause(what, false)
+	}
 	switch rival := l.rival(p); {
 	case rival == nil || !r.live():
 	case p.now < max(p.doomedUntil, rival.p.doomedUntil):

@@ -214,8 +214,10 @@ func (g *generator) health() {
 	switch g.random.IntN(8) {
 	case 0:
 		g.say("wait", "90s")
-	case 1, 2, 3:
+	case 1, 2:
 		g.say(pick(g, "hold", "hold", "resume"), g.object())
+	case 3:
+		g.pauseWide()
 	default:
 		g.say(pick(g, "stuck", "drain"), g.process(), g.span())
 	}

@@ -73,6 +73,7 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 		{"store's copy for a call", engineDir + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
 		{"claim on a call's copy", engineDir + "call.go", " && s.kind.claimOf(stored) == s.holding.claim", ""},
 		{"pause", engineDir + "call.go", " && !s.kind.paused(stored)", ""},
+		{"pause of a namespace", "sharding/pass.go", "if paused || ", "if (paused && false) || "},
 		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
 		{"last try after the limit", engineDir + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
 		{"last call for a controller with a backlog", engineDir + "holding.go", "&= s.kind.Deleters | s.holding.unfinalized", "&= (s.kind.Deleters | s.holding.unfinalized) & s.asked"},

@@ -76,7 +76,7 @@ func (w *world) create(name string, o *object) {
 	o.slot = w.server.slot(name)
 	if w.server.objects[o.slot] == nil {
 		w.lastLife(name).replaced = true
-		o.Name, o.UID = name, types.UID("uid-"+strconv.Itoa(len(w.server.lives)))
+		o.Namespace, o.Name, o.UID = objectNamespace, name, types.UID("uid-"+strconv.Itoa(len(w.server.lives)))
 		o.life = &life{uid: o.UID}
 		w.server.lives = append(w.server.lives, o.life)
 		o.Generation, o.observed = 1, 0

@@ -153,6 +153,7 @@ type world struct {
 	followed bool
 	// partitioned and byNamespace are options of the processes that start next.
 	partitioned, byNamespace bool
+	widePause                widePause
 	// pods and toldDefault are too.
 	pods        bool
 	toldDefault string

@@ -19,6 +19,10 @@ type Snapshot struct {
 	// none, or if UnreadableCanary says what is wrong with its Lease.
 	Canary           sharding.Canary
 	UnreadableCanary error
+	// Pauses are those of namespaces and of the whole operator, also any that have run out.
+	Pauses           sharding.Pauses
+	UnreadablePauses error
+	pausesVersion    string
 
 	views   map[string]*sharding.View
 	figures map[string]rollout.Environment
@@ -40,6 +44,7 @@ func (o *Observer) Snapshot() (*Snapshot, error) {
 		first: o.first, records: maps.Clone(o.records), figures: map[string]rollout.Environment{},
 	}
 	s.Canary, s.UnreadableCanary = o.roster.Canary()
+	s.Pauses, s.pausesVersion, s.UnreadablePauses = o.roster.Pauses()
 	for _, e := range s.Environments {
 		s.views[e.Name], s.figures[e.Name] = o.roster.View(e.Name, o.operator.Profile, now), o.roster.Figures(e.Name, now)
 	}

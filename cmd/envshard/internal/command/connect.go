@@ -119,6 +119,14 @@ func (a *app) noOperator() error {
 	return fmt.Errorf("found no Lease of %s in %s. Has it been started in this cluster?", what, where)
 }
 
+// explainNoOperator is noOperator, unless the operator's instances wait for an old leader.
+func (a *app) explainNoOperator(ctx context.Context, connection *cluster.Connection) error {
+	if outsider := connection.Outsider(ctx, a.operator, a.leaseNamespace); outsider != nil {
+		return fmt.Errorf("%s. Instances with envshard wait until it has stopped, and until then there is nothing to show or to change", outsider)
+	}
+	return a.noOperator()
+}
+
 func ambiguous(operators []cluster.Operator) error {
 	var names []string
 	for _, operator := range operators {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
@@ -77,10 +78,12 @@ func (a *app) describeRelease(p releasePlan) {
 		}
 		a.term.Notef("  kind         %s: %s", cluster.Resource(kind), terminal.Count(count, "object"))
 	}
-	a.term.Notef("  annotations  %s, %s", keys.Claim, keys.Loan)
+	a.term.Notef("  annotations  %s", strings.Join([]string{keys.Claim, keys.Loan, keys.Pause()}, ", "))
 	a.term.Notef("  labels       %s, %s", keys.Holder, keys.Partition)
 	a.term.Notef("  finalizers   %s", strings.Join(append([]string{keys.Finalizer}, keys.FormerFinalizers...), ", "))
 	a.term.Notef("  Leases       %d", len(p.leases))
+
+	a.describeEndingPauses(p)
 
 	unclean := slices.DeleteFunc(slices.Clone(p.objects), func(o cluster.Object) bool { return !slices.ContainsFunc(o.Finalizers, keys.OwnsFinalizer) })
 	if len(unclean) > 0 {
@@ -96,6 +99,31 @@ func (a *app) describeRelease(p releasePlan) {
 		} else {
 			a.term.Notef("  %s", object)
 		}
+	}
+}
+
+// describeEndingPauses names the pauses that a release ends. Somebody may be counting on one.
+func (a *app) describeEndingPauses(p releasePlan) {
+	var ending []string
+	if len(p.leases) > 0 {
+		for _, pause := range (report.Judge{Snapshot: p.Snapshot, ServerTime: time.Now()}).WidePauses() {
+			ending = append(ending, pause.Describe())
+		}
+	}
+	for _, object := range p.objects {
+		for _, pause := range sharding.ParsePauses(object.Annotations[p.Operator.Keys.Pause()]).At(time.Now()) {
+			ending = append(ending, fmt.Sprintf("%s, %s", object, report.DescribePause(pause)))
+		}
+	}
+	if len(ending) > 0 {
+		a.term.Notef("%s will end, and whatever runs next will reconcile those objects:", terminal.Count(len(ending), "pause"))
+	}
+	for i, line := range ending {
+		if i == namesShown {
+			a.term.Notef("  and %d more", len(ending)-i)
+			break
+		}
+		a.term.Notef("  %s", line)
 	}
 }
 

@@ -101,7 +101,7 @@ func (a *app) findOperators(ctx context.Context) (*cluster.Connection, []cluster
 	}
 	operators, err := connection.Operators(ctx, a.operator, a.leaseNamespace)
 	if err == nil && len(operators) == 0 {
-		err = a.noOperator()
+		err = a.explainNoOperator(ctx, connection)
 	}
 	return connection, operators, err
 }

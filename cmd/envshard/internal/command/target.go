@@ -37,7 +37,7 @@ func (a *app) findIn(ctx context.Context, connection *cluster.Connection, s *sel
 		return target{}, err
 	}
 	if len(operators) == 0 {
-		return target{}, a.noOperator()
+		return target{}, a.explainNoOperator(ctx, connection)
 	}
 	return a.choose(ctx, connection, operators, s)
 }

@@ -65,6 +65,7 @@ func Changes(shown map[types.UID]Item, items []Item) (changed []Item, next map[t
 		// A watch with a selector cannot tell a deletion from a change of labels.
 		e := item.Envshard.Explanation
 		e.Owner, e.Health, e.Trouble, e.Problems, e.Pause, e.Doubt = nil, report.Unknown, nil, []report.Problem{}, nil, ""
+		e.Pauses = nil
 		item.Envshard = Standing{"Gone", e}
 		changed = append(changed, item)
 	}

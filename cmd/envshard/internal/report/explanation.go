@@ -58,7 +58,8 @@ type Explanation struct {
 	Owner            *Owner     `json:"owner"`
 	Finalizers       []string   `json:"finalizers"`
 	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`
-	// Pause is nil unless the object is paused in its environment.
+	// Pauses are those that hold for the object in its environment. Pause is the first, or nil.
+	Pauses   []Pause         `json:"pauses,omitempty"`
 	Pause    *sharding.Pause `json:"pause,omitempty"`
 	Problems []Problem       `json:"problems"`
 	Health   Health          `json:"health"`
@@ -119,6 +120,8 @@ const (
 	TwoDefaults       = "TwoDefaults"
 	AbandonedKind     = "AbandonedKind"
 	WriteConflicts    = "WriteConflicts"
+	PauseIgnored      = "PauseIgnored"
+	WithoutEnvshard   = "LeaderWithoutEnvshard"
 	IdleCanary        = "IdleCanary"
 )
 

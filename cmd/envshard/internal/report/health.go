@@ -272,6 +272,8 @@ func (e Explanation) State() string {
 	switch {
 	case e.Moving():
 		return "Moving"
+	case e.withoutEnvshard():
+		return "Unsharded"
 	case e.Owner == nil:
 		return "Ownerless"
 	case e.Pause != nil && e.Pause.Quarantine != (sharding.Quarantine{}):
@@ -295,7 +297,7 @@ func (e Explanation) Message() string {
 	case len(e.Problems) > 0:
 		return e.Problems[0].Message
 	case e.Pause != nil:
-		return "Paused " + DescribePause(*e.Pause)
+		return "Paused: " + e.Pauses[0].Describe()
 	default:
 		return e.Doubt
 	}

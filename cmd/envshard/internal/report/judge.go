@@ -26,6 +26,8 @@ type Judge struct {
 	Warnings map[cluster.Warning]string
 	// Notices has the Events of unwell objects, if they were read.
 	Notices cluster.Notices
+	// Outsider is nil unless a process without envshard leads the operator.
+	Outsider *cluster.Outsider
 	// Namespace is the one to which the objects are limited, or empty.
 	Namespace  string
 	ServerTime time.Time
@@ -87,6 +89,8 @@ func (j Judge) Place(object cluster.Object) Explanation {
 		return e
 	case abandoned:
 		add(AbandonedKind, fmt.Sprintf("%s no longer reconciles its kind, and will not take its claim or finalizer off.", operator.Name), j.Invocation.envshard(operator, object, "release"))
+	case j.Outsider != nil && e.Owner == nil:
+		add(WithoutEnvshard, j.outsiderMessage(), "")
 	case refusal != "":
 		add(string(sharding.WriteRefused), refusal, "")
 	case verdict.Problem == sharding.AbsentEnvironment && route.Source == sharding.FromLoan:
@@ -103,11 +107,12 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	case e.Owner == nil:
 		add(NoOwnerYet, fmt.Sprintf("%q has yet to claim it: %s.", route.Environment, verdict.Reason), "")
 	}
-	if pause, paused := operator.Keys.PauseOf(&object.ObjectMeta, route.Environment); paused {
-		if e.Pause = &pause; pause.Quarantine != (sharding.Quarantine{}) {
-			add(Quarantined, "Instances crashed while they reconciled it. It is paused until it is edited or resumed, or another version runs. It can be borrowed, to debug that.",
-				j.Invocation.envshard(operator, object, "resume"))
-		}
+	if j.Outsider == nil {
+		e.setPauses(j.PausesOf(object, route.Environment))
+	}
+	if slices.ContainsFunc(e.Pauses, func(p Pause) bool { return p.Quarantine != sharding.Quarantine{} }) {
+		add(Quarantined, "Instances crashed while they reconciled it. It is paused until it is edited or resumed, or another version runs. It can be borrowed, to debug that.",
+			j.Invocation.envshard(operator, object, "resume"))
 	}
 	if at := rolledBack(object, operator.Keys.Route); at != nil {
 		e.Notes = append(e.Notes, fmt.Sprintf(`"kubectl rollout undo" seems to have rolled it back at %s. That also gives a Deployment the annotations of the old revision, `+
@@ -120,6 +125,15 @@ func (j Judge) Place(object cluster.Object) Explanation {
 		}
 	}
 	return e
+}
+
+func (j Judge) outsiderMessage() string {
+	return fmt.Sprintf("%s. It knows nothing of routes, loans and pauses. Instances with envshard wait until it has stopped.", j.Outsider)
+}
+
+// withoutEnvshard reports whether the object is left to a process without envshard.
+func (e Explanation) withoutEnvshard() bool {
+	return len(e.Problems) > 0 && e.Problems[0].Reason == WithoutEnvshard
 }
 
 // rolledBack returns when a Deployment was rolled back, unless its route has been set since.
@@ -149,7 +163,11 @@ func (j Judge) ExplainUnclaimed(name Reference) Explanation {
 		Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace, Partition: int(partition), Owner: j.owner(environment, partition),
 		Route: Route{operator.DefaultEnvironment, sharding.FromDefault, operator.DefaultEnvironment}, Problems: []Problem{},
 	}
-	if e.Owner == nil {
+	if j.Outsider != nil {
+		e.Problems = append(e.Problems, Problem{Reason: WithoutEnvshard, Message: j.outsiderMessage()})
+		return e
+	}
+	if e.setPauses(j.widePausesOf(name.Namespace)); e.Owner == nil {
 		e.Problems = append(e.Problems, Problem{Reason: NoOwnerYet, Message: fmt.Sprintf("No live instance of %q has its partition.", operator.DefaultEnvironment)})
 	}
 	return e
@@ -173,7 +191,7 @@ func (j Judge) awaitsFinalizers(object cluster.Object, e Explanation) (message, 
 	case awaited == "":
 		return "", ""
 	case e.Pause != nil:
-		return fmt.Sprintf("It is terminating, and waits for the finalizer %s while it is paused.", awaited), j.Invocation.envshard(j.Operator, object, "resume")
+		return fmt.Sprintf("It is terminating, and waits for the finalizer %s while it is paused.", awaited), j.resumeCommand(object, e)
 	default:
 		return fmt.Sprintf("It has been terminating for over a minute, and waits for the finalizer %s.", awaited), j.Invocation.kubectl(object, "describe")
 	}
@@ -189,7 +207,7 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 	case j.Abandoned(object.Kind):
 		return "It is terminating, and its cleanup will never run.", ""
 	case e.Pause != nil:
-		return "It is terminating, and its cleanup waits because it is paused.", j.Invocation.envshard(operator, object, "resume")
+		return "It is terminating, and its cleanup waits because it is paused.", j.resumeCommand(object, e)
 	case e.Owner != nil || e.Moving():
 		if j.ServerTime.Sub(object.DeletionTimestamp.Time) < unwell.DeletionPatience {
 			return "", ""

@@ -53,8 +53,8 @@ func (e Explanation) Facts() []Fact {
 	if e.TerminatingSince != nil {
 		facts = append(facts, Fact{"Terminating", "since " + e.TerminatingSince.Format(time.RFC3339)})
 	}
-	if e.Pause != nil {
-		facts = append(facts, Fact{"Paused", DescribePause(*e.Pause)})
+	for _, p := range e.Pauses {
+		facts = append(facts, Fact{"Paused", p.Describe()})
 	}
 	if facts = append(facts, Fact{"Health", string(e.Health)}); e.Trouble != nil {
 		facts = append(facts, e.Trouble.facts(e.at, e.Pause != nil)...)
@@ -65,6 +65,8 @@ func (e Explanation) Facts() []Fact {
 // Summary says in one sentence how the object is doing, and whether that is good.
 func (e Explanation) Summary() (terminal.Style, string) {
 	switch {
+	case e.withoutEnvshard():
+		return terminal.Notice, "It is left to a process without envshard."
 	case e.Owner == nil:
 		return terminal.Bad, "Nobody works on it."
 	case e.Pause != nil:

@@ -63,6 +63,7 @@ func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answ
 		q.noticesAt = time.Now()
 	}
 	judge := report.Judge{Snapshot: snapshot, Notices: q.notices, Warnings: q.warnings, ServerTime: q.Connection.ServerTime(), Invocation: q.Invocation}
+	judge.Outsider = q.Connection.OutsiderOf(ctx, snapshot)
 	if q.namespaces != nil {
 		judge.NamespaceRoutes = q.namespaces.NamespaceRoutes(q.Operator)
 	}

@@ -48,9 +48,10 @@ type surveyed struct {
 type events struct {
 	wars     []cluster.War
 	warnings map[cluster.Warning]string
-	// notices goes by the position of the operator.
-	notices map[int]cluster.Notices
-	unread  error
+	// These go by the position of the operator.
+	notices   map[int]cluster.Notices
+	outsiders map[int]*cluster.Outsider
+	unread    error
 }
 
 // Start reads everything once, and watches the Leases until ctx ends.
@@ -95,9 +96,13 @@ func (s *Survey) readEvents(ctx context.Context) {
 	if e.wars, e.unread = s.connection.Wars(ctx, s.options.Namespace); e.unread == nil {
 		e.warnings, e.unread = s.connection.Warnings(ctx, s.options.Namespace, report.EventReasons...)
 	}
-	e.notices = map[int]cluster.Notices{}
+	e.notices, e.outsiders = map[int]cluster.Notices{}, map[int]*cluster.Outsider{}
 	for i, operator := range s.operators {
-		if snapshot, err := operator.observer.Snapshot(); e.unread == nil && err == nil && snapshot.AnyUnwell() {
+		snapshot, err := operator.observer.Snapshot()
+		if err != nil {
+			continue // Read reports that.
+		}
+		if e.outsiders[i] = s.connection.OutsiderOf(ctx, snapshot); e.unread == nil && snapshot.AnyUnwell() {
 			e.notices[i], e.unread = s.connection.Notices(ctx, snapshot.Operator, s.options.Namespace)
 		}
 	}
@@ -146,7 +151,7 @@ func (s *Survey) Read(ctx context.Context) (readings []Reading, _ error) {
 		r := Reading{
 			Judge: report.Judge{
 				Snapshot: snapshot, NamespaceRoutes: s.namespaces.NamespaceRoutes(snapshot.Operator), Warnings: events.warnings,
-				Notices: events.notices[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
+				Notices: events.notices[i], Outsider: events.outsiders[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
 			},
 			Objects: operator.objects.Objects(snapshot.Operator.Kinds...), Wars: events.wars, Unread: slices.Clone(operator.unread),
 		}

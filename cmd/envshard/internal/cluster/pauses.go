@@ -1,0 +1,57 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
+)
+
+var errUnchanged = errors.New("there is nothing to write")
+
+// EditPauses changes the pauses of namespaces and of the whole operator. edit may be called
+// several times, and says whether there is anything to write.
+func (o *Observer) EditPauses(ctx context.Context, dryRun DryRun, edit func(sharding.Pauses) (_ sharding.Pauses, changed bool)) error {
+	err := o.write(ctx, func(r *sharding.Roster) (lease.Request, error) {
+		stored, _, unreadable := r.Pauses() // Those that cannot be read pause nothing, and are replaced.
+		next, changed := edit(stored)
+		if (!changed && unreadable == nil) || dryRun != NoDryRun {
+			return lease.Request{}, errUnchanged
+		}
+		return r.SetPauses(next), nil
+	})
+	if errors.Is(err, errUnchanged) {
+		return nil
+	}
+	return err
+}
+
+// AwaitPauses returns once every instance that works has heard of the pauses as they are now.
+func (o *Observer) AwaitPauses(ctx context.Context, timeout time.Duration) error {
+	defer o.term.EndProgress()
+	deadline := time.Now().Add(timeout)
+	return Poll(ctx, func() (bool, error) {
+		s, err := o.Confirm(ctx)
+		if err != nil {
+			return false, err
+		}
+		var deaf []string
+		for environment, i := range s.Instances() {
+			if state := s.Liveness(environment, i); i.CanPauseAll && i.Role == sharding.Working && (state == Live || state == Unconfirmed) && i.PausesHeard != s.pausesVersion {
+				deaf = append(deaf, fmt.Sprintf("%s of %q", i.ID, environment))
+			}
+		}
+		switch {
+		case len(deaf) == 0:
+			return true, nil
+		case time.Now().After(deadline):
+			return false, fmt.Errorf("it is stored, but after %s these instances have yet to hear of it: %s", terminal.Duration(timeout), terminal.List(deaf, 5))
+		}
+		o.term.Progressf("Waiting for %s to hear of it", terminal.Count(len(deaf), "instance"))
+		return false, nil
+	})
+}

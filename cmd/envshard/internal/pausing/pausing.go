@@ -1,0 +1,46 @@
+// Package pausing decides what "envshard pause" and "envshard resume" make of the pauses
+// that are there already. It does no I/O.
+package pausing
+
+import (
+	"slices"
+	"time"
+
+	"envshard.dev/envshard/sharding"
+)
+
+// A Request is what one user asks for.
+type Request struct {
+	// Pause is the one to add. To resume, only its By counts.
+	sharding.Pause
+	Resume bool
+	// Force lets a resume end other people's pauses too.
+	Force bool
+	Now   time.Time
+}
+
+// Apply returns the pauses after the request, and whether it changes any. It goes only by
+// those of one namespace, which is empty for an object's own and for the whole operator's.
+func (r Request) Apply(stored sharding.Pauses, namespace string) (_ sharding.Pauses, changed bool) {
+	current := stored.At(r.Now)
+	if !r.Resume {
+		r.Namespace = namespace
+		next := current.With(r.Pause)
+		return next, !slices.Equal(next, current)
+	}
+	own := func(p sharding.Pause) bool { return p.Namespace == namespace && p.By == r.By }
+	ends := own
+	switch {
+	case r.Force:
+		ends = func(p sharding.Pause) bool { return p.Namespace == namespace }
+	case !slices.ContainsFunc(current, own):
+		// A quarantine is nobody's, and a plain annotation does not say whose it is. Whoever
+		// has no pause of their own there can only mean those.
+		ends = func(p sharding.Pause) bool { return p.Namespace == namespace && !Personal(p) }
+	}
+	next := slices.DeleteFunc(slices.Clone(current), ends)
+	return next, len(next) != len(current)
+}
+
+// Personal reports whether a pause is a known user's, so that others need --force to end it.
+func Personal(p sharding.Pause) bool { return p.By != "" && p.Quarantine == sharding.Quarantine{} }
