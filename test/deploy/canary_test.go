@@ -61,6 +61,29 @@ func TestTheCanaryDiffersOnlyInImageEnvironmentAndReplicas(t *testing.T) {
 	}
 }
 
+func TestTheCanaryAloneGetsThePlan(t *testing.T) {
+	t.Parallel()
+	objects := template(t, "--set=canary.image.tag=v2,canary.steps={1,10,100},canary.namespace=team-b,extraArgs={--zap-devel}", "--set-literal=canary.selector=tier in (a,b)")
+	for name, want := range map[string][]string{
+		"Deployment/courier":        {"--zap-devel"},
+		"Deployment/courier-canary": {"--zap-devel", "--canary-steps=1,10,100", "--canary-interval=5m", "--canary-namespace=team-b", "--canary-selector=tier in (a,b)"},
+	} {
+		if args := accepted[appsv1.Deployment](t, objects, name).Spec.Template.Spec.Containers[0].Args; !slices.Equal(args[len(args)-len(want):], want) {
+			t.Errorf("%s has the arguments %q, which should end in %q", name, args, want)
+		}
+	}
+}
+
+// Argo CD renders a chart as "helm template" does, which finds nothing in the cluster.
+func TestASecondEnvironmentRendersNoCRD(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]bool{"environment=prod": true, "environment=Live,defaultEnvironment=live": true, "environment=staging": false} {
+		if got := template(t, "--set="+values)["CustomResourceDefinition/tokens.courier.envshard.dev"] != nil; got != want {
+			t.Errorf("with %s, that it has the CRDs is %t", values, got)
+		}
+	}
+}
+
 func TestAnAutoscalerTakesThePlaceOfTheReplicaCount(t *testing.T) {
 	t.Parallel()
 	objects := template(t, "--set=autoscaling.enabled=true")

@@ -104,6 +104,9 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"serviceMonitor.enabled=true,metrics.enabled=false": "needs metrics.enabled",
 		"autoscaling.enabled=true,metrics.enabled=false":    "needs metrics.enabled",
 		"canary.image.tag=v2,canary.environment=Prod":       "canary.environment must differ",
+		"canary.image.tag=v2,canary.steps={50,10}":          "canary.steps must rise",
+		"canary.image.tag=v2,canary.steps={0,10}":           "steps",
+		"canary.image.tag=v2,canary.namespace=team-b":       "need canary.steps",
 	} {
 		result := harness.Run(t, command(t, "helm", "template", "helm/courier", "--set", values))
 		if result.Code == 0 || !strings.Contains(result.Stderr, want) {

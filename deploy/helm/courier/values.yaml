@@ -10,8 +10,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A second Deployment, which tries another tag of the image. It has no objects until
-# "envshard canary" gives it some. All other values apply to both.
+# A second Deployment, which tries another tag of the image. All other values apply to both.
 canary:
   # There is no canary while the tag and the digest are empty.
   image:
@@ -19,6 +18,14 @@ canary:
     digest: ""
   environment: next
   replicaCount: 1
+  # The percentages of the objects that it goes up through, such as [1, 10, 50, 100]. It is rolled
+  # back if it does worse than the default environment. With none, it waits for "envshard canary".
+  steps: []
+  # How long each step is watched.
+  interval: 5m
+  # These limit the steps to one namespace, and to a label selector such as tier=test.
+  namespace: ""
+  selector: ""
 
 # A HorizontalPodAutoscaler, which takes the place of replicaCount. It needs an adapter
 # that serves envshard_utilization_ratio as a metric of the pod.
@@ -64,6 +71,7 @@ volumeMounts: []
 
 crds:
   # They are upgraded with the release, and stay when it is uninstalled.
+  # Only the default environment's release has them. Under "helm install" and "helm upgrade",
   # CRDs that something else has installed are left alone.
   install: true
 

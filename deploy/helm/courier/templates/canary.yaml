@@ -13,6 +13,20 @@
 {{- $_ := set $values "autoscaling" dict }}
 {{- $_ := set $values "image" (dict "repository" .Values.image.repository "pullPolicy" .Values.image.pullPolicy "tag" $canary.image.tag "digest" $canary.image.digest) }}
 {{- $_ := set $values "serviceAccount" (dict "name" (include "courier.serviceAccountName" .)) }}
+{{- with $canary.steps }}
+{{- $last := 0 }}
+{{- range . }}
+{{- if le (int .) $last }}{{ fail "canary.steps must rise, as in [1, 10, 50, 100]" }}{{ end }}
+{{- $last = int . }}
+{{- end }}
+{{- $plan := list (printf "--canary-steps=%s" (join "," .)) }}
+{{- range $name := list "interval" "namespace" "selector" }}
+{{- with index $canary $name }}{{ $plan = append $plan (printf "--canary-%s=%s" $name .) }}{{ end }}
+{{- end }}
+{{- $_ := set $values "extraArgs" (concat ($values.extraArgs | default list) $plan) }}
+{{- else }}
+{{- if or $canary.namespace $canary.selector }}{{ fail "canary.namespace and canary.selector need canary.steps" }}{{ end }}
+{{- end }}
 {{- $root := dict "Values" $values "Release" .Release "Chart" .Chart }}
 {{- include "courier.deployment" $root }}
 {{- if .Values.metrics.enabled }}
