@@ -129,8 +129,8 @@ func TestTheUpgradeGuideWorksAsWritten(t *testing.T) {
 	g.run("rollout", 0)
 	awaitHolder("prod")
 
-	// The reference's way to do it without the CLI.
-	g.run("gitops", 0)
+	// The reference limits it to a namespace.
+	g.run("rollout", 0)
 	awaitHolder("next")
 	canary.Terminate()
 	awaitHolder("prod")
