@@ -99,6 +99,9 @@ func (p Plan) Validate() error {
 		}
 		last = percent
 	}
+	if min(p.Interval.Duration, p.Timeout.Duration) < 0 {
+		return errors.New("the interval and the timeout cannot be negative")
+	}
 	if p.Namespace != "" && len(validation.IsDNS1123Label(p.Namespace)) > 0 {
 		return fmt.Errorf("%.80q is not the name of a namespace", p.Namespace)
 	}

@@ -181,5 +181,7 @@ func TestACanaryIsRefused(t *testing.T) {
 	for _, line := range []string{"--percent 10", "--steps 10,100"} {
 		s.refuse("canary next "+line, "too old to have a canary", `old of "prod" (version "v0.1.0" on "prod-0")`)
 	}
+	s.startWorker("other", "--canary-steps=10")
+	expectText(t, s.run("status").Stdout, `"other" has --canary-steps and gets no object, because "prod" runs a release of envshard that is too old`)
 	s.expectNoWrite()
 }

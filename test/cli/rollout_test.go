@@ -74,13 +74,13 @@ func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 		all, prod := healthy+20, s.startWorker("prod")
 		s.startWorker("next", "--build=v2")
 		s.awaitHeld("prod", all)
-		restart := func() {
-			old := prod
-			prod = s.startWorker("prod")
-			old.Terminate()
+		restart := func(flags ...string) {
+			prod.Terminate()
+			prod = s.startWorker("prod", flags...)
 		}
-		restart()
-		rollout := harness.Spawn(t, "the rollout", s.command("canary next --interval 1s --steps "+steps))
+		command := s.command("canary next --interval 1s --steps " + steps) // This may have to build the CLI.
+		restart("--warm-up=8s")
+		rollout := harness.Spawn(t, "the rollout", command)
 		rollout.AwaitLog("Watching it for")
 		restart()
 		// Somebody makes an object that no build could reconcile.
@@ -108,11 +108,13 @@ func TestAHealthyCanaryOfManyObjectsGoesUp(t *testing.T) {
 }
 
 func TestACanaryIsRolledBackAfterItsCommandWasKilled(t *testing.T) {
-	s, _ := newCanary(t, 5, "--later=hang")
+	s, next := newCanary(t, 5, "--later=hang")
 	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 100"))
 	rollout.AwaitLog("Watching it for 5m")
 	rollout.Kill()
-	s.create("trigger", "waiting")
+	s.create("trigger")
+	next.AwaitLog("reconciling trigger")
+	s.create("waiting")
 
 	s.awaitHeld("prod", 7)
 	s.awaitRolloutEvent("RolledBack", `"next" went back from 100% to 0: an instance of it is stuck`)

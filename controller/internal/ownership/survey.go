@@ -71,6 +71,8 @@ type surveyed struct {
 	sharding.Object
 	// track is nil unless the instance has the object.
 	track *track
+	// refused says that the API server does not store the instance's patches to it.
+	refused bool
 }
 
 // survey returns the zero Survey unless the instance's environment takes part in a rollout.
@@ -90,6 +92,8 @@ func (in *Instance) survey() rollout.Survey {
 		claim, _ := sharding.ParseReference(o.Meta.GetAnnotations()[o.Keys.Claim])
 		switch due := view.Resolve(o.Object, now).Source == sharding.FromCanary; {
 		case !view.IsDefault(), claim.Environment == canary.Environment:
+		case due && (o.refused || sharding.Decide(o.Object, view, now).Reserved):
+			// Admission keeps its claim from changing, so it must not hold up a step.
 		case due && (o.track != nil || claim.Environment == in.Config.Environment):
 			s.Leaving++
 		case due:
@@ -134,6 +138,9 @@ func (in *Instance) objectsToSurvey(view *sharding.View) (objects []surveyed) {
 			o := surveyed{Object: sharding.Object{Meta: e.Cached(), Kind: d.rules.GroupKind, Partition: e.Partition, Keys: &in.Config.Profile.Keys}}
 			if o.NamespaceRoute, _ = in.Routes.Cached(key.Namespace); e.held != nil {
 				o.track = &e.held.track
+			}
+			if problem := e.Problem(); problem != nil {
+				o.refused = problem.Reason == sharding.WriteRefused
 			}
 			objects = append(objects, o)
 		}

@@ -32,6 +32,7 @@ import (
 var (
 	buildsDefect   = flag.String("defect", "", "What is wrong with this build: fail, crash, hang, loop or unready.")
 	laterDefect    = flag.String("later", "", "The defect that it has once it has reconciled a Token called trigger.")
+	warmUp         = flag.Duration("warm-up", 0, "How long its first reconcile takes.")
 	otherNamespace = flag.String("other-namespace", "", "A second namespace of its objects.")
 )
 
@@ -82,6 +83,9 @@ func (r *reconciler) defect() string {
 func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (ctrl.Result, error) {
 	fmt.Println("reconciling", token.Name)
 	call := r.calls.Add(1)
+	if call == 1 {
+		time.Sleep(*warmUp)
+	}
 	is := func(prefix string) bool { return strings.HasPrefix(token.Name, prefix) }
 	if is("trigger") {
 		r.triggered.Store(true)

@@ -45,7 +45,8 @@ func refuseUnused(cmd *cobra.Command, _ []string) (err error) {
 	if flags.Lookup("dry-run") != nil && is("all-namespaces", "true") {
 		refuse("namespace", "--all-namespaces covers every namespace. Give one of the two")
 	}
-	if is("wait", "false") {
+	// A canary's plan has a timeout of its own, whether or not the command waits.
+	if is("wait", "false") && (name != "canary" || given("abort")) {
 		refuse("timeout", "--wait=false does not wait")
 	}
 	if is("undo", "true") {

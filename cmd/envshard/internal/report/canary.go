@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,7 +77,22 @@ func canaryProblems(s *cluster.Snapshot) []Problem {
 		return []Problem{{Reason: RolledBack, Message: fmt.Sprintf(
 			`The canary %s. What it wrote stays. Start a build that is mended, or close the matter with "envshard canary %s --abort".`, c.Describe(), c.Environment)}}
 	}
-	return idleCanary(s)
+	return append(idleCanary(s), unheardPlans(s)...)
+}
+
+// unheardPlans names the environments whose flags have a plan that the default environment is too old to read.
+func unheardPlans(s *cluster.Snapshot) (problems []Problem) {
+	standard, _ := s.Environment(s.Operator.DefaultEnvironment)
+	if !slices.ContainsFunc(standard.Instances, func(i sharding.Instance) bool { return atWork(s, standard.Name, i) && !i.CanRollOut }) {
+		return nil
+	}
+	for _, e := range s.Environments {
+		if slices.ContainsFunc(s.Figures(e.Name).Instances, func(i rollout.Instance) bool { return len(i.Offer.Steps) > 0 }) {
+			problems = append(problems, Problem{Reason: IdleCanary, Message: fmt.Sprintf(
+				"%q has --canary-steps and gets no object, because %q runs a release of envshard that is too old to carry out a plan. Upgrade that first.", e.Name, standard.Name)})
+		}
+	}
+	return problems
 }
 
 // idleCanary says why a canary that is asked for gets no objects, if it does not.

@@ -154,7 +154,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		summary.Problems = append(summary.Problems, j.environmentProblems(e)...)
 	}
 	if j.Canary.Percent > 0 {
-		summary.Canary = new(j.Canary)
+		summary.Canary = &sharding.Canary{Environment: j.Canary.Environment, Percent: j.Canary.Percent, Before: j.Canary.Before}
 	}
 	summary.Rollout = RolloutOf(j.Snapshot)
 	summary.Problems = append(summary.Problems, canaryProblems(j.Snapshot)...)
