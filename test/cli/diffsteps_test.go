@@ -84,7 +84,7 @@ func (c lineCounts) without(other lineCounts) (lines []string) {
 func TestDiffShowsWhatARealRunThenDoes(t *testing.T) {
 	s, prod := newStepSite(t, "database")
 	result := s.diff(1, "token/database -o json", s.candidate("--steps")...)
-	expectText(t, result.Stdout, "image: postgres:17", "password: '***'", `"unchecked": "pods \"runner\" is forbidden`, `"rounds": 13`, `"unsettled": 0`)
+	expectText(t, result.Stdout, "image: postgres:17", "password: '***'", `"unchecked": "pods \"runner\" is forbidden`, `"rounds": 15`, `"unsettled": 0`)
 	shown, actions := lineCounts{}, []string{}
 	for _, r := range decode[diffResult](t, result.Stdout).Reconciles {
 		for _, c := range r.Changes {
@@ -101,7 +101,7 @@ func TestDiffShowsWhatARealRunThenDoes(t *testing.T) {
 	}
 	slices.Sort(actions)
 	expectEqual(t, "the actions", strings.Join(actions, ", "), "create Deployment/database, create Job/backup, create Namespace/tenant, create Pod/runner, create PriorityClass/tenant, "+
-		"create Secret/login, create Service/database, create Service/tenant, delete Secret/old-login, "+
+		"create Secret/applied, create Secret/login, create Service/applied, create Service/database, create Service/tenant, delete Secret/old-login, "+
 		"replace Job/migrate, replace Service/edge, update Deployment/web, update Token/database")
 
 	made := lineCounts{}
@@ -111,7 +111,7 @@ func TestDiffShowsWhatARealRunThenDoes(t *testing.T) {
 	harness.Spawn(t, "the real run", cluster.Command(t, s.account, line[0], line[1:]...))
 	harness.Eventually(t, "the last step", func() error {
 		steps := s.get("database").Annotations["steps"]
-		return harness.Expect(steps == "12", "%s are done", steps)
+		return harness.Expect(steps == "14", "%s are done", steps)
 	})
 	made.addCluster(s, 1)
 	if !maps.Equal(shown, made) {

@@ -22,7 +22,7 @@ func scriptsThatDropVariables() map[string]string {
 		"an orphan":    `(env -i KUBECONFIG="$0" "$@" &) | cat; exit 1`,
 	}
 	if runtime.GOOS == "linux" {
-		// As sudo does, and Python's subprocess.
+		// As Python's subprocess does.
 		scripts["closed files"] = `bash -c 'for fd in $(ls /proc/$$/fd); do [ $fd -le 2 ] || eval "exec $fd<&-"; done; exec env -i KUBECONFIG="$0" "$@"' "$0" "$@"`
 	}
 	return scripts

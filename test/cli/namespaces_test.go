@@ -23,6 +23,8 @@ func TestAReadOutsideTheObjectsNamespacesSaysHowToWidenThem(t *testing.T) {
 	borrow := s.borrow("token/elsewhere -e laptop", command...)
 	borrow.AwaitLog("ENVSHARD_LENT_NAMESPACES=" + s.name)
 	borrow.AwaitLog("Add --also-read kube-public")
+	cluster.Create(t, &corev1.Secret{ObjectMeta: s.meta("watched")})
+	borrow.AwaitLog("the handler's list gave <nil>")
 	s.refuse("borrow token/everywhere -e laptop -- true", `another "envshard borrow" on this host lends to "laptop"`, "--environment")
 }
 

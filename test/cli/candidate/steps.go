@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,11 +13,13 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -29,9 +32,15 @@ type stepper struct{ *reconciler }
 
 func addStepper(mgr manager.Manager, own client.Client) error {
 	byType := func(o client.Object) []string { return []string{string(o.(*corev1.Secret).Type)} }
+	// As many do, it looks in every namespace for the objects that use a Secret.
+	users := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		log.Print("the handler's list gave ", mgr.GetClient().List(ctx, &v1alpha1.TokenList{}))
+		return nil
+	})
+	tokens := ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Token{}).Watches(&corev1.Secret{}, users)
 	return errors.Join(
 		mgr.GetFieldIndexer().IndexField(context.Background(), &corev1.Secret{}, "byType", byType),
-		controller.Complete(mgr, ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Token{}), &v1alpha1.Token{}, stepper{&reconciler{Client: mgr.GetClient(), own: own, mgr: mgr}}),
+		controller.Complete(mgr, tokens, &v1alpha1.Token{}, stepper{&reconciler{Client: mgr.GetClient(), own: own, mgr: mgr}}),
 	)
 }
 
@@ -40,7 +49,7 @@ var plans = map[string][]func(run){
 	"database": {
 		run.addFinalizer, setPhase("Provisioning"), run.createSecret, run.countSecrets,
 		run.createWorkloads, run.updateWorkloads, run.deleteOld, run.createOldAgain,
-		applyWeb(0, "web:1"), applyWeb(1, "web:2"), run.createTenant, setPhase("Done"),
+		applyWeb(0, "web:1"), applyWeb(1, "web:2"), run.createTenant, applyNew(80), applyNew(443), setPhase("Done"),
 	},
 	"immutable": {func(r run) {
 		job := get(r, r.job("migrate", ""))
@@ -183,6 +192,19 @@ func applyWeb(replicas int32, image string) func(run) {
 		web := appsapply.Deployment("web", r.token.Namespace).WithLabels(map[string]string{fmt.Sprint("replicas-", replicas): "yes"}).
 			WithSpec(appsapply.DeploymentSpec().WithReplicas(replicas).WithTemplate(template))
 		must(r.Apply(r.ctx, web, client.FieldOwner("stepper"), client.ForceOwnership))
+	}
+}
+
+// applyNew applies a Service, a Secret and a condition. Its second call replaces the port, the password and the condition of the first.
+func applyNew(port int32) func(run) {
+	return func(r run) {
+		owner, name := client.FieldOwner("applier"), fmt.Sprint("port-", port)
+		ports := coreapply.ServiceSpec().WithType(corev1.ServiceTypeClusterIP).WithPorts(coreapply.ServicePort().WithName(name).WithPort(port))
+		must(r.Apply(r.ctx, coreapply.Service("applied", r.token.Namespace).WithSpec(ports), owner))
+		must(r.Apply(r.ctx, coreapply.Secret("applied", r.token.Namespace).WithStringData(map[string]string{"password": "hush-" + name}), owner))
+		must(r.Status().Patch(r.ctx, r.token, client.RawPatch(types.ApplyPatchType, fmt.Appendf(nil, `{"apiVersion": %q, "kind": "Token", "metadata": {"name": %q},
+			"status": {"conditions": [{"type": %q, "status": "True", "reason": "Open", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"}]}}`,
+			v1alpha1.GroupVersion, r.token.Name, name)), owner))
 	}
 }
 

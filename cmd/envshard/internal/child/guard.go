@@ -16,8 +16,8 @@ var (
 	// engines have a daemon start a container, if one of the verbs is among their arguments.
 	engines     = []string{"docker", "docker-compose", "podman", "podman-compose", "nerdctl", "finch", "ctr"}
 	engineVerbs = []string{"run", "start", "restart", "exec", "up"}
-	// remotes always have another process start the program. But git fetches modules through ssh.
-	remotes = []string{"ssh", "systemd-run", "launchctl"}
+	// remotes start a program elsewhere or as another user, whatever their arguments. But git fetches modules through ssh.
+	remotes = []string{"ssh", "systemd-run", "launchctl", "tmux", "sudo", "doas", "su"}
 )
 
 const gitFetch = "git-upload-pack"

@@ -135,7 +135,7 @@ func (a *app) diff(ctx context.Context, o *diffOptions) error {
 		return errors.New("the build reconciled none of the objects. Give it production's flags, since its cache's filters and its predicates apply")
 	case s.Refused+s.Failed > 0:
 		return exitFailed
-	case s.Created+s.Changed+s.Deleted > 0:
+	case s.Created+s.Changed+s.Deleted+s.Unsettled > 0:
 		return exitDiffers
 	default:
 		return nil

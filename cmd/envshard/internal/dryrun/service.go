@@ -2,6 +2,7 @@ package dryrun
 
 import (
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -51,7 +52,9 @@ func (w writer) removeOwnAddresses(c Change, service object) (restore func(creat
 	}
 	own := addresses(c.After)
 	for _, other := range w.ledger.selectChanges(func(k key) bool { return k.resource == services }) {
-		own = own.Union(addresses(other.Before).Difference(addresses(other.After)))
+		if other.Before != nil {
+			maps.Copy(own, addresses(other.Before).Difference(addresses(other.After)))
+		}
 	}
 	original := addressFields(service.DeepCopy())
 	var removed []int

@@ -20,10 +20,7 @@ func (l *Loan) exclusive(ctx context.Context) error {
 	rivals := func(s *cluster.Snapshot, state cluster.Liveness) []sharding.Instance {
 		environment, _ := s.Environment(l.Environment)
 		return slices.DeleteFunc(slices.Clone(environment.Instances), func(i sharding.Instance) bool {
-			if i.Host == l.host && (!l.RunsHere || i.Role != sharding.Keeping || (l.keeper != nil && i.ID == l.keeper.reference.Token)) {
-				return true
-			}
-			return (i.Role != sharding.Keeping && !l.RunsHere) || s.Liveness(l.Environment, i) != state
+			return !l.isRival(i) || s.Liveness(l.Environment, i) != state
 		})
 	}
 	snapshot, err := l.observer.Settle(ctx, func(s *cluster.Snapshot) bool {
@@ -41,4 +38,12 @@ func (l *Loan) exclusive(ctx context.Context) error {
 		return fmt.Errorf("the environment %q is in use on the host %q, and each of you would get some of the other's objects. Choose another with --environment",
 			l.Environment, terminal.Shorten(live[0].Host, 64))
 	}
+}
+
+func (l *Loan) isRival(i sharding.Instance) bool {
+	isKeeper := i.Role == sharding.Keeping
+	if i.Host != l.host {
+		return isKeeper || l.RunsHere
+	}
+	return isKeeper && l.RunsHere && (l.keeper == nil || i.ID != l.keeper.reference.Token)
 }
