@@ -9,6 +9,6 @@ import (
 // The private API server needs process groups and a POSIX shell.
 var errNoSandbox = errors.New("the private API server does not run on Windows. Use the Linux build of envshard, in WSL")
 
-func runDemo(context.Context, io.Writer) error { return errNoSandbox }
+func (a *app) runDemo(context.Context, *pageOptions) error { return errNoSandbox }
 
 func runSandbox(context.Context, io.Writer) error { return errNoSandbox }

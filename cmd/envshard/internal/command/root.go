@@ -113,7 +113,7 @@ library, and learns about those from their Leases.`,
 	root.AddCommand(
 		a.statusCommand(), a.getCommand(), a.explainCommand(), a.watchCommand(), a.routeCommand(), a.diffCommand(), a.borrowCommand(), a.releaseCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.canaryCommand(), a.topCommand(),
-		a.adoptCommand(), a.rbacCommand(), a.sandboxCommand(), a.demoCommand(), a.versionCommand(),
+		a.adoptCommand(), a.rbacCommand(), a.uiCommand(), a.sandboxCommand(), a.demoCommand(), a.versionCommand(),
 	)
 	return root
 }

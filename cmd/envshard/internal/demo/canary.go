@@ -33,6 +33,7 @@ func (s *stage) canary(ctx context.Context, courier string) error {
 	if err != nil {
 		return err
 	}
+	s.pause(ctx, lookPause)
 
 	start = time.Now()
 	if _, err := s.envshard(ctx, 0, "canary", next, "--abort"); err != nil {

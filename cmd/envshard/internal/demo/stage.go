@@ -12,6 +12,7 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/cmd/envshard/internal/ui"
 	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/sharding"
@@ -33,6 +34,9 @@ type stage struct {
 	keys    sharding.Keys
 	// instances are the courier processes that have not been killed.
 	instances []*instance
+	// page is nil unless the demo is played in one.
+	page    *ui.Server
+	caption ui.Caption
 }
 
 func newStage(cluster *sandbox.Cluster, out io.Writer) (*stage, error) {
@@ -47,8 +51,9 @@ func newStage(cluster *sandbox.Cluster, out io.Writer) (*stage, error) {
 // say prints one finding, wrapped to fit a terminal.
 func (s *stage) say(format string, args ...any) {
 	const indent, width = "  ", 80
-	line := indent
-	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
+	text, line := fmt.Sprintf(format, args...), indent
+	s.addFinding(text)
+	for word := range strings.FieldsSeq(text) {
 		if len(line)+1+len(word) > width && line != indent {
 			fmt.Fprintln(s.out, line)
 			line = indent

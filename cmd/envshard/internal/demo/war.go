@@ -49,6 +49,12 @@ func (s *stage) war(ctx context.Context) error {
 	}
 	s.say("After %.1f s, %s %s had a %s Event, %s:", took.Seconds(), event.InvolvedObject.Kind, secret.Name, event.Type, event.Reason)
 	s.say("%s", event.Message)
+	// The page of an object shows only the writes that are made while it is open.
+	for end := time.Now().Add(lookPause); s.page != nil && time.Now().Before(end); s.pause(ctx, time.Second) {
+		if err := rival.Patch(ctx, secret, overwrite); err != nil {
+			return err
+		}
+	}
 
 	return s.await(ctx, func(ctx context.Context) error {
 		err := s.client.Get(ctx, client.ObjectKeyFromObject(secret), secret)

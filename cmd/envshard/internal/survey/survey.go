@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,17 +27,19 @@ type Options struct {
 	Invocation report.Invocation
 	// Enough ends the wait for Leases to renew or run out: see [cluster.Observer.Settle].
 	Enough func(*cluster.Snapshot) bool
+	// EventsRead, if set, is called whenever the Events have been read, before a reading has them.
+	EventsRead func(context.Context)
 }
 
-// A Survey has the Leases, objects and Events of some operators.
+// A Survey has the Leases, objects and Events of some operators. It is safe for concurrent use.
 type Survey struct {
 	connection *cluster.Connection
 	options    Options
 	namespaces *cluster.Mirror
 	operators  []*surveyed
-
-	mu     sync.Mutex
-	events events
+	events     atomic.Pointer[events]
+	// confirming lets one goroutine at a time call [cluster.Observer.Confirm].
+	confirming sync.Mutex
 }
 
 type surveyed struct {
@@ -106,9 +109,10 @@ func (s *Survey) readEvents(ctx context.Context) {
 			e.notices[i], e.unread = s.connection.Notices(ctx, snapshot.Operator, s.options.Namespace)
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.events = e
+	if s.options.EventsRead != nil {
+		s.options.EventsRead(ctx)
+	}
+	s.events.Store(&e)
 }
 
 // Follow keeps the objects and the Events up to date, until ctx ends.
@@ -138,22 +142,16 @@ type Reading struct {
 	Unread []string
 }
 
-// Read returns a reading of each operator. It is for one goroutine at a time.
+// Read returns a reading of each operator.
 func (s *Survey) Read(ctx context.Context) (readings []Reading, _ error) {
-	s.mu.Lock()
-	events := s.events
-	s.mu.Unlock()
+	events := s.events.Load()
 	for i, operator := range s.operators {
-		snapshot, err := operator.observer.Confirm(ctx)
+		judge, err := s.Judge(ctx, i)
 		if err != nil {
 			return nil, err
 		}
 		r := Reading{
-			Judge: report.Judge{
-				Snapshot: snapshot, NamespaceRoutes: s.namespaces.NamespaceRoutes(snapshot.Operator), Warnings: events.warnings,
-				Notices: events.notices[i], Outsider: events.outsiders[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
-			},
-			Objects: operator.objects.Objects(snapshot.Operator.Kinds...), Wars: events.wars, Unread: slices.Clone(operator.unread),
+			Judge: judge, Objects: operator.objects.Objects(judge.Operator.Kinds...), Wars: events.wars, Unread: slices.Clone(operator.unread),
 		}
 		if events.unread != nil {
 			r.Unread = append(r.Unread, events.unread.Error())
@@ -163,9 +161,29 @@ func (s *Survey) Read(ctx context.Context) (readings []Reading, _ error) {
 	return readings, nil
 }
 
-// Status sums the reading up.
-func (r Reading) Status() report.Operator {
+// Judge returns a judge of the operator at that position in [Options.Operators], as things are now.
+func (s *Survey) Judge(ctx context.Context, i int) (report.Judge, error) {
+	s.confirming.Lock()
+	defer s.confirming.Unlock()
+	snapshot, err := s.operators[i].observer.Confirm(ctx)
+	if err != nil {
+		return report.Judge{}, err
+	}
+	events := s.events.Load()
+	return report.Judge{
+		Snapshot: snapshot, NamespaceRoutes: s.namespaces.NamespaceRoutes(snapshot.Operator), Warnings: events.warnings,
+		Notices: events.notices[i], Outsider: events.outsiders[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
+	}, nil
+}
+
+// Status sums the reading up. It hands the explanation of each object to the functions in each.
+func (r Reading) Status(each ...func(report.Explanation)) report.Operator {
 	summary := r.Judge.Summarize(r.Objects, r.Wars)
+	for _, see := range each {
+		for _, object := range r.Objects {
+			see(r.Judge.Explain(object))
+		}
+	}
 	summary.Unread = append(summary.Unread, r.Unread...)
 	return summary
 }
