@@ -24,6 +24,8 @@ func checks() []check {
 			"count(" + byInstance(named(rate(failedReconciles))) + " / " + byInstance(named(rate(allReconciles))) + " > 0.25)"},
 		{"Without an owner", "Objects that nobody works on.",
 			`sum(max by (operator, kind, reason, wanted) (sum by (operator, environment, kind, reason, wanted) (envshard_objects_ownerless{$ours})))`},
+		{"Unwell objects", "Their reconciles keep failing, have failed for good, or hang.",
+			`sum(envshard_objects_unwell{$ours})`},
 		{"Stuck deletions", "Objects whose deletion cannot finish.",
 			`sum(envshard_objects_stuck{$ours})`},
 		{"Quarantined", "Objects that crashed their owners, and are not reconciled.",

@@ -64,15 +64,18 @@ type Object struct {
 // A Key stands for an object in a [Filter], and in the name of its Event.
 type Key uint64
 
-// KeyOf returns the key of the object that has a uid.
-func KeyOf(uid types.UID) Key { return Key(xxhash.Sum64String(string(uid))) }
+// KeyOf returns the key of an object. The namespace is part of it, so that an Event in one
+// namespace cannot speak for an object in another.
+func KeyOf(namespace string, uid types.UID) Key {
+	return Key(xxhash.Sum64String(namespace + "/" + string(uid)))
+}
 
 // Key returns the object's key.
 func (o Object) Key() Key {
 	if o.UID != "" {
-		return KeyOf(o.UID)
+		return KeyOf(o.Namespace, o.UID)
 	}
-	return Key(xxhash.Sum64String(o.Controller + "/" + o.Namespace + "/" + o.Name))
+	return Key(xxhash.Sum64String(o.Namespace + "/" + o.Name + "/" + o.Controller))
 }
 
 func (k Key) String() string { return strconv.FormatUint(uint64(k), 36) }

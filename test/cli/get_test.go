@@ -18,7 +18,7 @@ func TestGetListsObjectsAsKubectlWould(t *testing.T) {
 
 	for line, want := range map[string][]string{
 		"tokens":                            {"NAME ENVIRONMENT REPLICA STATE HEALTH AGE a prod " + id + " Owned Healthy", "b prod " + id + " Paused", "lost prdo <none> Ownerless Unknown"},
-		"token/b -o WIDE --show-labels":     {"AGE POD MESSAGE LABELS", "Paused by " + s.name, "initial=b"},
+		"token/b -o WIDE --show-labels":     {"AGE POD MESSAGE LABELS", "Paused: by " + s.name, "initial=b"},
 		"-l initial=a -A -L initial":        {"NAMESPACE NAME", "INITIAL", s.name + " token.courier.envshard.dev/a prod"},
 		"tokens -o name":                    {"token.courier.envshard.dev/a token.courier.envshard.dev/b"},
 		"token a -o yaml":                   {"kind: Token", "health: Healthy", "state: Owned"},

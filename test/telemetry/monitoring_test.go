@@ -134,7 +134,7 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		o.await("prod", 2)
 		harness.Must(t, cluster.Client.Delete(t.Context(), stuck))
 	}, "EnvshardStuckObjects")
-	fault(func() { cluster.Create(t, configMap(o.name, "invalid")) }, "EnvshardWritesFailing")
+	fault(func() { cluster.Create(t, configMap(o.name, "invalid")) }, "EnvshardWritesFailing", "EnvshardUnwellObjects")
 	fault(func() {
 		var leases coordinationv1.LeaseList
 		harness.Must(t, cluster.Client.List(t.Context(), &leases, client.InNamespace(namespace)))

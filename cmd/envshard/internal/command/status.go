@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -56,6 +57,13 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	connection, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
+	}
+	if a.operator == "" {
+		// An operator that is being adopted has no Lease of its own yet, so the list would leave it out.
+		outsider := connection.Outsider(ctx, "", a.leaseNamespace)
+		if outsider != nil && !slices.ContainsFunc(operators, func(o cluster.Operator) bool { return o.Name == outsider.Operator }) {
+			a.term.Warnf("%s. Its instances with envshard wait until that has stopped.", outsider)
+		}
 	}
 	options := survey.Options{Operators: operators, Invocation: a.invocation(), Enough: o.patience()}
 	if !o.allNamespaces {

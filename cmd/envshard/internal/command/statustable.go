@@ -42,6 +42,9 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 	a.term.Printf(terminal.Heading, "%s, with its Leases in %s: %s, %d without an owner",
 		operator.Name, operator.LeaseNamespace, terminal.Count(operator.Objects, "object"), operator.Ownerless)
 	a.term.Printf(terminal.Plain, "Kinds: %s", cmp.Or(strings.Join(operator.Kinds, ", "), "none"))
+	for _, p := range operator.Pauses {
+		a.term.Printf(terminal.Notice, "Paused: %s", p.Describe())
+	}
 	if operator.Paused > 0 {
 		a.term.Printf(terminal.Notice, "Paused: %s", terminal.Count(operator.Paused, "object"))
 	}

@@ -96,7 +96,7 @@ func (j Judge) troubleOf(key unwell.Key, owner *Owner) (trouble *Trouble, unsure
 
 // WithHealth adds an object's own health to an explanation of where it is.
 func (j Judge) WithHealth(e Explanation, object cluster.Object) Explanation {
-	trouble, unsure := j.troubleOf(unwell.KeyOf(object.UID), e.Owner)
+	trouble, unsure := j.troubleOf(unwell.KeyOf(object.Namespace, object.UID), e.Owner)
 	if e.Owner == nil && !e.Moving() {
 		trouble = nil // That nobody works on it is the problem now.
 	}

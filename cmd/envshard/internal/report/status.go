@@ -45,6 +45,8 @@ type Operator struct {
 	Canary *sharding.Canary `json:"canary,omitempty"`
 	// Rollout is nil unless there is one, or the outcome of one.
 	Rollout *Rollout `json:"rollout,omitempty"`
+	// Pauses are those of namespaces and of the whole operator.
+	Pauses []Pause `json:"pauses,omitempty"`
 	// Unread says what could not be read, and so is missing from the rest.
 	Unread []string `json:"unread"`
 }
@@ -111,13 +113,15 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		if summary.Objects++; e.Pause != nil {
 			summary.Paused++
 		}
-		if listed[unwell.KeyOf(object.UID)], unsure = true, unsure || e.unsure; e.Trouble != nil && !e.Trouble.Moved {
+		if listed[unwell.KeyOf(object.Namespace, object.UID)], unsure = true, unsure || e.unsure; e.Trouble != nil && !e.Trouble.Moved {
 			named++
 		}
 		if e.Health.Unwell() {
 			summary.Unwell++
 		}
-		if e.Owner == nil {
+		if e.withoutEnvshard() {
+			e.Problems = e.Problems[1:] // It is said once, of the operator.
+		} else if e.Owner == nil {
 			summary.Ownerless++
 		} else {
 			owned[sharding.Reference{Environment: e.Owner.Environment, Token: e.Owner.Instance}]++
@@ -128,6 +132,10 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 		summary.Problems = append(summary.Problems, e.Problems...)
 	}
 	summary.Problems = append(summary.Problems, j.unlistedProblems(listed, named, unsure)...)
+	if j.Outsider != nil {
+		summary.Problems = append(summary.Problems, Problem{Reason: WithoutEnvshard, Message: j.outsiderMessage()})
+	}
+	summary.Pauses, summary.Problems = j.WidePauses(), append(summary.Problems, j.pauseProblems()...)
 	for _, war := range wars {
 		if o := war.Object; war.Operator == operator.Name {
 			group := schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group
