@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"strings"
+	"time"
 
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/sharding"
@@ -15,12 +16,27 @@ import (
 func (o *Options) bindCanaryFlags(flags *flag.FlagSet) {
 	bind(o, flags, "canary-steps", &o.offer.Steps, rollout.ParseSteps,
 		"make this environment a canary that goes up through these `percentages` of the objects, such as 1,10,50,100")
-	bind(o, flags, "canary-interval", &o.offer.Interval.Duration, parsePositive,
+	bind(o, flags, "canary-interval", (*optionalDuration)(&o.offer.Interval.Duration), parseOptionalDuration,
 		"the `duration` for which each of those steps is watched; 5m unless set")
 	bind(o, flags, "canary-namespace", &o.offer.Namespace, func(text string) (string, error) { return strings.ToLower(text), nil },
 		"the `namespace` to which those steps are limited")
 	bind(o, flags, "canary-selector", &o.offer.Selector, rollout.ParseSelector,
 		"the label `selector` to which those steps are limited")
+}
+
+// An optionalDuration is zero while it is not set, which the help must not show as a default of 0s.
+type optionalDuration time.Duration
+
+func (d optionalDuration) String() string {
+	if d == 0 {
+		return ""
+	}
+	return time.Duration(d).String()
+}
+
+func parseOptionalDuration(text string) (optionalDuration, error) {
+	d, err := parsePositive(text)
+	return optionalDuration(d), err
 }
 
 // checkOffer refuses a plan that would not be carried out, or not as its author meant.

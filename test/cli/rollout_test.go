@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -170,4 +172,23 @@ func TestADeletionThatACanaryCannotFinishEndsWithTheAbort(t *testing.T) {
 	expectEqual(t, "its environment", s.explain("token-0").Route.Source, "canary")
 	s.run("canary next --abort")
 	s.awaitGone("token-0")
+}
+
+// Admission refuses every update of some objects, so one keeps prod's claim and the other never gets any.
+func TestObjectsThatCannotBeClaimedDoNotCountAgainstACanary(t *testing.T) {
+	s, _ := newCanary(t, 3)
+	s.admit(func(_ context.Context, request admission.Request) admission.Response {
+		return admission.ValidationResponse(request.Name != "token-0" && request.Name != "unclaimable", "it is too old")
+	})
+	s.create("unclaimable")
+	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 100 --interval 1s --timeout 30s"))
+	expectEqual(t, "the exit code", rollout.ExitCode(), 0)
+	expectEqual(t, "Tokens with the canary", strings.Join(s.heldBy("next"), " "), "token-1 token-2")
+}
+
+func TestARollbackShowsInTheLeadersMetrics(t *testing.T) {
+	s, address := newSite(t), harness.FreeAddress(t)
+	s.start("prod", "--metrics-bind-address", address)
+	s.applyCanary(`{"format": 1, "environment": "next", "percent": 10, "build": "/v2", "state": "Trying", "plan": {"steps": [10], "timeout": "1s"}}`)
+	awaitSeries(t, address, "envshard_rollout_percent{", `canary="next"`, `state="RolledBack"`)
 }
