@@ -81,7 +81,20 @@ func TestAdoptFindsWhatMustNotBeSharded(t *testing.T) {
 	t.Log("A comment accepts it, and another lets the next run shard a controller.")
 	p.replace("others.go", "func (r *contexts) remove", "//envshard:accept context A deletion is quick.\nfunc (r *contexts) remove")
 	p.replace("state.go", "type typed struct", "//envshard:accept shared-state It is only logged.\ntype typed struct")
-	expectPlaced(t, p.adopt(0), map[string]string{"sharded": "contexts mendable harmless accepted typed"})
+	p.write("hooks.go", harness.ReadFile(t, "testdata/hooks/hooks.go"))
+	result = p.adopt(1)
+	expectPlaced(t, result, map[string]string{"sharded": "hooks contexts mendable harmless accepted typed"})
+
+	t.Log("A new controller's Finalize is read too, and its Released excuses the gauge that it deletes from.")
+	got = nil
+	for _, f := range result.Findings {
+		if f.Controller == "hooks" || f.Controller == "contexts" {
+			got = append(got, f.Rule+" in "+f.Path[0])
+		}
+	}
+	if !slices.Equal(got, []string{"goroutine in hooks.Finalize"}) {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestAdoptRewritesEachShapeOfController(t *testing.T) {
@@ -191,6 +204,7 @@ func TestAdoptRefusesBadInput(t *testing.T) {
 		"nowhere":                    func(project) []string { return append([]string{"./nowhere", "."}, names...) },
 		"give --operator":            func(project) []string { return nil },
 		"found no clone of envshard": func(project) []string { return append([]string{"--library=."}, names...) },
+		"would have no effect":       func(project) []string { return []string{"--context=prod"} },
 		"unknown flag":               func(project) []string { return []string{"--wrote"} },
 	} {
 		t.Run(says, func(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 
 const (
 	libraryModule  = "envshard.dev/envshard"
-	libraryPackage = libraryModule + "/controller"
+	libraryPackage = program.Library
 )
 
 // Options say what to adopt, and how.

@@ -87,6 +87,9 @@ func (a *adoption) chooseManager(controllers []*Controller) error {
 	}
 	slices.SortStableFunc(candidates, func(x, y *manager) int { return cmp.Compare(weight(y), weight(x)) })
 	a.manager = candidates[0]
+	if statement, _ := a.manager.site.Statement(); statement == nil {
+		return fmt.Errorf("the manager at %s is made before any flag is parsed. Make it in a function", a.where(a.manager.site.Pos()))
+	}
 	for _, other := range candidates[1:] {
 		switch {
 		case other.adopted:

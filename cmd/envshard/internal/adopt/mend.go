@@ -17,7 +17,7 @@ func (a *adoption) mend(f *findings.Finding) bool {
 		return false
 	}
 	site, ok := a.SiteOf(f.Call)
-	if !ok {
+	if !ok || ast.IsGenerated(site.File.File) {
 		return false
 	} else if f.Rule == findings.Context {
 		return a.mendContext(site)
@@ -52,7 +52,7 @@ func (a *adoption) mendContext(site program.Site) bool {
 					a.contextNames[declared] = name
 				}
 				file.Replace(declared.Pos(), declared.End(), name)
-			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || isCancelled(file.File, node, declared) {
+			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || isCancelled(site, node, declared) {
 				return false
 			}
 			file.Replace(site.Pos(), site.End(), name)
@@ -62,10 +62,11 @@ func (a *adoption) mendContext(site program.Site) bool {
 	return false
 }
 
-// isCancelled reports whether a function gives its parameter a context that it may cancel itself.
-func isCancelled(file *program.File, function ast.Node, parameter *ast.Ident) bool {
+// isCancelled reports whether a function has, before a site, given its parameter a context that it may cancel itself.
+func isCancelled(site program.Site, function ast.Node, parameter *ast.Ident) bool {
+	file := site.File
 	for node := range ast.Preorder(function) {
-		if assignment, ok := node.(*ast.AssignStmt); ok {
+		if assignment, ok := node.(*ast.AssignStmt); ok && assignment.End() < site.Pos() {
 			if target, ok := assignment.Lhs[0].(*ast.Ident); ok && file.Info().Uses[target] == file.Info().Defs[parameter] &&
 				len(assignment.Lhs) == 2 && program.TypeName(file.Info().TypeOf(assignment.Lhs[1])).In("context") {
 				return true

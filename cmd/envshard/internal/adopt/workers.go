@@ -86,11 +86,11 @@ func (a *adoption) isFalse(v ssa.Value) (known bool) {
 	for _, source := range program.Sources[ssa.Value](a.Program, v) {
 		switch source := source.(type) {
 		case *ssa.Const:
-			if source.Value == nil || constant.BoolVal(source.Value) {
+			if source.Value == nil || source.Value.Kind() != constant.Bool || constant.BoolVal(source.Value) {
 				return false
 			}
 			known = true
-		case *ssa.BinOp:
+		case *ssa.BinOp, *ssa.FieldAddr, *ssa.Field, *ssa.Global: // A flag may set those.
 			return false
 		case *ssa.Call:
 			if a.Opaque(source) { // As ptr.To is.

@@ -19,6 +19,14 @@ const exitFindings exitCode = 1
 func (a *app) adoptCommand() *cobra.Command {
 	var options adopt.Options
 	var output terminal.Format
+	// The exit code 1 is for findings, so an error must have another.
+	fail := func(cmd *cobra.Command, err error) error {
+		if err == nil || cmd.Context().Err() != nil {
+			return err
+		}
+		a.term.Error(err)
+		return exitFailed
+	}
 	cmd := &cobra.Command{
 		Use:   "adopt [PACKAGES]",
 		Short: "Put an operator's source under envshard, and find what must not be sharded",
@@ -38,17 +46,14 @@ envshard adopt ./... --operator guestbook --lease-namespace guestbook-system --w
 
 # In CI
 envshard adopt ./...`),
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error { return fail(cmd, refuseUnused(cmd, args)) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if options.Patterns = args; len(args) == 0 {
 				options.Patterns = []string{"./..."}
 			}
 			result, err := a.adopt(cmd.Context(), options, output)
 			if err != nil {
-				if cmd.Context().Err() != nil {
-					return err
-				}
-				a.term.Error(err)
-				return exitFailed
+				return fail(cmd, err)
 			}
 			if failing := result.Failing(); len(failing) > 0 {
 				a.term.Error(fmt.Errorf("sharded, and with findings: %s. Mend each finding, or accept it with a comment", strings.Join(failing, ", ")))
@@ -57,10 +62,7 @@ envshard adopt ./...`),
 			return nil
 		},
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		a.term.Error(cmd.Root().FlagErrorFunc()(cmd, err))
-		return exitFailed
-	})
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return fail(cmd, cmd.Root().FlagErrorFunc()(cmd, err)) })
 	outputFlag(cmd, &output, terminal.JSON, terminal.YAML)
 	cmd.Flags().BoolVar(&options.Write, "write", false, "Change the files: all of them, once the result compiles, or none.")
 	cmd.Flags().StringVar(&options.Library, "library", "", "Where go.mod is to get envshard: the folder of a clone, or a version. Defaults to what this program was built from.")

@@ -59,7 +59,8 @@ func (r *harmless) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 }
 
 func (r *harmless) memory(ctx context.Context, req ctrl.Request) {
-	r.mu.Lock()
+	lock := r.mu.Lock
+	lock()
 	defer r.mu.Unlock()
 	r.log = ctrl.LoggerFrom(ctx)
 	r.once.Do(func() { r.pattern = regexp.MustCompile("a") })

@@ -65,7 +65,9 @@ func (r *contexts) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result, 
 	ctx := context.Background() // want context contexts mended
 	page := &corev1.ConfigMap{}
 	_ = r.Get(ctx, req.NamespacedName, page)
-	_ = r.Update(context.TODO(), page) // want context contexts mended
+	done := make(chan error)
+	go func() { done <- r.Update(context.TODO(), page) }() // want context contexts mended
+	<-done
 	return ctrl.Result{}, r.remove(page)
 }
 
@@ -80,5 +82,7 @@ type mendable struct {
 
 func (r *mendable) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	_, _ = r.late.CoreV1().Pods(req.Namespace).List(context.TODO(), listAll) // want context mendable mended
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)    // want context mendable mended
+	defer cancel()
 	return ctrl.Result{}, r.again.List(ctx, &corev1.PodList{})
 }

@@ -17,7 +17,9 @@ type ownClient struct {
 }
 
 // IsConfig reports whether a value is a *rest.Config.
-func IsConfig(v ssa.Value) bool { return program.TypeName(v.Type()).Is("k8s.io/client-go/rest", "Config") }
+func IsConfig(v ssa.Value) bool {
+	return program.TypeName(v.Type()).Is("k8s.io/client-go/rest", "Config")
+}
 
 // LoadsConfig reports whether a call finds the cluster that the process runs in, or
 // that its kubeconfig names. A config that is made in another way is taken for another cluster's.

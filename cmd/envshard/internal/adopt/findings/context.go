@@ -15,6 +15,9 @@ var keepsContext = regexp.MustCompile(`^(New|Start|Watch|Dial|Connect|Listen)|^(
 func (s *scan) findContexts() {
 	// Work in the background, and cleanup in a defer, have reason not to end with the reconcile.
 	detached := s.background()
+	for _, fn := range s.awaited {
+		delete(detached, fn)
+	}
 	for deferred := range program.Instructions[*ssa.Defer](s.reach.Functions...) {
 		for _, fn := range s.Callees(deferred) {
 			detached[fn] = true

@@ -120,6 +120,8 @@ type scan struct {
 	reach    *program.Reach
 
 	found []*Finding
+	// awaited are the goroutines that end with the reconcile.
+	awaited []*ssa.Function
 	// reads has the first read of each piece of long-lived memory, and writes has those that no comment accepts.
 	reads, writes []access
 }

@@ -28,6 +28,8 @@ func (s *scan) findGoroutines() {
 			body := s.Reach(s.Callees(start), nil).Functions
 			if !slices.ContainsFunc(signalsIn(body), awaited) && !s.endedOnReturn(start) {
 				message = "starts a goroutine that the reconcile does not wait for"
+			} else {
+				s.awaited = append(s.awaited, s.Callees(start)...)
 			}
 		} else if startsInGroup(name) && !awaited(call.Common().Args[0]) {
 			message = "starts a goroutine in a group that the reconcile does not wait for"
@@ -88,6 +90,12 @@ func signalsIn(functions []*ssa.Function) (signals []ssa.Value) {
 		switch in := instruction.(type) {
 		case *ssa.Send:
 			signals = append(signals, in.Chan)
+		case *ssa.Select:
+			for _, state := range in.States {
+				if state.Send != nil {
+					signals = append(signals, state.Chan)
+				}
+			}
 		case ssa.CallInstruction:
 			if name := program.Called(in); name.Is("sync", "WaitGroup.Done") || name.Is("builtin", "close") {
 				signals = append(signals, in.Common().Args[0])

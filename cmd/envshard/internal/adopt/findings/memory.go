@@ -40,11 +40,21 @@ type memory struct {
 	*scan
 	values   map[program.Node][]place
 	contents map[place][]place
-	changed  bool
+	// sureStores has the store that a load is sure to see, if there is one.
+	sureStores map[*ssa.UnOp]*ssa.Store
+	changed    bool
 }
 
 func newMemory(s *scan) *memory {
-	m := &memory{scan: s, values: map[program.Node][]place{}, contents: map[place][]place{}, changed: true}
+	m := &memory{scan: s, values: map[program.Node][]place{}, contents: map[place][]place{}, sureStores: map[*ssa.UnOp]*ssa.Store{}, changed: true}
+	for _, fn := range s.reach.Functions {
+		stores := slices.Collect(program.Instructions[*ssa.Store](fn))
+		for load := range program.Instructions[*ssa.UnOp](fn) {
+			if store := sureStore(load, stores); store != nil {
+				m.sureStores[load] = store
+			}
+		}
+	}
 	for _, root := range s.Roots {
 		if root.Signature.Recv() != nil {
 			m.point(root.Params[0], place{})
@@ -122,7 +132,7 @@ func (m *memory) step(instruction ssa.Instruction) {
 	case *ssa.Field:
 		m.load(in, 0, m.field(in.X, in.Field))
 	case *ssa.UnOp:
-		if store := lastStore(in); store != nil {
+		if store := m.sureStores[in]; store != nil {
 			m.point(in, m.of(store.Val)...)
 		} else {
 			m.load(in, 0, m.of(in.X))
@@ -250,14 +260,14 @@ func (m *memory) call(call ssa.CallInstruction) {
 	}
 }
 
-// lastStore returns the store to a field that a load is sure to see, or nil. With
-// it, a copy of a long-lived struct whose map was replaced is not taken for the original.
-func lastStore(load *ssa.UnOp) *ssa.Store {
+// sureStore returns the one of its function's stores that a load of a field is sure to see, or nil.
+// With it, a copy of a long-lived struct whose map was replaced is not taken for the original.
+func sureStore(load *ssa.UnOp, stores []*ssa.Store) *ssa.Store {
 	if _, isField := load.X.(*ssa.FieldAddr); !isField || load.Op != token.MUL {
 		return nil
 	}
 	var last *ssa.Store
-	for store := range program.Instructions[*ssa.Store](load.Parent()) {
+	for _, store := range stores {
 		if !sameAddress(store.Addr, load.X) {
 			continue
 		}

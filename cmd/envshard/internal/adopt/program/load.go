@@ -25,6 +25,8 @@ import (
 const (
 	// ControllerRuntime is that module's path, and its top package's.
 	ControllerRuntime = "sigs.k8s.io/controller-runtime"
+	// Library is the package of envshard that an operator imports.
+	Library = "envshard.dev/envshard/controller"
 	// OldestControllerRuntime is the version that the library's go.mod asks for.
 	OldestControllerRuntime = "v0.24.0"
 )
@@ -46,6 +48,7 @@ type Program struct {
 	// Functions has every function with a body, in the order of the source.
 	Functions []*ssa.Function
 
+	byLines map[*token.File]*File
 	callees map[ssa.CallInstruction][]*ssa.Function
 	flow    flow
 }
@@ -60,7 +63,7 @@ type File struct {
 // Load loads the packages that the patterns name in dir, and those of the same
 // module that they import.
 func Load(ctx context.Context, dir string, patterns []string) (*Program, error) {
-	p := &Program{Fset: token.NewFileSet()}
+	p := &Program{Fset: token.NewFileSet(), byLines: map[*token.File]*File{}}
 	// This first look compiles nothing, so what has no part in the operator is never built.
 	listed, err := packages.Load(&packages.Config{
 		Context: ctx, Dir: dir,
@@ -120,9 +123,12 @@ func relevant(listed []*packages.Package) ([]string, error) {
 	if len(users) == 0 {
 		return nil, cmp.Or(firstErrors(listed), ErrNoManager)
 	}
+	// A workspace may have envshard as a main module. It is still a dependency.
+	libraries := slices.DeleteFunc(slices.Clone(users), func(pkg *packages.Package) bool { return pkg.PkgPath != Library })
+	libraries = slices.Collect(packages.Postorder(libraries))
 	var paths []string
 	for pkg := range packages.Postorder(users) {
-		if inMainModule(pkg) {
+		if inMainModule(pkg) && !slices.Contains(libraries, pkg) {
 			paths = append(paths, pkg.PkgPath)
 		}
 	}
@@ -186,6 +192,7 @@ func (p *Program) filesOf(loaded []*packages.Package, suffix string) []*File {
 		for _, syntax := range pkg.Syntax {
 			if path := p.Fset.File(syntax.Pos()).Name(); strings.HasSuffix(path, suffix) {
 				byPath[path] = &File{syntax, path, pkg}
+				p.byLines[p.Fset.File(syntax.Pos())] = byPath[path]
 			}
 		}
 	}

@@ -35,10 +35,10 @@ func Called(call ssa.CallInstruction) Name {
 	if common.IsInvoke() {
 		return NameOf(common.Method)
 	}
-	if fn := common.StaticCallee(); fn != nil {
-		return NameOf(fn.Object())
-	}
+	// A method value has no name here. The call in its wrapper has, and has the receiver too.
 	switch callee := common.Value.(type) {
+	case *ssa.Function:
+		return NameOf(callee.Object())
 	case *ssa.Builtin:
 		return Name{Package: "builtin", Func: callee.Name()}
 	case *ssa.UnOp:

@@ -11,16 +11,7 @@ import (
 )
 
 // FileAt returns the file of the module that has a position, or nil.
-func (p *Program) FileAt(pos token.Pos) *File {
-	for _, files := range [][]*File{p.Files, p.Suites} {
-		for _, file := range files {
-			if file.FileStart <= pos && pos <= file.FileEnd {
-				return file
-			}
-		}
-	}
-	return nil
-}
+func (p *Program) FileAt(pos token.Pos) *File { return p.byLines[p.Fset.File(pos)] }
 
 // A Site is a call as it is written.
 type Site struct {
