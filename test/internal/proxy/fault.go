@@ -24,6 +24,11 @@ func Leases(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/apis/
 // Objects selects what [Leases] does not.
 func Objects(r *http.Request) bool { return !Leases(r) }
 
+// Resource selects the requests for a collection, such as "pods".
+func Resource(name string) Traffic {
+	return func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/"+name) }
+}
+
 // A Fault is one way to spoil some traffic.
 type Fault struct {
 	Traffic Traffic
@@ -34,6 +39,8 @@ type Fault struct {
 	Delay time.Duration
 	// FreezeWatches holds back what watches carry, and lets the rest through.
 	FreezeWatches bool
+	// WatchLag makes what watches carry so late.
+	WatchLag time.Duration
 	// LoseReplies lets writes commit, and then fails them.
 	LoseReplies bool
 }
@@ -59,6 +66,7 @@ func (p *Proxy) faultFor(request *http.Request) (sum Fault, healed <-chan struct
 	for f := range p.faults {
 		if f.Traffic(request) {
 			sum.Cut, sum.Delay = sum.Cut || f.Cut, max(sum.Delay, f.Delay)
+			sum.WatchLag = max(sum.WatchLag, f.WatchLag)
 			sum.FreezeWatches, sum.LoseReplies = sum.FreezeWatches || f.FreezeWatches, sum.LoseReplies || f.LoseReplies
 		}
 	}
@@ -101,6 +109,9 @@ func (p *Proxy) serve(w http.ResponseWriter, request *http.Request) {
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {
+	if duration <= 0 {
+		return ctx.Err()
+	}
 	select {
 	case <-time.After(duration):
 	case <-ctx.Done():
@@ -111,7 +122,8 @@ func sleep(ctx context.Context, duration time.Duration) error {
 func (p *Proxy) spoil(response *http.Response) error {
 	request := response.Request
 	if request.URL.Query().Get("watch") == "true" {
-		response.Body = &watchBody{response.Body, p, request}
+		lag := func() time.Duration { fault, _ := p.faultFor(request); return fault.WatchLag }
+		response.Body = &watchBody{withLag(request.Context(), response.Body, lag), p, request}
 	}
 	if fault, _ := p.faultFor(request); fault.LoseReplies && request.Method != http.MethodGet {
 		return errReplyLost

@@ -1,0 +1,60 @@
+package parity
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"envshard.dev/envshard/test/internal/harness"
+	"envshard.dev/envshard/test/internal/proxy"
+)
+
+// joinInPod starts a process that keeps a crash note.
+func (f *fleet) joinInPod() (*process, harness.TerminationLog) {
+	f.Helper()
+	log := harness.NewTerminationLog(f, f.cluster, f.namespace)
+	return f.join("--crash-note", log.Path), log
+}
+
+func TestSomebodyLeadsAfterAFalseReportOfTheLeadersDeath(t *testing.T) {
+	for name, hears := range map[string]bool{"it hears the report": true, "it does not": false} {
+		t.Run(name, func(t *testing.T) {
+			slow(t, writes, func(f *fleet) {
+				objects := f.create(20, nil)
+				leader, log := f.joinInPod()
+				f.await(leads, leader.name, "")
+				peer, _ := f.joinInPod()
+				f.expectService(objects)
+				if !hears {
+					leader.Inject(proxy.Fault{Traffic: proxy.Resource("pods"), FreezeWatches: true})
+				}
+				log.Report()
+				if f.mode == envshard {
+					f.await(leads, peer.name, "")
+				}
+				f.expectService(objects)
+			})
+		})
+	}
+}
+
+func TestACrashNoteCountsAfterTheRuntimesOwnMessage(t *testing.T) {
+	quick(t, writes, func(f *fleet) {
+		if f.mode == envshard {
+			f.lease = 10 * time.Minute // Only the note can free its objects in time.
+		}
+		objects := f.create(20, nil)
+		f.joinInPod()
+		crashing, log := f.joinInPod()
+		f.expectService(objects)
+		harness.Eventually(f, "the reconciles to end", func() error {
+			before := len(f.read(""))
+			time.Sleep(time.Second)
+			return harness.Expect(len(f.read("")) == before, "they go on")
+		})
+		crashing.Kill()
+		harness.Must(f, os.WriteFile(log.Path, []byte("failed to wait for the container's task: "+log.Text()), 0o600))
+		log.Report()
+		f.expectService(objects)
+	})
+}
