@@ -96,6 +96,8 @@ func (p patient) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 		panic("the map is nil")
 	case "terminal":
 		return ctrl.Result{}, reconcile.TerminalError(errors.New("the size is negative"))
+	case "wait":
+		return ctrl.Result{}, nil
 	case "cleanup":
 		if terminating {
 			return ctrl.Result{}, errors.New("the bucket is not empty")

@@ -107,6 +107,20 @@ func TestAHangingReconcileIsNamedByExplainAndByDrain(t *testing.T) {
 	s.awaitProblems("")
 }
 
+func TestADeletionThatWaitsInSilenceIsNamed(t *testing.T) {
+	if !*fullSize {
+		t.Skip("it takes a minute to count as stuck: pass -full-size")
+	}
+	s := newSite(t)
+	metrics := harness.FreeAddress(t)
+	s.startPatient("--metrics-bind-address", metrics)
+	s.createAiling("silent", "wait")
+	s.awaitHeld("prod", 1)
+	s.delete("silent")
+	expectText(t, s.awaitProblems("StuckDeletion silent")[0].Message, "waits for the finalizer "+ownFinalizer)
+	awaitSeries(t, metrics, "envshard_objects_stuck", `reason="FinalizerRemains"`, "} 1")
+}
+
 func TestExplainLeadsFromAChildToItsOwner(t *testing.T) {
 	s := newSite(t)
 	token := s.createAiling("db", "terminal")

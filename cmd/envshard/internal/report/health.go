@@ -80,11 +80,15 @@ func (j Judge) troubleOf(key unwell.Key, owner *Owner) (trouble *Trouble, unsure
 			continue
 		}
 		moved := o.Moved || !atWork(j.Snapshot, environment, i) || (owner != nil && !owns)
-		if (moved && (trouble != nil || (notice.Reason == unwell.Recovered && notice.Instance != i.ID && notice.Since.After(o.Since)))) || o.Reason.Rank() < 0 {
+		healedSince := notice.Reason == unwell.Recovered && notice.Instance != i.ID && notice.Since.After(o.Since)
+		if o.Reason.Rank() < 0 || (moved && (trouble != nil || healedSince)) {
 			continue
 		}
-		trouble = &Trouble{o.Reason, environment, i.ID, o.Controller, o.Since, o.NextTry, o.Failures, "", moved, i.Unwell.At.Sub(o.Since)}
-		if noticed && o.Reason != unwell.Hanging {
+		trouble = &Trouble{
+			Reason: o.Reason, Environment: environment, Instance: i.ID, Controller: o.Controller,
+			Since: o.Since, NextTry: o.NextTry, Failures: o.Failures, Moved: moved, Lasted: i.Unwell.At.Sub(o.Since),
+		}
+		if noticed && o.Reason != unwell.Hanging && (moved || notice.Reason != unwell.Recovered) {
 			trouble.Error = notice.Error
 		}
 		if moved {
@@ -202,7 +206,8 @@ func (t Trouble) facts(now time.Time, paused bool) []Fact {
 }
 
 // unlistedProblems names the unwell objects that were not read, because they have no claim or
-// are gone, and counts those that cannot be named. listed has the keys of the ones that were.
+// are gone, and counts those that cannot be named. listed has the keys of the objects that were
+// read, and named counts the unwell among them. unsure says that one of the others may be unwell.
 func (j Judge) unlistedProblems(listed map[unwell.Key]bool, named int, unsure bool) (problems []Problem) {
 	candidates, count, overflows := map[unwell.Key]unwell.Object{}, 0, false
 	for key, notice := range j.Notices {
