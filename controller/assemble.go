@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"envshard.dev/envshard/controller/internal/marks"
 	"envshard.dev/envshard/controller/internal/nsroute"
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/sharding"
@@ -27,7 +28,7 @@ import (
 // probeName names the library's check under /readyz and /healthz.
 const probeName = "envshard"
 
-// assemble makes controller-runtime's manager, with the fence in its transport.
+// assemble makes controller-runtime's manager, with the fence and the guard of the marks in its transport.
 func (m *shardedManager) assemble(config *rest.Config, options manager.Options) (err error) {
 	in := m.instance
 	if in.Partitioned && readsItsWrites(options.Client.Cache) {
@@ -36,8 +37,9 @@ func (m *shardedManager) assemble(config *rest.Config, options manager.Options) 
 	if ptr.Deref(options.Client.DryRun, false) {
 		return errors.New("the manager has Client.DryRun, but envshard's own Leases, claims and finalizers would be real: turn it off, or use a plain manager for a dry run")
 	}
+	in.Marks = marks.New(&in.Config.Profile.Keys, in.LookUpMarked)
 	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return in.Recorder.Transport(sharding.Fence(next, in.Clock))
+		return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock)))
 	}
 	config = rest.CopyConfig(config)
 	config.Wrap(wrap)
@@ -50,14 +52,15 @@ func (m *shardedManager) assemble(config *rest.Config, options manager.Options) 
 		return err
 	}
 
+	own := wrapClient(m.GetHTTPClient(), marks.Show)
 	in.Live, err = client.New(config, client.Options{
-		HTTPClient: m.GetHTTPClient(), Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(),
+		HTTPClient: own, Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(),
 		FieldOwner: in.Config.Operator + ".envshard.dev",
 	})
 	if err != nil {
 		return err
 	}
-	namespaces, err := metadata.NewForConfigAndClient(config, m.GetHTTPClient())
+	namespaces, err := metadata.NewForConfigAndClient(config, own)
 	if err != nil {
 		return err
 	}
@@ -113,11 +116,14 @@ func (m *shardedManager) hookCache(options *manager.Options) {
 		newCache = cache.New
 	}
 	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
+		config, options.HTTPClient = rest.CopyConfig(config), wrapClient(options.HTTPClient, marks.Show)
+		config.Wrap(marks.Show)
+		in.Marks.KeepThroughTransforms(&options)
 		if err := in.Feeds.Install(config, &options); err != nil {
 			return nil, err
 		}
 		in.Cache, err = newCache(config, options)
-		return m.limit.Guard(in.Reader(), options, ownership.InEventHandler), err
+		return in.Marks.Cache(m.limit.Guard(in.Reader(), options, ownership.InEventHandler)), err
 	}
 	if newClient == nil {
 		newClient = client.New

@@ -128,15 +128,14 @@ type shardedManager struct {
 // GetWebhookServer notes that there is one. To ask for it is what makes it run.
 func (m *shardedManager) GetWebhookServer() webhook.Server {
 	defer m.hasWebhooks.Store(true)
-	return m.Manager.GetWebhookServer()
+	return m.instance.Marks.WebhookServer(m.Manager.GetWebhookServer())
 }
 
 // GetConfig returns a config that still has its credentials. The embedded
 // manager's has none if they come from a plugin.
 func (m *shardedManager) GetConfig() *rest.Config { return m.config }
 
-// GetAPIReader returns a reader that protects a reconcile from two live copies of
-// its object: a new object of the same name, and one that has lost the claim.
+// GetAPIReader returns a reader that keeps a reconcile from taking a new object of the same name for its own.
 func (m *shardedManager) GetAPIReader() client.Reader {
 	return ownership.APIReader(m.Manager.GetAPIReader())
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"envshard.dev/envshard/controller/internal/lent"
+	"envshard.dev/envshard/controller/internal/marks"
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/controller/internal/shadow"
 	"envshard.dev/envshard/internal/shadowapi"
@@ -60,8 +62,12 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 		m.webhooks = webhook.NewServer(webhook.Options{})
 	}
 	config = rest.CopyConfig(config)
-	config.Wrap(s.Transport)
-	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, s.Transport)
+	// A shadow has no use for the marks itself, so even its caches are without them.
+	guard := marks.New(&resolved.Profile.Keys, nil)
+	wrap := func(next http.RoundTripper) http.RoundTripper { return guard.Transport(s.Transport(next)) }
+	config.Wrap(wrap)
+	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)
+	options.Cache.HTTPClient = wrapClient(options.Cache.HTTPClient, guard.Transport)
 	options.Client.Cache = withoutReadingItsWrites(options.Client.Cache)
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"

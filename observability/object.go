@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/war"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 // An Object names a Kubernetes object.

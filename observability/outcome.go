@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"envshard.dev/envshard/observability/internal/wire"
+	"envshard.dev/envshard/internal/wire"
 )
 
 // An outcome is what came of a write.

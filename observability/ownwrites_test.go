@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/fields"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 func TestAPatchIsNoCauseOfTheVersionThatItMerelyFound(t *testing.T) {

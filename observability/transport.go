@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"envshard.dev/envshard/observability/internal/wire"
+	"envshard.dev/envshard/internal/wire"
 )
 
 // ErrFenced is wrapped by the error of a write that was refused, before it was

@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/fields"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 // An update sends the whole object. This file finds what it changes, from a copy of

@@ -6,9 +6,9 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/attr"
 	"envshard.dev/envshard/observability/internal/war"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 // A War is an object on which something keeps undoing our writes.

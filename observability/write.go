@@ -11,9 +11,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/attr"
 	"envshard.dev/envshard/observability/internal/fields"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 const maxPaths = 32

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -36,6 +37,16 @@ func DefaultKeys(operator string) Keys {
 
 // Wake returns the annotation whose change tells an object's owner to reconcile it.
 func (k *Keys) Wake() string { return k.sibling("wake") }
+
+// Prefix returns what every key of the library's own begins with.
+func (k *Keys) Prefix() string { return k.sibling("") }
+
+// IsMark reports whether a label or an annotation is one of the library's. An operator may
+// have keys of its own under the same prefix, and a route key of its own is no mark.
+func (k *Keys) IsMark(key string) bool {
+	name, ok := strings.CutPrefix(key, strings.TrimSuffix(k.Claim, "claim"))
+	return ok && slices.Contains([]string{"claim", "holder", "partition", "environment", "loan", "paused", "wake"}, name)
+}
 
 // sibling returns a key that the first release does not list in its Leases.
 func (k *Keys) sibling(name string) string { return strings.TrimSuffix(k.Claim, "claim") + name }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -77,7 +78,7 @@ func (c *call) run(ctx context.Context) (_ reconcile.Result, err error) {
 	defer func() { c.held.track.end(c.gate.index, err) }()
 	return c.under(ctx, c.Pass, d.name, identify(d.apiVersion, d.GVK.Kind, c.Copy), func(ctx context.Context) (reconcile.Result, error) {
 		if given, ok := c.Copy.(client.Object); ok && c.gate.Hooks.Ordinary == nil {
-			c.span.Read(given)
+			c.span.Read(d.Marks.Hidden(given))
 		}
 		c.recoverChildren(ctx)
 		if c.Hook == engine.ReconcileHook {
@@ -94,12 +95,18 @@ func (c *call) invoke(ctx context.Context) (reconcile.Result, error) {
 	case c.gate.Hooks.Ordinary != nil:
 		return c.gate.Hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
 	case c.Hook == engine.FinalizeHook:
-		return c.gate.Hooks.Finalize(ctx, c.driver.copyOf(c.Copy))
+		return c.gate.Hooks.Finalize(ctx, c.driver.forAuthor(c.Copy))
 	case c.Hook == engine.DeletedHook:
-		return reconcile.Result{}, c.gate.Hooks.Deleted(ctx, c.driver.copyOf(c.Copy))
+		return reconcile.Result{}, c.gate.Hooks.Deleted(ctx, c.driver.forAuthor(c.Copy))
 	default:
-		return c.gate.Hooks.Reconcile(ctx, c.driver.copyOf(c.Copy))
+		return c.gate.Hooks.Reconcile(ctx, c.driver.forAuthor(c.Copy))
 	}
+}
+
+// forAuthor returns a copy of one of the kind's objects for a hook.
+func (d *Driver) forAuthor(object metav1.Object) client.Object {
+	original, _ := object.(client.Object)
+	return d.copyOf(d.Marks.Hidden(original))
 }
 
 // callReleased has a goroutine to itself, where controller-runtime is not there
@@ -115,7 +122,7 @@ func (d *Driver) callReleased(key types.NamespacedName, effect engine.CallReleas
 					log.Error(fmt.Errorf("panic: %v", cause), "Released panicked")
 				}
 			}()
-			gates[i].Hooks.Released(ctx, d.copyOf(effect.Last))
+			gates[i].Hooks.Released(ctx, d.forAuthor(effect.Last))
 		}()
 	}
 	d.tell(key, engine.ReleasedReturned{CallReleased: effect})

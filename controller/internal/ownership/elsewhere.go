@@ -20,7 +20,7 @@ import (
 type controllerKey struct{}
 
 // InController marks the context of a sharded controller, and so those of its sources,
-// reconciles and map functions. They list only the instance's share.
+// reconciles and map functions.
 func (g *Gate) InController(ctx context.Context) context.Context {
 	return context.WithValue(ctx, controllerKey{}, g)
 }
@@ -67,8 +67,8 @@ func (r Reader) getElsewhere(ctx context.Context, key client.ObjectKey, object c
 	return notFound(object, gvk, key)
 }
 
-// listAll replaces the instance's share in a list with all the objects. A webhook
-// that counted only a share would admit what it should refuse.
+// listAll replaces the instance's share in a list with all the objects. Code that
+// looked for what is unused in a share would delete what another share uses.
 func (r Reader) listAll(ctx context.Context, list client.ObjectList, options *client.ListOptions) error {
 	gvk, _ := r.in.Live.GroupVersionKindFor(list) // The cache has just looked it up.
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")

@@ -91,7 +91,7 @@ func (f *Follower) rootOf(object client.Object) *engine.Key {
 	}
 	var root engine.Key
 	if f.find != nil {
-		if key, ok := f.find(object); ok {
+		if key, ok := f.find(f.Marks.Hidden(object)); ok {
 			root = key
 		}
 	} else if owner := metav1.GetControllerOfNoCopy(object); owner != nil && f.root.is(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) {

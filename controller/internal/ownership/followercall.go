@@ -72,7 +72,7 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
 		}
 		object := f.kind.copyOf(f.kind.Example)
-		if err := APIReader(f.Reader()).Get(ctx, c.key, object); err != nil {
+		if err := APIReader(f.Marks.Cache(f.Reader())).Get(ctx, c.key, object); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 		return hooks.Reconcile(ctx, object)

@@ -23,6 +23,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/health"
+	"envshard.dev/envshard/controller/internal/marks"
 	"envshard.dev/envshard/controller/internal/nsroute"
 	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/lease"
@@ -47,6 +48,7 @@ type Instance struct {
 	Live   client.Client
 	Feeds  *feed.Feeds
 	Routes *nsroute.Routes
+	Marks  *marks.Guard
 	// Reconciled, if set, is told of each call to a controller, as it ends.
 	Reconciled func(types.UID)
 

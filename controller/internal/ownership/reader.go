@@ -29,7 +29,7 @@ func (r Reader) List(ctx context.Context, list client.ObjectList, options ...cli
 	if err := r.catchUp(ctx, list); err != nil {
 		return err
 	}
-	if err := r.Cache.List(ctx, list, options...); err != nil || !r.in.Partitioned || ctx.Value(controllerKey{}) != nil {
+	if err := r.Cache.List(ctx, list, options...); err != nil || !r.in.Partitioned {
 		return err
 	}
 	return r.listAll(ctx, list, (&client.ListOptions{}).ApplyOptions(options))
@@ -104,14 +104,18 @@ func (c *call) isFor(key client.ObjectKey, gvk schema.GroupVersionKind) bool {
 	return c != nil && key.Name == c.key.Name && (key == c.key || !c.driver.Namespaced()) && gvk.GroupKind() == c.driver.GVK.GroupKind()
 }
 
-// checkOwn takes what a read of the call's own object is about to return.
+// checkOwn takes what the cache is about to return of the call's own object, which still has its marks.
 func (c *call) checkOwn(object client.Object, gvk schema.GroupVersionKind) error {
-	if c.Deleted || object.GetUID() != c.Copy.GetUID() {
-		// A new object of this name may well be another environment's.
-		return notFound(object, gvk, c.key)
-	}
-	if err := c.Check(object, &c.driver.Config.Profile.Keys); err != nil {
+	if err := c.checkSame(object, gvk); err != nil {
 		return err
+	}
+	return c.Check(object, &c.driver.Config.Profile.Keys)
+}
+
+// checkSame hides a new object of the call's name, which may well be another environment's.
+func (c *call) checkSame(object client.Object, gvk schema.GroupVersionKind) error {
+	if c.Deleted || object.GetUID() != c.Copy.GetUID() {
+		return notFound(object, gvk, c.key)
 	}
 	c.span.Saw(object.GetResourceVersion())
 	return nil

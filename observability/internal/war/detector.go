@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/fields"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 // Looks at all objects together, besides those for repairs and for wars, which

@@ -1,7 +1,7 @@
 package war
 
 import (
-	"envshard.dev/envshard/observability/internal/wire"
+	"envshard.dev/envshard/internal/wire"
 )
 
 // maxObjects bounds the memory: the object written least lately is dropped first.

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"envshard.dev/envshard/observability/internal/wire"
+	"envshard.dev/envshard/internal/wire"
 )
 
 const (

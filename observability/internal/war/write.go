@@ -3,8 +3,8 @@ package war
 import (
 	"hash/maphash"
 
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability/internal/fields"
-	"envshard.dev/envshard/observability/internal/wire"
 )
 
 // An Owner is the object whose reconcile made a write. It is zero outside any.

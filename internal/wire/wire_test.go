@@ -20,7 +20,7 @@ func TestParsePath(t *testing.T) {
 		"/apis/g.io/v1":                                  {},
 		"/":                                              {},
 	} {
-		if got, ok := parsePath(path); got != want || ok != (want != Target{}) {
+		if got, ok := ParsePath(path); got != want || ok != (want != Target{}) {
 			t.Errorf("%s: got %+v, %t", path, got, ok)
 		}
 	}

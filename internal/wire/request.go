@@ -57,7 +57,7 @@ func ReadWrite(req *http.Request) (Write, bool) {
 		return w, false
 	}
 	var ok bool
-	if w.Target, ok = parsePath(req.URL.Path); !ok {
+	if w.Target, ok = ParsePath(req.URL.Path); !ok {
 		return w, false
 	}
 	w.ContentType, _, _ = strings.Cut(req.Header.Get("Content-Type"), ";")
@@ -83,8 +83,8 @@ func ReadWrite(req *http.Request) (Write, bool) {
 	return w, true
 }
 
-// parsePath allows for a prefix, since a proxy may serve the API below a path of its own.
-func parsePath(path string) (Target, bool) {
+// ParsePath reports whether a path addresses a resource. It allows for a prefix, since a proxy may serve the API below a path of its own.
+func ParsePath(path string) (Target, bool) {
 	var t Target
 	parts := strings.Split(strings.Trim(path, "/"), "/")
 	for t.APIVersion == "" {
