@@ -39,7 +39,7 @@ func (m *shardedManager) assemble(config *rest.Config, options manager.Options) 
 	}
 	in.Marks = marks.New(&in.Config.Profile.Keys, in.LookUpMarked)
 	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock)))
+		return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock, m.passFor)))
 	}
 	config = rest.CopyConfig(config)
 	config.Wrap(wrap)

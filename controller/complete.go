@@ -11,6 +11,7 @@ import (
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller/internal/ownership"
 )
@@ -21,8 +22,8 @@ import (
 // the builder's For if it has one. mgr is from [Options.NewManager].
 //
 // The reconciler is an ordinary one, or the result of [Lifecycle]. An ordinary
-// one sees an object as not found only if it is deleted, and only in the
-// instance that last had it.
+// one sees an object as not found only if it is deleted, in the instance that
+// last had it, or if its key names no object at all.
 //
 // It may be called after the manager has started, provided that every instance does so.
 func Complete(mgr manager.Manager, b *builder.Builder, object client.Object, reconciler reconcile.Reconciler, options ...KindOption) error {
@@ -101,15 +102,23 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	if workers := controllerField(built, "MaxConcurrentReconciles"); workers.CanInt() {
 		gate.SetWorkers(int(workers.Int()))
 	}
-	if gate.Name, _ = nameOf(built); readsChannel(built) {
-		m.instance.Log.Info("A controller reads a channel, and drops its events for other instances' objects. "+
-			"Unless every instance feeds it the same events, move the source into controller.Forward", "controller", gate.Name)
+	gate.Name, _ = nameOf(built)
+	if err := wrapSources(built, gate); err != nil {
+		return nil, err
 	}
-	sources, err := m.instance.Add(gate, shape, m.started)
-	for _, source := range sources {
-		err = errors.Join(err, built.Watch(source))
+	place := func() error {
+		err := m.instance.Add(gate, shape, m.started)
+		for _, source := range shape.Forwarded {
+			err = errors.Join(err, built.Watch(gate.Source(source)))
+		}
+		if err != nil {
+			return err
+		}
+		return built.Watch(gate)
 	}
-	if err != nil {
+	if !m.started && m.instance.GetsCopies(shape) {
+		m.unplaced = append(m.unplaced, place)
+	} else if err := place(); err != nil {
 		return nil, err
 	}
 	wrapQueue(built, gate)
@@ -126,6 +135,8 @@ type shardedController struct {
 	ctrlcontroller.Controller
 	gate *ownership.Gate
 }
+
+func (c shardedController) Watch(s source.Source) error { return c.Controller.Watch(c.gate.Source(s)) }
 
 func (c shardedController) Start(ctx context.Context) error {
 	return c.Controller.Start(c.gate.InController(ctx))

@@ -16,6 +16,7 @@ import (
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/internal/oldlease"
+	"envshard.dev/envshard/sharding"
 )
 
 // newGuard returns the guard of the Lease that the operator used for leader
@@ -49,6 +50,9 @@ func newGuard(config *rest.Config, options manager.Options, in *ownership.Instan
 
 // onElectionChange is called with each new state of the old election Lease.
 func (m *shardedManager) onElectionChange(state election.State) {
+	if state == election.Taken && m.instance.Member.HasWork() {
+		m.abort(sharding.ErrOverrun)
+	}
 	m.joinGate.setElection(state)
 	m.singletons.setOutsiderLeads(state == election.Taken)
 }

@@ -7,9 +7,9 @@ import (
 )
 
 // Inheritable returns a copy of an object's labels or annotations without the
-// keys under envshard.dev, some of which change at a handover, and without
-// kubectl's record of the last apply, which has the route in it. Use it when
-// copying them to a pod template or a selector, so that a handover restarts no pod.
+// keys under envshard.dev, and without kubectl's record of the last apply. The
+// manager hides the library's keys by itself. Use this for an object that was
+// read through a client that is not made from the manager's config.
 //
 // A route key of your own (Options.RouteAnnotation) is yours to remove. The copy
 // is never nil, so that keys can be added to it.

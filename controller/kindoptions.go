@@ -39,10 +39,8 @@ func Unclaimed() KindOption {
 	return func(o *kindOptions) { o.shape.Unclaimed = true }
 }
 
-// Forward watches a source whose events only one instance hears, such as a
-// [source.Channel] that the leader feeds. Use it in place of the builder's
-// WatchesRawSource. A request for another instance's object reaches that instance as
-// a change of an annotation, so each costs one write, which other watchers see too.
+// Forward has the controller watch a source, as the builder's WatchesRawSource does. Either
+// way, a request that only one instance hears reaches the instance that has its object.
 func Forward(src source.Source) KindOption {
 	return func(o *kindOptions) { o.shape.Forwarded = append(o.shape.Forwarded, src) }
 }

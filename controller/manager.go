@@ -31,10 +31,12 @@ import (
 //
 // Controllers built with [Complete] run in every instance, and so do webhooks.
 // Whatever else needs leader election runs in the leader of the default
-// environment alone. Its writes are refused while that instance does not lead,
-// and Start returns an error once another does. When the manager stops, such a
-// Runnable has the GracefulShutdownTimeout to return, but leads for only the
-// first second of it: the next leader does not wait longer.
+// environment alone.
+//
+// Start returns an error if the instance loses its Lease or the lead while it has
+// work that cannot be stopped. The process must then exit, as under leader election.
+// When the manager stops, peers wait for its reconciles and Runnables to return,
+// for up to the GracefulShutdownTimeout and then until its Lease has run out.
 //
 // A GracefulShutdownTimeout that would cut the DrainTimeout short is raised.
 // Client.DryRun is refused, because the library's own writes must be real.
@@ -67,7 +69,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	in.Reporter = ownership.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
 	in.GiveUpAfter, in.Partitioned, in.CacheOptions = o.GiveUpAfter, o.Cache == PartitionedCache, managerOptions.Cache
 	in.SyncTimeout = cmp.Or(managerOptions.Controller.CacheSyncTimeout, 2*time.Minute) // controller-runtime's default
-	m := &shardedManager{instance: in, limit: limit, singletons: newSingletons(), notePath: o.crashNotePath()}
+	m := &shardedManager{instance: in, limit: limit, singletons: newSingletons(in), aborted: make(chan error, 1), notePath: o.crashNotePath()}
 	m.shutdownTimeout = shutdownTimeout(managerOptions.GracefulShutdownTimeout, resolved)
 	m.plugin.Log = in.Log
 	if m.leases, err = lease.NewClient(m.plugin.Config(config), resolved.LeaseNamespace, resolved.Operator, resolved.LeaseDuration/2); err != nil {
@@ -105,6 +107,7 @@ type shardedManager struct {
 	singletons *singletons
 	joinGate   joinGate
 	membership *membership
+	aborted    chan error
 	events     record.EventBroadcaster
 	// note is nil unless notePath could be opened.
 	note     *crashnote.File
@@ -115,6 +118,8 @@ type shardedManager struct {
 	// building is held by Build, and guards started, which says that Start was called.
 	building sync.Mutex
 	started  bool
+	// unplaced has what Start must do for the controllers whose placement depends on the others.
+	unplaced []func() error
 	// adding guards intercepted, which is nil except while Build makes a controller.
 	adding      sync.Mutex
 	intercepted *[]manager.Runnable
@@ -141,7 +146,7 @@ func (m *shardedManager) GetAPIReader() client.Reader {
 }
 
 // Elected is closed when the instance starts the singletons.
-func (m *shardedManager) Elected() <-chan struct{} { return m.singletons.elected }
+func (m *shardedManager) Elected() <-chan struct{} { return m.singletons.awaitElected() }
 
 // Start runs the manager. When ctx ends, the instance drains and releases its
 // Lease before the controllers and caches stop.
@@ -161,7 +166,23 @@ func (m *shardedManager) Start(ctx context.Context) error {
 	}
 	m.membership = m.startMember(ctx)
 	defer m.membership.stop()
-	return m.Manager.Start(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stopped := make(chan error, 1)
+	go func() { stopped <- m.Manager.Start(ctx) }()
+	select {
+	case err = <-stopped:
+	case err = <-m.aborted:
+	}
+	return err
+}
+
+// abort makes Start return at once. The embedded manager would first wait for the very work that does not end.
+func (m *shardedManager) abort(err error) {
+	select {
+	case m.aborted <- err:
+	default:
+	}
 }
 
 // prepare makes the member. A controller that is built from here on is a late one.
@@ -170,6 +191,11 @@ func (m *shardedManager) prepare() error {
 	defer m.building.Unlock()
 	if m.started {
 		return errors.New("manager already started")
+	}
+	for _, place := range m.unplaced {
+		if err := place(); err != nil {
+			return err
+		}
 	}
 	in := m.instance
 	m.openCrashNote()

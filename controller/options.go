@@ -35,7 +35,7 @@ type Options struct {
 	LeaseDuration time.Duration
 	// DrainTimeout is how long a reconcile may go on once its instance is to
 	// stop or its object is routed elsewhere, before it is cancelled. Default 5s.
-	// A move that only evens out the shares first waits for up to 30 lease durations.
+	// The object moves only once the reconcile has returned.
 	DrainTimeout time.Duration
 	// OrphanGrace is how long a terminating object waits for an absent
 	// environment, before the default one cleans it up. Default 5m.
@@ -53,9 +53,8 @@ type Options struct {
 
 	// RouteAnnotation replaces the key OPERATOR.envshard.dev/environment.
 	RouteAnnotation string
-	// Finalizer replaces the name OPERATOR.envshard.dev/finalizer. The library
-	// removes it from a kind that has no [Finalizer], so it must not be one
-	// that the operator's own code manages.
+	// Finalizer replaces the name OPERATOR.envshard.dev/finalizer. On a kind that
+	// has no [Finalizer], the library leaves a finalizer of this name alone.
 	Finalizer string
 	// FormerFinalizers are names that Finalizer takes the place of.
 	FormerFinalizers []string
@@ -92,7 +91,7 @@ const (
 	FullCache CacheMode = iota
 	// PartitionedCache keeps the instance's own objects, those that have no
 	// owner, and its share of their [Children]. A Get of any other asks the API
-	// server; a List does not show it.
+	// server, and so does every List of such a kind.
 	PartitionedCache
 )
 

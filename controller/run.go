@@ -37,15 +37,18 @@ func (m *shardedManager) startMember(ctx context.Context) *membership {
 		defer in.Feeds.Begin()
 		defer close(ms.ended)
 		ms.err = in.Member.Run(ctx, sharding.Shell{
-			Client: m.leases, Clock: in.Clock, Log: in.Log, Recorder: in.Recorder, InUse: in.EnvironmentInUse,
+			Client: m.leases, Clock: in.Clock, Log: in.Log, Recorder: in.Recorder, InUse: in.EnvironmentInUse, Requested: in.Requested,
 			Changed: func(view *sharding.View) {
 				in.Refresh()
 				markListed()
 				in.Review()
 				reportRollout(view)
-				m.singletons.setLeadership(view)
+				m.singletons.setView(view)
 			},
 		})
+		if ms.err != nil && in.Member.HasWork() {
+			m.abort(ms.err)
+		}
 	}()
 	return ms
 }
@@ -74,33 +77,48 @@ func (m *shardedManager) run(stop context.Context) error {
 	if m.guard != nil {
 		launch(func() error { return m.guard.Run(ctx, m.onElectionChange) })
 	}
-	if err := m.singletons.run(stop, in.Member.LeaderPass()); err != nil {
+	switch err := m.singletons.run(stop); {
+	case errors.Is(err, errLeadershipLost):
+		m.abort(err)
+	case err != nil:
 		fail(err)
 	}
-	waitAtMost(&m.singletons.tasks, stopGrace)
 
 	in.Log.Info("Leaving: draining reconciles, then releasing the Lease")
 	in.Member.Leave()
-	select {
-	case <-m.membership.ended:
-	case <-time.After(leaveTimeout(in.Config)):
-		in.Log.Info("Could not release the Lease; peers will wait for it to run out")
-	}
+	go m.singletons.finish()
+	m.awaitRelease()
 	cancel()
 	m.membership.stop()
 	in.End(stopGrace)
 	waitAtMost(&tasks, stopGrace)
+	m.singletons.tasks.Wait() // Those of an instance that had lost its Lease are still to return.
+	if err := context.Cause(stop); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
 
-	err := context.Cause(stop)
-	// A singleton that is still running is fenced by now, and has the rest of its
-	// time. As in controller-runtime, it gets none after leadership was lost.
-	if !errors.Is(err, errLeadershipLost) {
-		waitAtMost(&m.singletons.tasks, m.shutdownTimeout)
+// awaitRelease returns when the member has left, or has had no work for a while and still cannot.
+// The member keeps its Lease for as long as work goes on. Only the embedded manager's
+// GracefulShutdownTimeout limits that: Start then returns, and the Lease is left to run out.
+func (m *shardedManager) awaitRelease() {
+	in := m.instance
+	for hadWork := false; ; {
+		select {
+		case <-m.membership.ended:
+			return
+		case <-time.After(leaveTimeout(in.Config)):
+		}
+		hasWork := in.Member.HasWork()
+		if !hasWork && !hadWork {
+			in.Log.Info("Could not release the Lease; peers will wait for it to run out")
+			return
+		}
+		if hadWork = hasWork; hasWork {
+			in.Log.Info("Waiting for work that has not stopped, although its context was cancelled")
+		}
 	}
-	if errors.Is(err, context.Canceled) {
-		return nil
-	}
-	return err
 }
 
 // startUp lets the instance join once it could do its share of the work. If it
@@ -140,13 +158,7 @@ func (m *shardedManager) awaitRightLeaseNamespace(ctx context.Context) {
 	}
 }
 
-// An instance stops in these steps. Each ends as soon as its work is done.
-//
-//	step                                     takes at most
-//	cancel the singletons, while it leads    stopGrace
-//	drain reconciles, release the Lease      leaveTimeout
-//	cancel the library's own tasks           stopGrace, or twice that if it never worked
-//	wait for slow singletons, now fenced     shutdownTimeout
+// stopGrace is how long the library's own tasks get to end.
 const stopGrace = time.Second
 
 // leaveTimeout is how long an instance tries to drain and release its Lease. The
@@ -167,13 +179,10 @@ func shutdownTimeout(configured *time.Duration, config sharding.Config) time.Dur
 	return max(timeout, leaveTimeout(config)+2*stopGrace)
 }
 
-// waitAtMost waits for tasks, but gives up after limit unless that is negative.
-// Code that ignores its context must not hold up a shutdown.
+// waitAtMost waits for tasks, but gives up after limit.
 func waitAtMost(tasks *sync.WaitGroup, limit time.Duration) {
 	ctx, done := context.WithCancel(context.Background())
-	if limit >= 0 {
-		defer time.AfterFunc(limit, done).Stop()
-	}
+	defer time.AfterFunc(limit, done).Stop()
 	go func() {
 		tasks.Wait()
 		done()

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/sharding"
@@ -106,14 +108,31 @@ func nameOf(runnable manager.Runnable) (name string, isController bool) {
 	return fmt.Sprintf("%T", runnable), false
 }
 
-// readsChannel reports whether a controller has a source.Channel.
-func readsChannel(controller manager.Runnable) bool {
-	if sources := controllerField(controller, "startWatches"); sources.Kind() == reflect.Slice {
-		for _, source := range sources.Seq2() {
-			if !source.IsNil() && strings.HasPrefix(source.Elem().Type().String(), "*source.channel[") {
-				return true
-			}
-		}
+// wrapSources lets the gate see the sources that a controller has been given so far.
+func wrapSources(controller manager.Runnable, gate *ownership.Gate) error {
+	field := controllerField(controller, "startWatches")
+	if _, known := nameOf(controller); !known {
+		return nil // The sources of another make are watched through the controller that Build returns.
 	}
-	return false
+	if !field.IsValid() || field.Type() != reflect.TypeFor[[]source.Source]() {
+		return errors.New("cannot find a controller's sources in this version of controller-runtime, so a channel's events could be lost: upgrade envshard")
+	}
+	sources := *(*[]source.Source)(field.Addr().UnsafePointer())
+	for i := range sources {
+		sources[i] = gate.Source(sources[i])
+	}
+	return nil
+}
+
+// wrapReconciler puts something in front of a controller's reconciler. It reports false for any other Runnable.
+func wrapReconciler(runnable manager.Runnable, wrap func(reconcile.Reconciler) reconcile.Reconciler) bool {
+	field := controllerField(runnable, "Do")
+	if !field.CanSet() {
+		return false
+	}
+	next, ok := reflect.TypeAssert[reconcile.Reconciler](field)
+	if ok && next != nil {
+		field.Set(reflect.ValueOf(wrap(next)))
+	}
+	return ok
 }

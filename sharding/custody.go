@@ -45,7 +45,7 @@ type Custody struct {
 	turnedAway bool
 	// running counts the reconciles in progress, and writing the writes.
 	running, writing int
-	// The drain timeout counts from drainStartedAt, and cancelGrace from revokedAt.
+	// The drain timeout counts from drainStartedAt, and the grace of an overrun from revokedAt.
 	drainStartedAt, revokedAt lease.Instant
 	// drainEndReported says that wake was called for the end of the drain. To call it at
 	// every step would flood the caller when thousands of objects move.
@@ -53,6 +53,8 @@ type Custody struct {
 	// unknownWrite says that a write failed, at unknownWriteAt, and may yet commit.
 	unknownWrite   bool
 	unknownWriteAt lease.Instant
+	// wakeWhenIdle asks for wake at the end of the last reconcile.
+	wakeWhenIdle bool
 	// released says that a release was asked for since the last claim.
 	released bool
 	// refusal is nil unless the object needs a patch, and reservation unless its claim is refused.
@@ -97,7 +99,7 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 	g.noteBehind(c, behind && comparable && v.Action == Reconcile, now)
 
 	if c.stage != vacant && !behind {
-		if !c.holdsUnder(o.annotation(o.Keys.Claim)) {
+		if !c.holdsUnder(o.annotation(o.Keys.Claim)) && !c.bridgesErasure(o, 3, now) {
 			// Somebody stripped the claim. Anybody may take the object now, so
 			// there is no time for a drain. This copy may be from a live read, and
 			// an older one in the cache must not let the reconciles begin again.
@@ -108,8 +110,12 @@ func (c *Custody) Next(o Object, now lease.Instant) (Verdict, *View) {
 			c.startDrain(now)
 		}
 	}
+	restoring := v.Action == Claim && o.Erasure != nil && !behind && c.stage != evicted
 	switch {
-	case c.stage >= draining:
+	case restoring && c.running > 0 && c.bridgesErasure(o, 2, now):
+		// The reconcile that erased the marks may write again, and would conflict with our patch.
+		v, c.wakeWhenIdle = v.with(Wait, "its marks are put back when its reconcile has ended"), true
+	case c.stage >= draining && !restoring:
 		return c.drainVerdict(v, now), view
 	case v.Action == Ignore || v.Action == Wait:
 	case c.mustAwaitRenewal(now):
@@ -161,7 +167,7 @@ func (c *Custody) Saw(action Action, version string, now lease.Instant) {
 	g := c.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	c.minVersion, c.fresh = version, action != Release && action != Unlabel
+	c.minVersion, c.fresh = version, action != Release && action != Unlabel && action != PutBack
 	if action != Claim || c.stage != vacant {
 		return
 	}

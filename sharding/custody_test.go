@@ -38,7 +38,7 @@ func TestNoReconcileBeginsOnAStaleCopy(t *testing.T) {
 	}
 }
 
-func TestAHandoverCancelsASlowReconcileAndThenAbandonsIt(t *testing.T) {
+func TestAHandoverCancelsASlowReconcileAndWaitsForIt(t *testing.T) {
 	l := newLoner()
 	o, custody := l.admit()
 	pass := custody.Begin(l.clock())
@@ -53,8 +53,9 @@ func TestAHandoverCancelsASlowReconcileAndThenAbandonsIt(t *testing.T) {
 	if l.run(time.Second); !errors.Is(pass.Err(), errDrained) {
 		t.Errorf("after the drain timeout the pass says %v", pass.Err())
 	}
+	l.run(10 * drainTimeout)
 	l.expect(t, custody, o, Wait)
-	l.run(cancelGrace)
+	pass.End(l.clock())
 	l.expect(t, custody, o, Relinquish)
 	custody.Relinquished(l.clock())
 	l.expect(t, custody, o, Release)
@@ -69,6 +70,7 @@ func TestAnObjectLeavesOnlyOnceItsWritesHaveEnded(t *testing.T) {
 	}
 	o.Meta.GetAnnotations()[keys.Route] = "laptop"
 	l.expect(t, custody, o, Wait)
+	pass.End(l.clock())
 	l.run(time.Minute)
 	l.expect(t, custody, o, Wait)
 

@@ -14,6 +14,11 @@ func Decide(o Object, view *View, now lease.Instant) Verdict {
 		}
 		return Verdict{Action: Ignore, Reason: "another instance has its partition"}
 	}
+	if o.Erasure != nil {
+		if v, decided := view.decideErased(o.Erasure, now); decided {
+			return v
+		}
+	}
 	route := view.Resolve(o, now)
 	claim, state := view.classifyClaim(o.annotation(o.Keys.Claim))
 	v := Verdict{Route: route, Holder: claim.Environment, Problem: view.problem(route, state)}

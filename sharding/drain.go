@@ -6,9 +6,9 @@ import (
 	"envshard.dev/envshard/lease"
 )
 
-// cancelGrace is how long a cancelled reconcile is waited for. One that takes
-// longer has ignored its context: it is fenced, and holds nothing up.
-const cancelGrace = 2 * time.Second
+// relinquishGrace is how long after the drain timeout a partition waits for an object whose
+// work has ended to be relinquished.
+const relinquishGrace = 2 * time.Second
 
 // The methods in this file run under the gate's lock.
 
@@ -49,13 +49,19 @@ func (c *Custody) drainVerdict(v Verdict, now lease.Instant) Verdict {
 	return v
 }
 
-// workEnded reports whether nothing of ours can still change the object.
+// workEnded reports whether nothing of ours can still change the object. A reconcile that
+// ignores its context is waited for however long it takes: its effects may be outside the fence.
 func (c *Custody) workEnded(now lease.Instant) bool {
 	if c.unknownWrite && now.AtLeast(c.unknownWriteAt) >= c.gate.duration {
 		c.unknownWrite = false
 	}
-	abandoned := c.pass == nil && now.AtLeast(c.revokedAt) >= cancelGrace
-	return c.writing == 0 && !c.unknownWrite && (c.running == 0 || abandoned)
+	return c.writing == 0 && !c.unknownWrite && c.running == 0
+}
+
+// doubt notes a write that may still commit, so that the object does not move for another lease duration.
+func (c *Custody) doubt(now lease.Instant) {
+	c.unknownWrite, c.unknownWriteAt = true, now
+	c.gate.doubt(c.partition, now)
 }
 
 // ended is called when a reconcile, a write or the hold on the object has ended.
@@ -82,7 +88,7 @@ func (c *Custody) tick(now lease.Instant) {
 		if g.markIdle(c); waited {
 			c.wake()
 		}
-	case c.pass == nil && now.AtLeast(c.drainStartedAt) >= g.drainTimeout+cancelGrace:
+	case c.pass == nil && now.AtLeast(c.drainStartedAt) >= g.drainTimeout+relinquishGrace:
 		// The caller has had the whole drain timeout to relinquish the object. Nothing
 		// runs, so the partition may move without waiting for that any longer.
 		g.markIdle(c)

@@ -18,18 +18,20 @@ import (
 // writeTimeout is just over the API server's own limit for a request.
 const writeTimeout = 65 * time.Second
 
-// Fence returns a transport that refuses a write whose context has a [Pass]
-// that is no longer good. It asks when it gets the request, and again just
-// before the first byte leaves. A request that opens a stream, such as an exec,
-// counts as a write whatever its method. Requests without a pass go through
-// untouched.
-func Fence(next http.RoundTripper, clock lease.Clock) http.RoundTripper {
-	return &fence{next: next, clock: clock}
+// Fence returns a transport that refuses a write whose [Pass] is no longer good.
+// It asks when it gets the request, and again just before the first byte leaves.
+// A request that opens a stream, such as an exec, counts as a write whatever its method.
+//
+// The pass is the one in the request's context, or else the one that fallback returns.
+// A request with neither goes through untouched. fallback may be nil.
+func Fence(next http.RoundTripper, clock lease.Clock, fallback func(*http.Request) *Pass) http.RoundTripper {
+	return &fence{next: next, clock: clock, fallback: fallback}
 }
 
 type fence struct {
-	next  http.RoundTripper
-	clock lease.Clock
+	next     http.RoundTripper
+	clock    lease.Clock
+	fallback func(*http.Request) *Pass
 }
 
 // WrappedRoundTripper lets client-go reach the transport underneath.
@@ -37,12 +39,15 @@ func (f *fence) WrappedRoundTripper() http.RoundTripper { return f.next }
 
 func (f *fence) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	pass, _ := ctx.Value(passKey{}).(*Pass)
-	if pass == nil {
-		return f.next.RoundTrip(request)
-	}
 	stream := opensStream(request.Header)
 	if !stream && (request.Method == http.MethodGet || request.Method == http.MethodHead) {
+		return f.next.RoundTrip(request)
+	}
+	pass, _ := ctx.Value(passKey{}).(*Pass)
+	if pass == nil && f.fallback != nil {
+		pass = f.fallback(request)
+	}
+	if pass == nil {
 		return f.next.RoundTrip(request)
 	}
 	ask := pass.BeginWrite
@@ -62,7 +67,7 @@ func (f *fence) RoundTrip(request *http.Request) (*http.Response, error) {
 		response, _, err := f.send(ctx, cancel, request, pass, pass.mayWrite)
 		return response, err
 	}
-	ctx, cancel := pass.gate.detach(ctx)
+	ctx, cancel := pass.writeContext(ctx)
 	response, sent, err := f.send(ctx, cancel, request, pass, pass.mayFinish)
 	pass.EndWrite(sent && mayYetCommit(response, err), f.clock())
 	return response, err
@@ -99,13 +104,20 @@ func (f *fence) await(ctx context.Context, pass *Pass, ask question) error {
 	}
 }
 
-// detach returns the context of a write that was let through. It does not end
-// with the reconcile's, because hanging up would not stop the write, only hide
-// when it ends. It does end when the member stops: nobody needs the outcome
-// then, and waiting for it would hold up the process's exit.
-func (g *gate) detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
-	stop := context.AfterFunc(g.running, cancel)
+// writeContext returns the context of a write that was let through. An object's write does
+// not end with the reconcile's context, because hanging up would not stop the write, only hide
+// when it ends. Every write ends when the Lease lapses or the member stops: nobody will wait for
+// its outcome then, and a reconcile that is kept waiting would overrun.
+func (p *Pass) writeContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	var cancel context.CancelFunc
+	if p.custody == nil {
+		ctx, cancel = context.WithCancel(ctx)
+	} else {
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	}
+	p.gate.mu.Lock()
+	defer p.gate.mu.Unlock()
+	stop := context.AfterFunc(p.gate.untilLapse, cancel)
 	return ctx, func() {
 		stop()
 		cancel()

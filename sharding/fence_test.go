@@ -28,7 +28,7 @@ func answering(status int, err error) transport {
 }
 
 func (l *loner) request(ctx context.Context, method string, next transport) error {
-	response, err := Fence(next, l.clock).RoundTrip(httptest.NewRequestWithContext(ctx, method, "/", nil))
+	response, err := Fence(next, l.clock, nil).RoundTrip(httptest.NewRequestWithContext(ctx, method, "/", nil))
 	if err != nil {
 		return err
 	}

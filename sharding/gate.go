@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"envshard.dev/envshard/lease"
@@ -30,6 +31,8 @@ type gate struct {
 	// running ends when the member has stopped for good.
 	running context.Context
 	stop    context.CancelFunc
+	// engaged says that every write is fenced: see [Member.InstancePass].
+	engaged atomic.Bool
 
 	mu       sync.Mutex
 	view     *View
@@ -66,6 +69,13 @@ type gate struct {
 	awaitingTimeout, awaitingRenewal map[*Custody]struct{}
 	// lapsed says that the deadline has passed, and the passes have been revoked.
 	lapsed bool
+	// untilLapse ends then, or with running. It is replaced when the Lease is valid again.
+	untilLapse context.Context
+	lapse      context.CancelCauseFunc
+	// leaderTasks counts the work that [Member.BeginLeading] has started.
+	leaderTasks int
+	// overrunningSince is nil unless work runs that should have ended.
+	overrunningSince *lease.Instant
 
 	// requested has the tasks that have yet to finish, so that a thousand objects
 	// with one claim cause one task. The member has yet to begin newTasks.
@@ -75,10 +85,12 @@ type gate struct {
 
 func newGate(config Config, view *View) *gate {
 	running, stop := context.WithCancel(context.Background())
+	untilLapse, lapse := context.WithCancelCause(running)
 	return &gate{
+		untilLapse: untilLapse, lapse: lapse,
 		duration: config.LeaseDuration, drainTimeout: config.DrainTimeout, view: view,
 		activity: activity{note: newNoteWriter(config.CrashNote)},
-		trials:   trials{version: config.Version, open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
+		trials:   trials{version: buildName(config.Version, config.Build), open: map[objectKey]suspect{}, survivedAt: map[suspect]lease.Instant{}},
 		running:  running, stop: stop, wakeups: make(chan struct{}, 1), requested: map[leaseTask]bool{},
 		awaitingTimeout: map[*Custody]struct{}{}, awaitingRenewal: map[*Custody]struct{}{}, behindSince: map[*Custody]lease.Instant{},
 	}
@@ -88,6 +100,14 @@ func (g *gate) nameInNote(leaseName string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.note.name(leaseName)
+}
+
+// nextUpdate returns a channel that is closed at the member's next step. It needs the lock.
+func (g *gate) nextUpdate() <-chan struct{} {
+	if g.updated == nil {
+		g.updated = make(chan struct{})
+	}
+	return g.updated
 }
 
 // wakeMember asks the member for a step.
@@ -140,6 +160,7 @@ func (g *gate) update(view *View, deadline lease.Deadline, hasKeeper bool, finis
 	g.view, g.deadline, g.hasKeeper, g.updatedAt = view, deadline, hasKeeper, now
 	if g.lapsed && deadline.Left(now) > 0 {
 		g.lapsed = false
+		g.untilLapse, g.lapse = context.WithCancelCause(g.running)
 		g.each(g.busyPartitions, func(c *Custody) { c.wake() })
 	}
 	g.revokeIfLapsed(now)
@@ -179,9 +200,19 @@ func (g *gate) update(view *View, deadline lease.Deadline, hasKeeper bool, finis
 	return g.busyPartitions.without(view.owned)
 }
 
+// shut ends all work, when the member has stopped for good.
+func (g *gate) shut(now lease.Instant) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.deadline, g.hasKeeper = lease.Deadline{}, false
+	g.revokeIfLapsed(now)
+	g.stop()
+}
+
 func (g *gate) revokeIfLapsed(now lease.Instant) {
 	if !g.lapsed && errors.Is(g.check(now), errLapsed) {
 		g.lapsed = true
+		g.lapse(errLapsed)
 		g.each(g.busyPartitions, func(c *Custody) { c.revoke(errLapsed, now) })
 	}
 }
@@ -207,7 +238,7 @@ func (g *gate) trackTimeouts(c *Custody) {
 func (g *gate) hasTimeouts() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(g.awaitingTimeout) > 0
+	return len(g.awaitingTimeout) > 0 || g.overrunningSince != nil
 }
 
 // hasObjects reports whether any custody has yet to relinquish its object. One

@@ -9,7 +9,9 @@ import (
 // updatePhase moves the member from phase to phase.
 func (m *Member) updatePhase(now lease.Instant) {
 	if m.phase != outside && m.phase != left && m.lostLease(now) {
-		m.hold.Drop()
+		if m.hold.Drop(); m.released {
+			m.gate.engage(false)
+		}
 		m.id, m.created, m.released, m.writeError = "", false, false, nil
 		m.hearing.startOver()
 		m.enter(outside, now)
@@ -21,6 +23,7 @@ func (m *Member) updatePhase(now lease.Instant) {
 	}
 	unwanted := m.leave.Load() || m.standBy.Load()
 	valid := m.hold.Deadline().Left(now) > 0
+	m.clash = m.placementClash(now)
 	switch {
 	case m.phase == outside && m.leave.Load():
 		m.enter(left, now)
@@ -28,10 +31,11 @@ func (m *Member) updatePhase(now lease.Instant) {
 		m.id = m.config.NewToken()
 		m.gate.nameInNote(m.leaseName())
 		m.enter(joining, now)
-	case m.phase == joining && unwanted, m.phase == working && (unwanted || m.mustStartOver(now)):
+	case m.phase == joining && unwanted, m.phase == working && (unwanted || m.clash != "" || m.mustStartOver(now)):
 		m.enter(leaving, now)
-	case m.phase == joining && valid && m.ownInstance() != nil && !m.standsAside(now) && now.AtLeast(m.since) >= m.announceDelay(now):
+	case m.phase == joining && valid && m.clash == "" && m.ownInstance() != nil && !m.standsAside(now) && now.AtLeast(m.since) >= m.announceDelay(now):
 		m.enter(working, now)
+		m.gate.engage(true)
 	}
 }
 
@@ -83,13 +87,14 @@ func (m *Member) renew(now lease.Instant) {
 		Can: []ability{partialDrains, pausing, pausingAll, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
 		PausesHeard: m.view.pauses.version, Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
 	}
+	record.notices = m.nextNotices(now)
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.latestOwn(); own != nil {
 		stored, _ = own.Record()
-		news = own.record.Role != record.Role || own.record.PausesHeard != record.PausesHeard || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) ||
+		news = own.record.Role != record.Role || own.record.PausesHeard != record.PausesHeard || own.record.Stuck != record.Stuck || len(record.Cleared) > len(own.record.Cleared) || m.ackDue(own, now) || record.isNews(own.record.notices) ||
 			own.record.Reserved != reserved || (own.record.Impaired == "" && record.Impaired != "")
 	}
-	release := m.phase == leaving && m.ack.Busy == (Set{})
+	release := m.phase == leaving && m.ack.Busy == (Set{}) && !m.gate.leads()
 	due := news || release || m.hold.Due(now) || m.awaitsBarrier()
 	if !due || m.outbox.busy(stored) {
 		return

@@ -53,6 +53,7 @@ type Member struct {
 	hold   *lease.Hold
 	gate   *gate
 	outbox outbox
+	mail   mailbox
 
 	leave, standBy, suspended atomic.Bool
 	// profile is the config's, with the latest kinds and controllers.
@@ -89,6 +90,8 @@ type Member struct {
 	// written. It is nil once failedLease has changed.
 	writeError  error
 	failedLease lease.Record
+	// clash is why the member must not work beside the others, or "": see [Member.placementClash].
+	clash string
 	// stalledSince is nil while nothing keeps the member from working.
 	stalledSince *lease.Instant
 	// failure, unless it is nil, has ended the member.
@@ -100,9 +103,8 @@ type Member struct {
 	drainingSince lease.Instant
 	partialAfter  time.Duration
 	// postponed are the partitions that it goes on working in, although the table
-	// says to drain them. There have been some since postponedSince.
-	postponed      Set
-	postponedSince lease.Instant
+	// says to drain them.
+	postponed Set
 
 	// tasks are under way, and finishedTasks ended in the current step.
 	tasks         []*pendingTask
@@ -146,6 +148,9 @@ type Output struct {
 	List *Listing
 	// Reconnect asks for the watch to start again from a list, on another connection.
 	Reconnect bool
+	// Requests are those that peers have forwarded. MissedRequests says that there were more.
+	Requests       []Request
+	MissedRequests bool
 	// Done says that the member has left for good, and its objects have been let go.
 	Done bool
 	// Err says that the member has stopped working for good, and its process must end.
@@ -167,6 +172,7 @@ func NewMember(config Config) *Member {
 		roster: NewRoster(config.Operator, config.LeaseNamespace, config.LeaseDuration),
 		hold:   lease.NewHold(config.LeaseDuration),
 		outbox: outbox{duration: config.LeaseDuration},
+		mail:   mailbox{waiting: map[Request]struct{}{}, finishing: map[Request]struct{}{}},
 	}
 	m.gate = newGate(config, m.view)
 	m.profile.Store(&m.config.Profile)
@@ -254,6 +260,11 @@ func (m *Member) Step(now lease.Instant) Output {
 	m.noteCrashes(now)
 	m.runTasks(now)
 	m.publish(now)
+	if m.gate.overruns(m.hold.Deadline().Left(now) == 0, now) {
+		m.failure = ErrOverrun
+		return m.Step(now)
+	}
+	m.readNotices(&out, now)
 	m.measureLoad(now)
 	m.renew(now)
 	// These steps judge peers by their silence, which a member that is cut off

@@ -22,6 +22,8 @@ type Object struct {
 	Keys *Keys
 	// Finalized says that the object's kind is to carry Keys.Finalizer.
 	Finalized bool
+	// Erasure is nil unless a write has just taken all its marks.
+	Erasure *Erasure
 	// TerminatingSince is when the instance first saw the deletionTimestamp.
 	TerminatingSince lease.Instant
 }
@@ -35,6 +37,14 @@ func (o Object) terminating() bool { return o.Meta.GetDeletionTimestamp() != nil
 // OwnsFinalizer reports whether name is the operator's finalizer, or was.
 func (k *Keys) OwnsFinalizer(name string) bool {
 	return name == k.Finalizer || slices.Contains(k.FormerFinalizers, name)
+}
+
+// WithoutFinalize returns the keys of a kind that has no Finalize. On such a kind only the library's
+// own name for the finalizer, and the former ones, are the library's to remove.
+func (k *Keys) WithoutFinalize() *Keys {
+	without := *k
+	without.Finalizer = k.sibling("finalizer")
+	return &without
 }
 
 // labelled reports whether the labels agree with a claim by environment.

@@ -11,8 +11,9 @@ import (
 // A Pass is the right to write. [Fence] finds it in a request's context.
 type Pass struct {
 	gate *gate
-	// custody is nil for the leader's pass.
+	// custody is nil for the leader's pass and the instance's.
 	custody *Custody
+	leader  bool
 	// life is cancelled when the pass is revoked. Only a reconcile's pass has it.
 	// The pass for the library's own patches is good while the partition has this
 	// tenure, and the leader's while the instance leads.
@@ -58,7 +59,10 @@ func (p *Pass) End(now lease.Instant) {
 	defer g.mu.Unlock()
 	if c.running--; c.running == 0 {
 		g.note.unlist(c.slot)
-		g.trials.end(c)
+		if g.trials.end(c); c.wakeWhenIdle {
+			c.wakeWhenIdle = false
+			c.wake()
+		}
 	}
 	g.trials.survived(c, now)
 	if g.countReconcile(c.partition, -1, now); g.closed(c.partition) {
@@ -74,7 +78,7 @@ func (c *Custody) Errand(view *View) *Pass {
 }
 
 // LeaderPass returns a pass that is good whenever the instance leads.
-func (m *Member) LeaderPass() *Pass { return &Pass{gate: m.gate} }
+func (m *Member) LeaderPass() *Pass { return &Pass{gate: m.gate, leader: true} }
 
 type passKey struct{}
 
@@ -152,13 +156,10 @@ func (p *Pass) check(now lease.Instant) (later <-chan struct{}, err error) {
 	case p.Err() != nil:
 		return nil, p.Err()
 	case errors.Is(err, errUndecided):
-		if g.updated == nil {
-			g.updated = make(chan struct{})
-		}
-		return g.updated, nil
+		return g.nextUpdate(), nil
 	case err != nil:
 		return nil, err
-	case c == nil && !g.view.leader:
+	case p.leader && !g.view.leader:
 		return nil, errNotLeader
 	case c != nil && p.life == nil && (p.tenure == 0 || p.tenure != g.view.tenures[c.partition]):
 		return nil, errLost
@@ -170,15 +171,16 @@ func (p *Pass) check(now lease.Instant) (later <-chan struct{}, err error) {
 // still commit, so the object does not move for another lease duration.
 func (p *Pass) EndWrite(unknownOutcome bool, now lease.Instant) {
 	c := p.custody
-	if c == nil {
-		return
-	}
 	p.gate.mu.Lock()
 	defer p.gate.mu.Unlock()
-	c.writing--
-	if unknownOutcome {
-		c.unknownWrite, c.unknownWriteAt = true, now
-		p.gate.doubt(c.partition, now)
+	if c == nil {
+		if unknownOutcome && !p.leader {
+			p.gate.doubtAll(now)
+		}
+		return
+	}
+	if c.writing--; unknownOutcome {
+		c.doubt(now)
 	}
 	p.gate.countWrite(c.partition, -1)
 	c.ended(now)

@@ -27,12 +27,12 @@ const (
 )
 
 // ClaimPatch sets the claim and its labels, puts the finalizer right and
-// removes a void loan, in one write. It also serves a [Repair].
+// removes a void loan, in one write. It also serves a [Repair], and undoes an [Erasure].
 func ClaimPatch(o Object, view *View) Patch {
 	annotations, labels := o.Meta.GetAnnotations(), o.Meta.GetLabels()
 	p := guard(o, o.Keys.Claim, o.Keys.Route, o.Keys.Loan)
 	if annotations[o.Keys.Claim] != view.claim {
-		p = p.ensureMap(annotationsPath, annotations).set(annotationsPath, o.Keys.Claim, view.claim)
+		p = p.ensureMap(annotationsPath, annotations).set(annotationsPath, o.Keys.Claim, view.claim).putBack(o)
 		if _, loan := view.classifyLoan(annotations[o.Keys.Loan]); loan == voidLoan {
 			p = p.unset(annotationsPath, annotations, o.Keys.Loan)
 		}
@@ -60,7 +60,8 @@ func ClaimPatch(o Object, view *View) Patch {
 	return p
 }
 
-// ReleasePatch removes the claim and its labels. The finalizer stays.
+// ReleasePatch removes the claim and the holder label. The finalizer stays, and so does the
+// partition label, by which the other environments tell a release from an [Erasure].
 func ReleasePatch(o Object) Patch {
 	return guard(o, o.Keys.Claim, o.Keys.Route, o.Keys.Loan).unclaim(o)
 }
@@ -86,7 +87,7 @@ func FinalizePatch(o Object) Patch {
 // loan, pause or wake-up, and our finalizer.
 func DisownPatch(o Object) Patch {
 	annotations := o.Meta.GetAnnotations()
-	p := guard(o, o.Keys.Claim, o.Keys.Loan).unclaim(o)
+	p := guard(o, o.Keys.Claim, o.Keys.Loan).unclaim(o).unset(labelsPath, o.Meta.GetLabels(), o.Keys.Partition)
 	for _, key := range []string{o.Keys.Loan, o.Keys.Pause(), o.Keys.Wake()} {
 		p = p.unset(annotationsPath, annotations, key)
 	}
@@ -128,9 +129,7 @@ func guard(o Object, keys ...string) Patch {
 }
 
 func (p Patch) unclaim(o Object) Patch {
-	labels := o.Meta.GetLabels()
-	return p.unset(annotationsPath, o.Meta.GetAnnotations(), o.Keys.Claim).
-		unset(labelsPath, labels, o.Keys.Holder).unset(labelsPath, labels, o.Keys.Partition)
+	return p.unset(annotationsPath, o.Meta.GetAnnotations(), o.Keys.Claim).unset(labelsPath, o.Meta.GetLabels(), o.Keys.Holder)
 }
 
 // ensureMap adds a map that is absent. The test keeps it from wiping one that

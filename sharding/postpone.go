@@ -6,20 +6,13 @@ import (
 	"envshard.dev/envshard/lease"
 )
 
-// maxPostponement is for how many lease durations a move can wait for a quiet moment.
-const maxPostponement = 30
-
 // postpone decides in which of the unwanted partitions the member goes on working.
 // Those are the ones that it owned until now, and that the table has marked as
 // draining only to even out the shares. Nothing forces that move, so it waits until
-// no reconcile runs in the partition, instead of cancelling one.
+// no reconcile runs in the partition, instead of cancelling one. It waits without limit: a
+// reconcile may hang, and to drain its partition would leave the other objects there unserved.
 func (m *Member) postpone(unwanted Set, now lease.Instant) {
-	if m.postponed == (Set{}) {
-		m.postponedSince = now
-	}
-	// A stuck instance keeps what blocks it. If the object is to blame, it would block each peer in turn.
-	overdue := now.AtLeast(m.postponedSince) >= maxPostponement*m.config.LeaseDuration && m.health.Load().Stuck == ""
-	if unwanted != (Set{}) && (overdue || !m.leaderCan(partialDrains)) {
+	if unwanted != (Set{}) && !m.leaderCan(partialDrains) {
 		// An older leader would leave every drained partition unserved meanwhile.
 		unwanted = Set{}
 	}

@@ -51,6 +51,7 @@ type instanceRecord struct {
 	Can []ability `json:"can,omitempty"`
 	Health
 	loadReport
+	notices
 	// PausesHeard is the version of the Lease of pauses by which it goes.
 	PausesHeard string `json:"pausesHeard,omitempty"`
 	// Cleared are the suspects that the leader may take off its list.

@@ -23,6 +23,8 @@ type Shell struct {
 	Recorder *observability.Recorder
 	// Changed is called with each new view, unless it is nil. It must not block.
 	Changed func(*View)
+	// Requested is called with [Output.Requests] and [Output.MissedRequests], unless it is nil. It must not block.
+	Requested func(requests []Request, missed bool)
 	// InUse reports whether any object has an environment's claim, or waits for it. If it is nil,
 	// the Leases of unused environments are kept.
 	InUse func(ctx context.Context, environment string) (bool, error)
@@ -30,11 +32,11 @@ type Shell struct {
 
 // Run takes part in the protocol until the member has left. If ctx ends, it
 // returns at once and does not release the Lease. It fails if the API server refuses
-// the member before it has ever joined, or if etcd was restored. It outlasts any other error.
+// the member before it has ever joined, if etcd was restored, or with [ErrOverrun]. It outlasts any other error.
 func (m *Member) Run(ctx context.Context, shell Shell) error {
 	ctx, cancel := context.WithCancel(ctx)
 	r := &runner{Shell: shell, member: m, inputs: make(chan func())}
-	defer m.gate.stop()
+	defer func() { m.gate.shut(shell.Clock()) }()
 	defer shell.Client.Close()
 	defer r.tasks.Wait()
 	defer cancel()
@@ -91,7 +93,14 @@ func (r *runner) deliver(ctx context.Context, input func()) {
 
 func (r *runner) step(ctx context.Context, now lease.Instant) (done bool) {
 	last, stalled := r.member.view, r.member.Stall()
+	clash := r.member.clash
 	out := r.member.Step(now)
+	if r.member.clash != clash && r.member.clash != "" {
+		r.Log.Info("Waiting for another version to stop, since the two would not keep each other out", "reason", r.member.clash)
+	}
+	if r.Requested != nil && (out.MissedRequests || len(out.Requests) > 0) {
+		r.Requested(out.Requests, out.MissedRequests)
+	}
 	if out.List != nil {
 		r.tasks.Go(func() { r.list(ctx, *out.List) })
 	}

@@ -66,7 +66,7 @@ func (l *link) write(ctx context.Context) error {
 			return at(l.now + leaseDuration)
 		}
 		return l.clock()
-	}).RoundTrip(request)
+	}, nil).RoundTrip(request)
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func TestAStreamIsFencedWhateverItsMethod(t *testing.T) {
 		request := httptest.NewRequestWithContext(context.WithoutCancel(custody.Begin(l.clock()).Bind(t.Context())), http.MethodGet, "/", nil)
 		request.Header.Set(header, "any")
 		custody.Relinquished(l.clock())
-		_, err := Fence(answering(http.StatusSwitchingProtocols, nil), l.clock).RoundTrip(request) //nolint:bodyclose // It has none.
+		_, err := Fence(answering(http.StatusSwitchingProtocols, nil), l.clock, nil).RoundTrip(request) //nolint:bodyclose // It has none.
 		expectFenced(t, err)
 	}
 }
@@ -215,7 +215,7 @@ func TestAStreamOutlivesTheTimeoutOfAWrite(t *testing.T) {
 			response, err := Fence(transport(func(request *http.Request) (*http.Response, error) {
 				streaming = request.Context()
 				return piped.RoundTrip(request)
-			}), l.clock).RoundTrip(request)
+			}), l.clock, nil).RoundTrip(request)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -243,7 +243,7 @@ func TestAServerErrorHoldsItsObjectUnlessAWebhookCausedIt(t *testing.T) {
 		pass := custody.Begin(l.clock())
 		response, err := Fence(transport(func(*http.Request) (*http.Response, error) {
 			return &http.Response{StatusCode: http.StatusInternalServerError, Body: io.NopCloser(strings.NewReader(status))}, nil
-		}), l.clock).RoundTrip(httptest.NewRequestWithContext(pass.Bind(t.Context()), http.MethodPatch, "/", nil))
+		}), l.clock, nil).RoundTrip(httptest.NewRequestWithContext(pass.Bind(t.Context()), http.MethodPatch, "/", nil))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -21,8 +21,8 @@ const maxIdleTicks = 13
 // timer of its own. An idle member skips the ticks at which a step would find
 // nothing to do, because waking the process costs far more than the step.
 func (m *Member) sleepAfterStep(now lease.Instant) time.Duration {
-	tick := min(m.config.LeaseDuration/100, 100*time.Millisecond)
-	if m.phase != working || len(m.outbox.pending) > 0 || m.hearing.awaited != 0 || len(m.tasks) > 0 || m.ack.Busy != (Set{}) || m.gate.hasTimeouts() {
+	tick := m.tick()
+	if m.phase != working || len(m.outbox.pending) > 0 || m.hearing.awaited != 0 || len(m.tasks) > 0 || m.ack.Busy != (Set{}) || m.gate.hasTimeouts() || m.mail.hasWaiting() {
 		return tick
 	}
 	sleep := tick
@@ -31,6 +31,8 @@ func (m *Member) sleepAfterStep(now lease.Instant) time.Duration {
 	}
 	return sleep
 }
+
+func (m *Member) tick() time.Duration { return min(m.config.LeaseDuration/100, 100*time.Millisecond) }
 
 // dueWithin reports whether the member must renew within d, or anybody's Lease
 // runs out by then.

@@ -24,11 +24,12 @@ func (m *Member) Stall() Stall { return *m.stall.Load() }
 
 // WaitsForOthers reports whether the member lacks a Lease that it may get only once its pod is
 // ready. A rolling update frees a quota only then, and a webhook may be the pod's own.
+// The same goes for a member that waits for an older version to stop: see [Member.placementClash].
 func (m *Member) WaitsForOthers() bool { return m.waitsForOthers.Load() }
 
 // noteStall times what keeps the member from working, and returns a stall that has just begun.
 func (m *Member) noteStall(now lease.Instant) (begun error) {
-	m.waitsForOthers.Store(m.writeError != nil && (lease.WebhookDown(m.writeError) ||
+	m.waitsForOthers.Store(m.clash != "" || m.writeError != nil && (lease.WebhookDown(m.writeError) ||
 		(lease.OverQuota(m.writeError) && m.hasPeer(now, func(*instance) bool { return true }))))
 	stall, lasting := m.obstacle(now), m.Stall()
 	switch {

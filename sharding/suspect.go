@@ -3,6 +3,7 @@ package sharding
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"envshard.dev/envshard/lease"
@@ -16,6 +17,8 @@ import (
 const (
 	// guiltyStrikes get an object quarantined.
 	guiltyStrikes = 3
+	// maxTrial is for how many lease durations a suspect is watched while its reconciles overlap.
+	maxTrial = 30
 	// maxSuspects bounds the list, from which an object that was deleted is never cleared.
 	maxSuspects = 2 * noteSlots
 )
@@ -31,6 +34,10 @@ type suspect struct {
 	Version  string `json:"version,omitempty"`
 }
 
+// buildName tells two binaries apart, also when they have the same version. The
+// build is empty for an instance that does not say which binary it is.
+func buildName(version, build string) string { return strings.TrimSuffix(version+" "+build, " ") }
+
 // suspects returns the list that goes with the environment's next table.
 func (e *environment) suspects(next table) []suspect {
 	suspects := e.record.Suspects
@@ -40,8 +47,9 @@ func (e *environment) suspects(next table) []suspect {
 		}
 	}
 	for _, i := range e.instances {
-		// An instance leaves the table only once, so no crash counts twice.
-		if _, stays := next.assignmentOf(i.id); i.death != nil && !stays && e.inTable(i) {
+		// An instance leaves the table only once, so no crash counts twice. One that was
+		// leaving was killed at the end of its grace period, which is no object's doing.
+		if _, stays := next.assignmentOf(i.id); i.death != nil && i.record.Role != Leaving && !stays && e.inTable(i) {
 			suspects = blame(suspects, i)
 		}
 	}
@@ -52,7 +60,7 @@ func (e *environment) suspects(next table) []suspect {
 func blame(suspects []suspect, dead *instance) []suspect {
 	suspects, d := slices.Clone(suspects), dead.death
 	for _, key := range d.reconciling {
-		blamed := suspect{Key: key, Strikes: 1, Instance: dead.id, Version: dead.record.Version}
+		blamed := suspect{Key: key, Strikes: 1, Instance: dead.id, Version: buildName(dead.record.Version, dead.record.Build)}
 		if at := slices.IndexFunc(suspects, func(s suspect) bool { return s.Key == key }); at >= 0 {
 			if blamed.Strikes += suspects[at].Strikes; d.alone {
 				blamed.Strikes = guiltyStrikes
@@ -104,7 +112,7 @@ func (g *gate) updateTrials(now lease.Instant) {
 func (t *trials) over(s suspect, duration time.Duration, now lease.Instant) bool {
 	at, survived := t.survivedAt[s]
 	quiet := t.running == nil || string(t.running.key[:]) != s.Key
-	return survived && (t.convicts(s) || (quiet && now.AtLeast(at) >= duration) || now.AtLeast(at) >= maxPostponement*duration)
+	return survived && (t.convicts(s) || (quiet && now.AtLeast(at) >= duration) || now.AtLeast(at) >= maxTrial*duration)
 }
 
 func (t *trials) convicts(s suspect) bool {
@@ -130,7 +138,7 @@ func (t *trials) begin(c *Custody, now lease.Instant) bool {
 	return true
 }
 
-// end is called when a custody's last reconcile has ended, or has been abandoned.
+// end is called when a custody's last reconcile has ended, or has hung for long.
 func (t *trials) end(c *Custody) {
 	if t.running == c {
 		for _, next := range t.waiting {

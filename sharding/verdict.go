@@ -23,6 +23,8 @@ const (
 	Reconcile Action = "reconcile"
 	// Release it, with [ReleasePatch].
 	Release Action = "release"
+	// PutBack its route, loan and pause after an [Erasure], with [PutBackPatch].
+	PutBack Action = "put back"
 	// Unlabel it, with [UnlabelPatch]: its labels keep it out of a Partitioned
 	// cache that needs it. The partition may be another instance's, and the
 	// patch changes nobody's rights, so it takes no [Pass].

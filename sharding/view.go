@@ -144,6 +144,16 @@ func (v *View) Leader() bool { return v.leader }
 // Follower reports whether another instance leads it.
 func (v *View) Follower() bool { return v.follower }
 
+// Leaving reports whether the instance leads, and is on its way out.
+func (v *View) Leaving() bool { return v.leader && !v.working }
+
+// Alone reports whether the instance has all partitions, and no other environment runs.
+func (v *View) Alone() bool { return v.owned == (Set{}).Complement() && !v.hasOtherEnvironment() }
+
+func (v *View) hasOtherEnvironment() bool {
+	return slices.ContainsFunc(v.environments, func(e environmentView) bool { return e.name != v.self && e.presence == Staffed })
+}
+
 // Partitions returns the partitions that the instance is to work on.
 func (v *View) Partitions() Set { return v.owned }
 

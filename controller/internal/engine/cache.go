@@ -14,8 +14,14 @@ func (e CacheChanged) applyTo(s *step) {
 	}
 	before, now := s.cached, e.Copy
 	same, claimed := sameObject(before, now), s.kind.claimOf(now) != ""
-	if s.cached = now; !same {
-		s.claimsSeen = noClaim
+	if s.cached = now; same {
+		s.erasure = s.kind.Config.NextErasure(s.erasure, before, now, s.now)
+	} else {
+		s.claimsSeen, s.erasure = noClaim, nil
+	}
+	if !same && s.kind.Followed && s.kind.keys().Erased(now) {
+		// It is new. Until now its followers were the default environment's unclaimed work.
+		s.do(RootChanged{Elsewhere: !s.kind.Config.IsDefault()})
 	}
 	if claimed && s.claimSent && strings.HasPrefix(s.kind.claimOf(now), s.kind.Config.Environment+"/") {
 		s.claimsSeen = max(s.claimsSeen, claimJustSent)
@@ -39,6 +45,10 @@ func (e CacheChanged) applyTo(s *step) {
 		if begunToTerminate || (!ours && !same) {
 			h.due = s.kind.All
 		}
+		// The last release forwards a request by changing this annotation.
+		if wake := now.GetAnnotations()[s.kind.keys().Wake()]; same && wake != "" && wake != before.GetAnnotations()[s.kind.keys().Wake()] {
+			h.due = s.kind.All
+		}
 	}
 	if s.state == Stray {
 		s.state = Unowned
@@ -57,7 +67,10 @@ func (e CacheDropped) applyTo(s *step) {
 			s.state = Vanished
 		}
 	}
-	if s.cached = nil; s.holding == nil {
+	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
+		s.do(RootChanged{Elsewhere: claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/")})
+	}
+	if s.cached, s.erasure = nil, nil; s.holding == nil {
 		s.enqueueFollowers()
 	}
 	s.locate()

@@ -48,11 +48,16 @@ func (s *step) reconcilable(stored metav1.Object) bool {
 func (e FollowerRequested) applyTo(s *step) {
 	switch {
 	case s.reconcilable(e.Copy):
+		s.holding.called = true
 		s.do(Follow{})
+	case e.Copy == nil && s.cached != nil && s.holding == nil:
+		// The store is ahead. CacheDropped is about to say whose the root was, and to enqueue its followers.
 	case e.Copy == nil && (s.holding == nil || s.state == Deleted):
 		s.do(RootUncached{})
 	case s.holding != nil:
 		s.holding.followersDue = true
+	case !s.kind.paused(e.Copy):
+		s.do(RootElsewhere{})
 	}
 }
 
@@ -78,14 +83,15 @@ func (s *step) call(controller int, object metav1.Object) {
 	default:
 		return
 	}
+	h.called = true
 	s.do(call)
 }
 
 // Check judges a copy of the call's object that the hook has read for itself. It
 // can be newer than any that the machine has seen, and so may have lost the
-// claim before the call has been cancelled.
+// claim before the call has been cancelled. An erased claim is about to be put back.
 func (c *Call) Check(object metav1.Object, keys *sharding.Keys) error {
-	if object.GetAnnotations()[keys.Claim] != c.Copy.GetAnnotations()[keys.Claim] {
+	if object.GetAnnotations()[keys.Claim] != c.Copy.GetAnnotations()[keys.Claim] && !keys.Erased(object) {
 		return ErrUnclaimed
 	}
 	return nil

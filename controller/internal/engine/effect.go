@@ -80,6 +80,8 @@ type (
 	// RootUncached is the other answer to FollowerRequested. If a live read finds the
 	// root gone, the follower is unclaimed work in the root's partition.
 	RootUncached struct{}
+	// RootElsewhere is the third: another instance has the root, and is to keep it.
+	RootElsewhere struct{}
 	// CleanupOver follows the [Returned] of a hook that needs no other try,
 	// because it has succeeded or is given up.
 	CleanupOver struct {
@@ -110,6 +112,9 @@ type (
 	}
 	// EnqueueFollowers does the same for the object's followers.
 	EnqueueFollowers struct{}
+	// RootChanged says that the object has appeared or gone, so that its followers may change
+	// hands with no drain. Elsewhere says that another environment may have had them.
+	RootChanged struct{ Elsewhere bool }
 	// AwaitCache offers a cheaper way to catch up. If the whole cache has caught
 	// up since the partition came, answer [CaughtUp] with the store's copy.
 	// If it soon will, give [ViewChanged] then. Otherwise give a [Turn].
@@ -200,6 +205,8 @@ func (p Patch) Operations() sharding.Patch {
 		return sharding.UnlabelPatch(p.Object)
 	case sharding.Release:
 		return sharding.ReleasePatch(p.Object)
+	case sharding.PutBack:
+		return sharding.PutBackPatch(p.Object)
 	case Disown:
 		return sharding.DisownPatch(p.Object)
 	case sharding.StartQuarantine, sharding.EndPause:
@@ -218,7 +225,7 @@ func (p Patch) Undone(stored metav1.Object, now lease.Instant) error {
 	if p.Verdict.Action != sharding.Claim && p.Verdict.Action != sharding.Repair {
 		return nil
 	}
-	p.Object.Meta = stored
+	p.Object.Meta, p.Object.Erasure = stored, nil
 	if again := sharding.Decide(p.Object, p.View, now); again.Action == sharding.Claim || again.Action == sharding.Repair {
 		return fmt.Errorf("it accepts the patch, and still %s, so a mutating webhook must be dropping keys under envshard.dev", again.Reason)
 	}
@@ -237,6 +244,8 @@ func (CleanupOver) isEffect()      {}
 func (CallReleased) isEffect()     {}
 func (Follow) isEffect()           {}
 func (RootUncached) isEffect()     {}
+func (RootElsewhere) isEffect()    {}
+func (RootChanged) isEffect()      {}
 func (EnqueueFollowers) isEffect() {}
 func (Wake) isEffect()             {}
 func (Enqueue) isEffect()          {}

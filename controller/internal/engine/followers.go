@@ -2,11 +2,15 @@ package engine
 
 import (
 	"iter"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
 )
 
 // Nothing says when a controller has asked for a key for the last time, so the keys
@@ -28,21 +32,35 @@ type Key = types.NamespacedName
 // state machine for each would cost too much for a kind as numerous as Pods.
 // It is not safe for concurrent use.
 type Followers struct {
-	all map[Key]follower
-	// byRoot has those that have a root, and are not deleted.
+	leaseDuration time.Duration
+	all           map[Key]follower
+	// byRoot has those that have a root, and may need a reconcile.
 	byRoot map[Key]sets.Set[Key]
 	// uncached has the unseen keys and the gone ones, each in the order of their last
 	// use, so that the oldest can be forgotten.
 	uncached [cached]*simplelru.LRU[Key, struct{}]
+
+	// running has the keys that are being reconciled, and handoffs those that are changing hands.
+	running  sets.Set[Key]
+	handoffs map[Key]handoff
+	// owedSince is when each owed key was last seen not to be settled with another instance.
+	owedSince map[Key]lease.Instant
 }
 
 type follower struct {
 	// root is nil if it has none. A deleted object keeps its last.
-	root     *Key
+	root *Key
+	// pass is that of its last reconcile here, or nil.
+	pass     *sharding.Pass
 	standing standing
 	// asked says that the controller's sources have asked for it.
 	asked bool
+	// owed says that they have asked since its object went, and that it has not been reconciled here.
+	owed bool
 }
+
+// pending reports whether the key needs a reconcile when it comes to this instance.
+func (r follower) pending() bool { return r.standing != gone || r.owed }
 
 type standing uint8
 
@@ -54,8 +72,11 @@ const (
 )
 
 // NewFollowers returns an empty table.
-func NewFollowers() *Followers {
-	f := &Followers{all: map[Key]follower{}, byRoot: map[Key]sets.Set[Key]{}}
+func NewFollowers(leaseDuration time.Duration) *Followers {
+	f := &Followers{
+		leaseDuration: leaseDuration, all: map[Key]follower{}, byRoot: map[Key]sets.Set[Key]{},
+		running: sets.Set[Key]{}, handoffs: map[Key]handoff{}, owedSince: map[Key]lease.Instant{},
+	}
 	for i := range f.uncached {
 		f.uncached[i], _ = simplelru.NewLRU[Key, struct{}](MaxUnseen+1, nil) // Only a size below one fails.
 	}
@@ -64,39 +85,45 @@ func NewFollowers() *Followers {
 
 // Changed takes an informer's add or update. moved says that the key may now be
 // another instance's work, so that it and its own followers must be enqueued.
-func (f *Followers) Changed(key Key, root *Key) (moved bool) {
+// rerooted says that it had another root, or none: see [Followers.ChangedHands].
+func (f *Followers) Changed(key Key, root *Key) (moved, rerooted bool) {
 	before, known := f.all[key]
-	f.put(key, follower{root, cached, before.asked && before.standing != gone})
-	return !known || before.standing == gone || !ptr.Equal(before.root, root)
+	f.put(key, follower{root: root, pass: before.pass, standing: cached, asked: before.asked && before.standing != gone})
+	delete(f.owedSince, key)
+	rerooted = before.standing == cached && !ptr.Equal(before.root, root)
+	return !known || before.standing == gone || !ptr.Equal(before.root, root), rerooted
 }
 
 // Dropped takes an informer's delete.
 func (f *Followers) Dropped(key Key) {
-	f.put(key, follower{root: f.all[key].root, standing: gone})
+	before := f.all[key]
+	f.put(key, follower{root: before.root, pass: before.pass, standing: gone, owed: before.owed})
 }
 
 // Requested notes a request for a key of which the store has no object, and
 // returns its last known root.
 func (f *Followers) Requested(key Key) (root *Key) {
 	record := f.all[key]
-	record.asked = record.standing != gone
+	record.asked, record.owed = record.standing != gone, record.standing != unseen
 	f.put(key, record)
 	return record.root
 }
 
-// RequestedWithRoot notes a request for an object that the store has. The store is
-// ahead of its listeners, so no Changed may have shown the object yet.
-func (f *Followers) RequestedWithRoot(key Key, root *Key) {
+// RequestedWithRoot notes a request for an object that the store has. The store is ahead of
+// its listeners, so no Changed may have shown the object yet. rerooted is as for that.
+func (f *Followers) RequestedWithRoot(key Key, root *Key) (rerooted bool) {
 	record := f.all[key]
 	if record.standing != cached {
 		record = follower{root: root}
 	}
-	record.asked = true
+	rerooted = !ptr.Equal(record.root, root)
+	record.root, record.asked = root, true
 	f.put(key, record)
+	return rerooted
 }
 
 // Asked reports whether a key is to be enqueued when it comes to this instance.
-func (f *Followers) Asked(key Key) bool { return f.all[key].asked }
+func (f *Followers) Asked(key Key) bool { return f.all[key].asked || f.all[key].owed }
 
 // Full reports whether a new key that names no object would push out another.
 func (f *Followers) Full() bool { return f.uncached[unseen].Len() == MaxUnseen }
@@ -104,14 +131,34 @@ func (f *Followers) Full() bool { return f.uncached[unseen].Len() == MaxUnseen }
 // Of returns the followers of a root.
 func (f *Followers) Of(root Key) []Key { return f.byRoot[root].UnsortedList() }
 
-// All yields every key that is not of a deleted object, with its root.
+// All yields every key that may need a reconcile, with its root.
 func (f *Followers) All() iter.Seq2[Key, *Key] {
 	return func(yield func(Key, *Key) bool) {
 		for key, record := range f.all {
-			if record.standing != gone && !yield(key, record.root) {
+			if record.pending() && !yield(key, record.root) {
 				return
 			}
 		}
+	}
+}
+
+// InPartitions returns the keys that are unclaimed work in some partitions, with their roots. A key that
+// has a root is that only if the root is gone. within reports whether a key's partition is one of those.
+func (f *Followers) InPartitions(within func(Key) bool) map[Key]*Key {
+	found := map[Key]*Key{}
+	for key, root := range f.All() {
+		if within(ptr.Deref(root, key)) {
+			found[key] = root
+		}
+	}
+	return found
+}
+
+// update changes the record of a key, if there is one.
+func (f *Followers) update(key Key, change func(*follower)) {
+	if record, known := f.all[key]; known {
+		change(&record)
+		f.put(key, record)
 	}
 }
 
@@ -122,7 +169,7 @@ func (f *Followers) put(key Key, record follower) {
 	}
 	f.remove(key)
 	f.all[key] = record
-	if root := record.root; root != nil && record.standing != gone {
+	if root := record.root; root != nil && record.pending() {
 		if f.byRoot[*root] == nil {
 			f.byRoot[*root] = sets.Set[Key]{}
 		}
@@ -133,6 +180,8 @@ func (f *Followers) put(key Key, record follower) {
 		if list.Add(key, struct{}{}); list.Len() > [...]int{unseen: MaxUnseen, gone: maxGone}[record.standing] {
 			oldest, _, _ := list.GetOldest()
 			f.remove(oldest)
+			delete(f.owedSince, oldest)
+			delete(f.handoffs, oldest)
 		}
 	}
 }

@@ -4,29 +4,38 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
+
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
 )
 
 var pod, rootA, rootB = Key{Name: "pod"}, Key{Name: "a"}, Key{Name: "b"}
 
 func TestAFollowerIsFoundUnderItsLatestRoot(t *testing.T) {
-	f := NewFollowers()
+	f := NewFollowers(time.Second)
 	f.RequestedWithRoot(pod, &rootA) // The controller's listener is ahead of ours.
-	if !slices.Equal(f.Of(rootA), []Key{pod}) || f.Changed(pod, new(rootA)) {
+	if moved, _ := f.Changed(pod, new(rootA)); moved || !slices.Equal(f.Of(rootA), []Key{pod}) {
 		t.Error("the first event lost the request, or would repeat it")
 	}
-	if !f.Changed(pod, &rootB) || !f.Asked(pod) || len(f.Of(rootA)) != 0 || !slices.Equal(f.Of(rootB), []Key{pod}) {
+	if moved, rerooted := f.Changed(pod, &rootB); !moved || !rerooted || !f.Asked(pod) || len(f.Of(rootA)) != 0 || !slices.Equal(f.Of(rootB), []Key{pod}) {
 		t.Errorf("after a change of root the first has %v, and the second %v", f.Of(rootA), f.Of(rootB))
 	}
 }
 
-func TestADeletedFollowerKeepsItsRootAndIsNeverEnqueuedAgain(t *testing.T) {
-	f := NewFollowers()
+func TestADeletedFollowerKeepsItsRootAndIsEnqueuedUntilItIsServed(t *testing.T) {
+	f := NewFollowers(time.Second)
 	f.Changed(pod, &rootA)
 	f.Requested(pod)
 	f.Dropped(pod)
 	if root := f.Requested(pod); root == nil || *root != rootA {
 		t.Errorf("its deletion goes to %v", root)
 	}
+	if !slices.Equal(f.Of(rootA), []Key{pod}) || !f.Asked(pod) {
+		t.Error("its deletion would be missed if its root were on the move")
+	}
+	f.Admit(pod, &rootA, Placed{Pass: &sharding.Pass{}}, false, lease.Instant{})
+	f.Ended(pod)
 	for key := range f.All() {
 		t.Errorf("%s would be enqueued at every move", key)
 	}
@@ -36,7 +45,7 @@ func TestADeletedFollowerKeepsItsRootAndIsNeverEnqueuedAgain(t *testing.T) {
 }
 
 func TestDeletionsAreForgottenAndPushOutNoOtherKey(t *testing.T) {
-	f, group := NewFollowers(), Key{Name: "group"}
+	f, group := NewFollowers(time.Second), Key{Name: "group"}
 	f.Requested(group)
 	for i := range 3 * maxGone {
 		key := Key{Name: strconv.Itoa(i)}

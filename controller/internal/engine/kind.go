@@ -33,6 +33,8 @@ type Kind struct {
 	// Ordinary has the plain reconcilers. They are among the Deleters: a reconcile
 	// that finds no object is their Deleted.
 	Ordinary Controllers
+
+	unfinalized *sharding.Keys
 }
 
 // Hooks says which hooks a controller has, besides its Reconcile.
@@ -82,7 +84,17 @@ func (c Controllers) Each() iter.Seq[int] {
 	}
 }
 
-func (k *Kind) keys() *sharding.Keys { return &k.Config.Profile.Keys }
+// keys leaves a finalizer that the author has named alone, on a kind with no Finalize.
+// It is then the author's own code that manages it.
+func (k *Kind) keys() *sharding.Keys {
+	if k.Finalizers != 0 {
+		return &k.Config.Profile.Keys
+	}
+	if k.unfinalized == nil {
+		k.unfinalized = k.Config.Profile.Keys.WithoutFinalize()
+	}
+	return k.unfinalized
+}
 
 func (k *Kind) claimOf(object metav1.Object) string { return object.GetAnnotations()[k.keys().Claim] }
 

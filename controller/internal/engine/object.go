@@ -77,6 +77,8 @@ type Object struct {
 	handover *handover
 	// Invariant: dropped is set in Vanished, may be in Releasing, and else is nil.
 	dropped *dropped
+	// erasure is nil unless the cached copy has just lost all its marks.
+	erasure *sharding.Erasure
 	// refused is the version of the last copy whose patch the server turned down as stale.
 	refused string
 	// problem is the one that was last reported, until it is over.
@@ -105,6 +107,8 @@ type holding struct {
 	due Controllers
 	// followersDue says that the object's followers need that too.
 	followersDue bool
+	// called says that the author's code has run since the last patch.
+	called bool
 	// freed says that the finalizer is off or on its way off, whatever the cache shows.
 	freed bool
 	// unfinalized has those whose Finalize must succeed before the object goes.
@@ -162,6 +166,3 @@ func (o *Object) Problem() *Problem {
 	}
 	return o.problem
 }
-
-// CleanupFailing reports whether some controller's last try at a cleanup failed.
-func (o *Object) CleanupFailing() bool { return o.holding != nil && len(o.holding.failingSince) > 0 }

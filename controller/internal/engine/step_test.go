@@ -52,13 +52,13 @@ var tables = map[string][]row{
 	"followers": {
 		{"the root arrives", one.then(followed, shows(claimed), says(sharding.Ignore)), story{asks(0), says(sharding.Admit)}, Owned, "Next? | Acquired, Enqueue [0], EnqueueFollowers"},
 		{"the root is ours", owned(one.then(followed)), story{follows(claimed)}, Owned, "Follow"},
-		{"the root is another's", one.then(followed, shows(claimed), says(sharding.Ignore)), story{follows(claimed)}, Unowned, ""},
+		{"the root is another's", one.then(followed, shows(claimed), says(sharding.Ignore)), story{follows(claimed)}, Unowned, "RootElsewhere"},
 		{"the root is draining", draining(one.then(followed)), story{follows(claimed)}, Draining, ""},
 		{"the store's copy has lost the claim", owned(one.then(followed)), story{follows(stripped), shows(edited), says(sharding.Reconcile)}, Owned, "Next? | EnqueueFollowers"},
 		{"the store has no root", one.then(followed), story{follows(nil)}, Unowned, "RootUncached, Forget"},
 		{"our root is missing", missing(one.then(followed)), story{follows(nil)}, Missing, ""},
 		{"our root is deleted", deleted(one.then(followed)), story{follows(nil)}, Deleted, "RootUncached"},
-		{"another's root goes", one.then(followed, shows(fresh)), story{event(CacheDropped{Last: fresh})}, Unowned, "EnqueueFollowers, Forget"},
+		{"another's root goes", one.then(followed, shows(fresh)), story{event(CacheDropped{Last: fresh})}, Unowned, "RootChanged, EnqueueFollowers, Forget"},
 	},
 	"controllers": {
 		{"one of two stops", owned(two), story{stops(0), says(sharding.Reconcile), asks(0)}, Owned, "Next?"},

@@ -82,6 +82,10 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 					continue
 				}
 				effect = e
+			case RootElsewhere:
+				if t.mayCome(host, now) {
+					continue
+				}
 			case Forget:
 				// A custody wakes us once its writes have settled. And a controller can
 				// hear of a new object before we do, and will not ask twice.
@@ -107,6 +111,9 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 		Meta: ask.Copy, Kind: t.kind.GroupKind, Partition: t.Partition, NamespaceRoute: route,
 		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0, TerminatingSince: t.terminatingSince,
 	}}
+	if ask.Copy != nil && t.kind.keys().Erased(ask.Copy) && sameObject(ask.Copy, t.cached) {
+		d.Object.Erasure = t.erasure
+	}
 	elsewhere := !d.View.Partitions().Has(t.Partition)
 	switch {
 	case ask.Question == Adopt && d.View.Moving().Has(t.Partition) && t.ensureCustody(host).Vacant(now):
@@ -118,6 +125,7 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 		d.Verdict = t.Custody.Departed(now)
 	case ask.Question == Leave:
 		d.Verdict = t.Custody.Disown(now)
+	case ask.Question == Preview && ask.Copy == nil:
 	case ask.Question == Preview, t.Custody == nil && elsewhere:
 		d.Verdict = sharding.Decide(d.Object, d.View, now)
 	default:
@@ -128,6 +136,12 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 	}
 	d.Tenure = d.View.Tenure(t.Partition)
 	return d
+}
+
+// mayCome reports whether an object that the instance does not have may be on its way here.
+func (t *Tracker) mayCome(host Host, now lease.Instant) bool {
+	d, decided := t.decide(Decide{Question: Preview, Copy: host.Stored()}, host, now).(Decided)
+	return !decided || d.Copy == nil || d.Verdict.Action != sharding.Ignore || d.View.Moving().Has(t.Partition)
 }
 
 func (t *Tracker) ensureCustody(host Host) *sharding.Custody {

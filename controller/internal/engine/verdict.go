@@ -11,7 +11,7 @@ import (
 
 // This file follows the verdicts: it claims, catches up, repairs and releases.
 
-var errTransformed = errors.New("the cache's Transform hides the object's route, claim or finalizers: have it keep them, and every key under envshard.dev")
+var errTransformed = errors.New("the cache's Transform hides the object's route or finalizers: have it keep them")
 
 func (d Decided) applyTo(s *step) {
 	switch d.Question {
@@ -35,7 +35,7 @@ func (d Decided) applyTo(s *step) {
 
 func (s *step) follow(d Decided) {
 	switch d.Verdict.Action {
-	case sharding.Claim, sharding.Repair, sharding.Release, sharding.Unlabel, sharding.StartQuarantine, sharding.EndPause:
+	case sharding.Claim, sharding.Repair, sharding.PutBack, sharding.Release, sharding.Unlabel, sharding.StartQuarantine, sharding.EndPause:
 		s.patch(d)
 	case sharding.CatchUp:
 		if s.turn == noWorker && s.actedInTenure != d.Tenure {
@@ -59,6 +59,9 @@ func (s *step) follow(d Decided) {
 	case sharding.Wait:
 		if s.state == Owned && d.Verdict.Route.Environment != s.kind.Config.Environment {
 			s.state = Draining
+		}
+		if d.Object.Erasure != nil {
+			s.wake(s.kind.Config.LeaseDuration / 8) // No event announces that its time is up.
 		}
 		s.idle()
 	case sharding.Ignore:
@@ -118,7 +121,7 @@ func (e CaughtUp) applyTo(s *step) {
 func (s *step) patch(d Decided) {
 	patch := Patch{Decided: d}
 	if h := s.holding; h != nil {
-		if wait := h.repairs.Wait(s.now); wait > 0 {
+		if wait := h.repairs.Wait(s.now); wait > 0 && !s.erasedInWork() {
 			s.wake(wait)
 			s.idle()
 			return
@@ -135,11 +138,17 @@ func (s *step) patch(d Decided) {
 	}
 }
 
+// erasedInWork reports whether an erasure came with a reconcile, or with a change that needs one.
+// Some operators erase the marks with every update, which is no war and must not slow them down.
+func (s *step) erasedInWork() bool {
+	return s.erasure != nil && (s.holding.called || s.holding.due != 0)
+}
+
 // retryOnLiveCopy finds out why the server turned a patch down as stale. Either
 // the cache is behind, or the author's Transform has changed what it holds.
 func (s *step) retryOnLiveCopy(live metav1.Object) {
 	switch {
-	case s.holding != nil && sameObject(live, s.holding.last) && s.kind.claimOf(live) != s.holding.claim:
+	case s.holding != nil && sameObject(live, s.holding.last) && s.kind.claimOf(live) != s.holding.claim && !s.kind.keys().Erased(live):
 		s.do(Decide{Question: Next, Copy: live}) // Stop its reconciles, without waiting for the cache.
 	case live == nil || s.cached == nil || live.GetResourceVersion() != s.cached.GetResourceVersion():
 		s.idle() // The cache owes us an event.
@@ -177,8 +186,11 @@ func (s *step) noteRefusal(v sharding.Verdict) {
 
 func (e Patched) applyTo(s *step) {
 	s.turn = working
-	if s.holding != nil {
-		s.holding.repairs.Spend(s.now)
+	if h := s.holding; h != nil {
+		if !s.erasedInWork() {
+			h.repairs.Spend(s.now)
+		}
+		h.called = false
 	}
 	if e.Undone != nil {
 		s.refuse(e.Undone)

@@ -83,7 +83,7 @@ func (g *Gate) Reconcile(ctx context.Context, request reconcile.Request) (result
 // await waits until a request can be decided, or ctx ends. Both results are false for
 // a request that is to be dropped.
 func (g *Gate) await(ctx context.Context, request reconcile.Request) (ready, waited bool) {
-	if g.started.set(); request == (reconcile.Request{}) {
+	if g.started.set(); request == startMarker {
 		return false, false
 	}
 	latch := g.placer.ready()
@@ -101,7 +101,12 @@ func (g *Gate) await(ctx context.Context, request reconcile.Request) (ready, wai
 }
 
 func (g *Gate) admit(ctx context.Context, key types.NamespacedName) admission {
-	return g.placer.admit(ctx, g, key, g.triggers.Take(key))
+	triggers := g.triggers.Take(key)
+	admitted := g.placer.admit(ctx, g, key, triggers)
+	if admitted == nil {
+		g.forward(key, triggers)
+	}
+	return admitted
 }
 
 // enqueue is for the requests of an object's machine, which gives no reason. One that

@@ -28,7 +28,7 @@ type call struct {
 func (d *Driver) ready() *latch { return &d.opened }
 
 // admit returns a call of the hook that the object's machine names, if it names one.
-func (d *Driver) admit(_ context.Context, g *Gate, queued types.NamespacedName, triggers []observability.Trigger) admission {
+func (d *Driver) admit(ctx context.Context, g *Gate, queued types.NamespacedName, triggers []observability.Trigger) admission {
 	h := host{driver: d, key: queued}
 	if !d.Namespaced() {
 		h.key.Namespace = "" // A map function may have copied its source's.
@@ -44,7 +44,7 @@ func (d *Driver) admit(_ context.Context, g *Gate, queued types.NamespacedName, 
 			// If the object stays, the machine asks again, and these are still the reasons.
 			g.triggers.PutBack(queued, triggers, known.OnEnd)
 		}
-		return nil
+		return d.admitObjectless(ctx, g, h.key, triggers)
 	}
 	first := triggers[0]
 	if job.scope != known {

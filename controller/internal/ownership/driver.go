@@ -44,6 +44,7 @@ type Driver struct {
 	entries         map[types.NamespacedName]*entry
 	// forgotten counts the entries that have gone since the map was made.
 	forgotten int
+	departed  departed
 	// directReads is how many more objects may catch up one by one, for readsFor.
 	directReads int
 	readsFor    feed.Mark
@@ -153,6 +154,9 @@ func (h host) step(event engine.Event) (left job) {
 		e.Object, e.Partition = engine.NewObject(&d.rules), d.partitionOf(key)
 		d.entries[key] = e
 	}
+	if _, dropped := event.(engine.CacheDropped); dropped || (e.held != nil && e.Cached() == nil) {
+		d.noteDeparted(key)
+	}
 	for effects := e.Step(event, h, d.Clock()); len(effects) > 0; effects = effects[1:] {
 		switch effect, had := effects[0], e.held; effect := effect.(type) {
 		case engine.Wake:
@@ -163,6 +167,9 @@ func (h host) step(event engine.Event) (left job) {
 			}
 		case engine.EnqueueFollowers:
 			unlocked = append(unlocked, func() { d.enqueueFollowers(d.Kind, key) })
+		case engine.RootChanged:
+			// This is done under the lock, so that no follower is placed before it.
+			d.eachFollower(d.Kind, key, func(f *Follower, key engine.Key) { f.changedHands(key, effect.Elsewhere) })
 		case engine.AwaitCache:
 			if d.awaitCache(key, effect.Priority) {
 				effects = append(effects, e.Step(engine.CaughtUp{CatchUp: effect.CatchUp, Copy: h.Stored()}, h, d.Clock())...)

@@ -20,6 +20,8 @@ type Follower struct {
 	gate *Gate
 	// kind is nil if the keys name no object, and root if they have no root.
 	kind, root *Kind
+	// absent is a claimed kind, if the keys are those of its controller that name no object.
+	absent *Kind
 	// find is the author's, or nil.
 	find     func(client.Object) (client.ObjectKey, bool)
 	attached latch
@@ -31,7 +33,7 @@ type Follower struct {
 }
 
 func newFollower(in *Instance, g *Gate, kind *Kind, find func(client.Object) (client.ObjectKey, bool)) *Follower {
-	return &Follower{Instance: in, gate: g, kind: kind, find: find, attached: latch{done: make(chan struct{})}, unwatch: func() {}, keys: engine.NewFollowers()}
+	return &Follower{Instance: in, gate: g, kind: kind, find: find, attached: latch{done: make(chan struct{})}, unwatch: func() {}, keys: engine.NewFollowers(in.Config.LeaseDuration)}
 }
 
 func (f *Follower) ready() *latch { return &f.attached }
@@ -57,19 +59,29 @@ func (f *Follower) attach(ctx context.Context, _ *Gate) (err error) {
 	return nil
 }
 
-func (f *Follower) detach(*Gate) {
-	f.unwatch()
-	f.followers.remove(func(other *Follower) bool { return other == f })
-}
+func (f *Follower) detach(*Gate) { f.unwatch() }
 
 func (f *Follower) changed(object client.Object) {
 	key, root := client.ObjectKeyFromObject(object), f.rootOf(object)
 	f.mu.Lock()
-	moved := f.keys.Changed(key, root)
+	moved, rerooted := f.keys.Changed(key, root)
 	f.mu.Unlock()
+	if rerooted {
+		f.changedHands(key, true)
+	}
 	if moved {
 		f.enqueue(key)
 	}
+}
+
+// changedHands notes that a key and its own followers may have another owner now, with no drain.
+func (f *Follower) changedHands(key engine.Key, elsewhere bool) {
+	f.mu.Lock()
+	if f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()) {
+		f.Member.SetFinishing(f.gate.requestFor(key), true)
+	}
+	f.mu.Unlock()
+	f.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
 }
 
 func (f *Follower) dropped(last client.Object) {
@@ -120,20 +132,23 @@ func (f *Follower) enqueue(key engine.Key) {
 		// Nothing is kept for a follower, so it may also have been here before.
 		f.gate.request(key, observability.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
 	}
-	if f.kind != nil {
-		f.enqueueFollowers(f.kind, key)
-	}
+	f.enqueueFollowers(f.kind, key)
 }
 
 // enqueueFollowers enqueues all that follows one object.
 func (in *Instance) enqueueFollowers(kind *Kind, root engine.Key) {
+	in.eachFollower(kind, root, (*Follower).enqueue)
+}
+
+// eachFollower does something for all that follows one object. The kind may be nil.
+func (in *Instance) eachFollower(kind *Kind, root engine.Key, do func(*Follower, engine.Key)) {
 	for _, f := range in.followers.all() {
-		if f.root.is(kind.GVK.GroupKind()) {
+		if kind != nil && f.root.is(kind.GVK.GroupKind()) {
 			f.mu.Lock()
 			keys := f.keys.Of(root)
 			f.mu.Unlock()
 			for _, key := range keys {
-				f.enqueue(key)
+				do(f, key)
 			}
 		}
 	}

@@ -7,13 +7,11 @@ import (
 	"reflect"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
@@ -48,13 +46,24 @@ func (f *Follower) admit(ctx context.Context, g *Gate, key engine.Key, triggers 
 		}
 	}
 	root := f.requested(key, stored)
-	pass, since, err := f.place(ctx, key, root)
-	if pass == nil && err == nil {
+	p := placing{follower: f, ctx: ctx, namespace: key.Namespace}
+	placed := p.place(key, root)
+	if p.err != nil {
+		return &followerCall{err: p.err}
+	}
+	finishing := placed.Pass != nil && f.Member.FinishingElsewhere(g.requestFor(key))
+	f.mu.Lock()
+	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, f.Clock())
+	f.mu.Unlock()
+	if askAgain > 0 {
+		g.add(key, askAgain, engine.Changed)
+	}
+	if !admitted {
 		return nil
 	}
-	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: pass, err: err}
+	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: placed.Pass}
 	// The scope lasts for this reconcile, since nothing is kept for a follower.
-	c.reconciling = reconciling{gate: g, scope: &scope.Scope{UID: subject.UID, Enqueue: g.enqueuer(key)}, since: since, triggers: triggers, following: c}
+	c.reconciling = reconciling{gate: g, scope: &scope.Scope{UID: subject.UID, Enqueue: g.enqueuer(key)}, since: p.since, triggers: triggers, following: c}
 	return c
 }
 
@@ -63,6 +72,13 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 		return reconcile.Result{}, c.err
 	}
 	f, hooks, name := c.follower, &c.gate.Hooks, c.gate.Name
+	defer func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.keys.Ended(c.key) {
+			f.Member.SetFinishing(c.gate.requestFor(c.key), false)
+		}
+	}()
 	if f.kind != nil {
 		name = strings.ToLower(f.kind.GVK.Kind)
 	}
@@ -83,13 +99,17 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 func (f *Follower) requested(key engine.Key, stored client.Object) (root *engine.Key) {
 	if stored != nil {
 		root = f.rootOf(stored)
+		f.mu.Lock()
+		rerooted := f.keys.RequestedWithRoot(key, root)
+		f.mu.Unlock()
+		if rerooted {
+			f.changedHands(key, true)
+			f.enqueueFollowers(f.kind, key)
+		}
+		return root
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if stored != nil {
-		f.keys.RequestedWithRoot(key, root)
-		return root
-	}
 	if f.keys.Full() {
 		f.overflow.Do(func() {
 			f.Log.Error(errTooManyKeys, "Forgetting the oldest keys, which a new owner may then not reconcile", "controller", f.gate.Name, "limit", engine.MaxUnseen)
@@ -98,67 +118,19 @@ func (f *Follower) requested(key engine.Key, stored client.Object) (root *engine
 	return f.keys.Requested(key)
 }
 
-// place begins a reconcile, and returns its pass. That is nil if the key is not this
-// instance's now. It goes up from root to root, as far as a kind that is claimed.
-func (f *Follower) place(ctx context.Context, key engine.Key, root *engine.Key) (*sharding.Pass, feed.Mark, error) {
-	if root == nil {
-		return f.unclaimed.custodies[f.partitionOf(key)].Begin(f.Clock()), f.Refresh(), nil
-	}
-	kind := f.root.GVK.GroupKind()
-	if d := f.driverOf(kind); d != nil {
-		job := host{driver: d, key: *root}.step(engine.FollowerRequested{})
-		switch effect := job.effect.(type) {
-		case engine.Follow:
-			return effect.Pass, job.held.since, nil
-		case engine.RootUncached:
-			return f.placeIfRootIsGone(ctx, *root)
-		default:
-			return nil, 0, nil
-		}
-	}
-	parent := f.followerOf(kind)
-	if parent == nil || !parent.attached.isSet() {
-		return nil, 0, fmt.Errorf("it follows %s, whose controller does not run", kind)
-	}
-	object := f.stored(parent.kind, *root)
-	if object == nil {
-		object = parent.kind.copyOf(parent.kind.Example)
-		if err := f.Live.Get(ctx, *root, object); apierrors.IsNotFound(err) {
-			return parent.place(ctx, *root, nil)
-		} else if err != nil {
-			return nil, 0, fmt.Errorf("cannot read %s %s, which it follows: %w", kind, root, err)
-		}
-	}
-	return parent.place(ctx, *root, parent.rootOf(object))
-}
-
-// placeIfRootIsGone goes by the root's partition and not the follower's own, so that a
-// follower stays in its instance when its root is deleted. It takes a live read: this
-// cache may lack a root that is new, or that a laptop has.
-func (f *Follower) placeIfRootIsGone(ctx context.Context, root engine.Key) (*sharding.Pass, feed.Mark, error) {
-	pass, since, _ := f.place(ctx, root, nil)
-	if pass == nil {
-		return nil, 0, nil
-	}
-	err := f.Live.Get(ctx, root, f.root.newMetadata())
-	if apierrors.IsNotFound(err) {
-		return pass, since, nil
-	}
-	if pass.End(f.Clock()); err != nil {
-		return nil, 0, fmt.Errorf("cannot read %s %s, which it follows: %w", f.root.GVK.GroupKind(), root, err)
-	}
-	return nil, 0, nil
-}
-
 // checkOwn takes what a read is about to return.
 func (c *followerCall) checkOwn(object client.Object) error {
-	if c.follower.root == nil || client.ObjectKeyFromObject(object) != c.key {
+	f := c.follower
+	if (f.root == nil && f.absent == nil) || client.ObjectKeyFromObject(object) != c.key {
 		return nil
 	}
+	switch gvk, _ := f.Live.GroupVersionKindFor(object); {
+	case f.absent.is(gvk.GroupKind()):
+		return notFound(object, gvk, c.key) // It has been made since the reconcile began, and needs a claim.
 	// The author's function takes only the controller's own type.
-	f := c.follower
-	if gvk, _ := f.Live.GroupVersionKindFor(object); gvk == f.kind.GVK && reflect.TypeOf(object) == reflect.TypeOf(f.kind.Example) && !ptr.Equal(f.rootOf(object), c.root) {
-		return errRootChanged
+	case f.root != nil && gvk == f.kind.GVK && reflect.TypeOf(object) == reflect.TypeOf(f.kind.Example) && !ptr.Equal(f.rootOf(object), c.root):
+		return fmt.Errorf("%s %s: %w", gvk.Kind, c.key, errRootChanged)
+	default:
+		return nil
 	}
-	return nil
 }

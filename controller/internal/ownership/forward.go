@@ -2,90 +2,115 @@ package ownership
 
 import (
 	"context"
-	"encoding/json"
-	"time"
+	"fmt"
+	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/sharding"
 )
 
-// forward returns what a controller must watch, so that the requests of sources which
-// only one instance hears reach their objects' owners. Instances do not talk to each
-// other, so a request travels as a change of an annotation on its object.
-func (d *Driver) forward(g *Gate, sources []source.Source) []source.Source {
-	if len(sources) == 0 {
-		return nil
+// Every instance hears an informer's event, so all but the owner can drop its request. This
+// file takes the requests that only one instance knows of to their owners.
+
+// Source returns what the controller is to watch in place of one of the author's sources.
+func (g *Gate) Source(s source.Source) source.Source {
+	switch s.(type) {
+	case nil, source.SyncingSource, *source.Informer:
+		return s
 	}
-	wake := d.Config.Profile.Keys.Wake()
-	woken := predicate.NewPredicateFuncs(func(object client.Object) bool { return object.GetAnnotations()[wake] != "" })
-	woken.UpdateFunc = func(e event.UpdateEvent) bool {
-		now := e.ObjectNew.GetAnnotations()[wake]
-		return now != "" && now != e.ObjectOld.GetAnnotations()[wake]
-	}
-	receiver := source.Kind[client.Object](d.Cache, d.copyOf(d.Example), &handler.EnqueueRequestForObject{}, woken)
-	return []source.Source{forwarded{receiver, g}, source.Func(func(ctx context.Context, own queue) error {
-		outbox := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
-		context.AfterFunc(ctx, outbox.ShutDown)
-		go d.deliver(ctx, outbox, g.triggers.Because(trigger.Forwarded, g.unwrapped(own)))
-		for _, s := range sources {
-			if err := s.Start(ctx, outbox); err != nil {
-				return err
-			}
-		}
-		return nil
-	})}
+	g.hasLocalSource.Store(true)
+	return localSource{s, g}
 }
 
-// forwarded is the source of the requests that other instances have sent.
-type forwarded struct {
-	source.SyncingSource
+// A localSource may be fed in one instance alone, as a channel is by the leader.
+type localSource struct {
+	source.Source
 	gate *Gate
 }
 
-func (f forwarded) Start(ctx context.Context, own queue) error {
-	return f.SyncingSource.Start(ctx, f.gate.triggers.Because(trigger.Forwarded, f.gate.unwrapped(own)))
+func (l localSource) Start(ctx context.Context, own queue) error {
+	return l.Source.Start(ctx, l.gate.triggers.Because(trigger.Source, l.gate.unwrapped(own)))
 }
 
-// deliver gives each request to the controller's own queue if the instance has the
-// object, and otherwise to its owner.
-func (d *Driver) deliver(ctx context.Context, outbox, own queue) {
-	for {
-		request, closed := outbox.Get()
-		if closed {
-			return
-		}
-		if d.has(request.NamespacedName) {
-			own.Add(request)
-		} else if err := d.wakeOwner(ctx, request.NamespacedName); client.IgnoreNotFound(err) != nil && ctx.Err() == nil {
-			d.logFor(d.Kind, request.NamespacedName).Error(err, "Cannot forward a request to the object's owner")
-			outbox.AddRateLimited(request)
-		} else {
-			outbox.Forget(request)
-		}
-		outbox.Done(request)
+func (l localSource) String() string {
+	if named, ok := l.Source.(fmt.Stringer); ok {
+		return named.String()
+	}
+	return fmt.Sprintf("%T", l.Source)
+}
+
+// forward sends a request that is not this instance's to the others, unless they know of it anyway.
+func (g *Gate) forward(key types.NamespacedName, triggers []observability.Trigger) {
+	if !slices.ContainsFunc(triggers, func(t observability.Trigger) bool { return g.heardOnlyHere(key, t) }) {
+		return
+	}
+	if err := g.in.Member.Forward(g.requestFor(key)); err != nil {
+		g.in.Log.Error(err, "Cannot forward a request", "controller", g.Name)
 	}
 }
 
-func (d *Driver) has(key types.NamespacedName) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	e := d.entries[key]
-	return e != nil && e.held != nil
+func (g *Gate) requestFor(key types.NamespacedName) sharding.Request {
+	return sharding.Request{Controller: g.Name, Namespace: key.Namespace, Name: key.Name}
 }
 
-func (d *Driver) wakeOwner(ctx context.Context, key types.NamespacedName) error {
-	object := d.newMetadata()
-	object.Namespace, object.Name = key.Namespace, key.Name
-	annotations := map[string]string{d.Config.Profile.Keys.Wake(): time.Now().UTC().Format(time.RFC3339Nano)}
-	patch, _ := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: annotations}}) // Strings always marshal.
-	return d.Live.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+func (g *Gate) heardOnlyHere(key types.NamespacedName, t observability.Trigger) bool {
+	switch t.Reason {
+	case trigger.Source:
+		return true
+	case trigger.Timer, trigger.Retry:
+		return !g.placer.callsEachNewOwner()
+	case trigger.Unknown:
+		return g.in.Partitioned
+	}
+	if !g.in.Partitioned || t.Object.Kind == "" || (t.Object.Kind == g.triggers.Kind.Kind && t.Object.Name == key.Name) {
+		return false
+	}
+	// A Partitioned cache shows a claimed object to its owner alone, and a child to its parent's.
+	return slices.ContainsFunc(g.in.drivers.all(), func(d *Driver) bool {
+		return d.GVK.Kind == t.Object.Kind ||
+			(!trigger.IsChild(t) && slices.ContainsFunc(d.Children, func(child *Kind) bool { return child.GVK.Kind == t.Object.Kind }))
+	})
+}
+
+// Requested takes the requests that peers have forwarded. If some were missed, each
+// controller that could have been sent one reconciles all that the instance has.
+func (in *Instance) Requested(requests []sharding.Request, missed bool) {
+	for _, g := range in.gates.all() {
+		for _, r := range requests {
+			if r.Controller == g.Name {
+				g.request(types.NamespacedName{Namespace: r.Namespace, Name: r.Name}, observability.Trigger{Reason: trigger.Forwarded}, engine.Changed)
+			}
+		}
+		if missed && g.placer.ready().isSet() && (g.hasLocalSource.Load() || in.Partitioned || !g.placer.callsEachNewOwner()) {
+			go g.placer.enqueueAll()
+		}
+	}
+}
+
+// callsEachNewOwner holds for a kind's only controller, since the claim shows that it has asked for the object.
+func (d *Driver) callsEachNewOwner() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.rules.All.Several()
+}
+
+func (d *Driver) enqueueAll() { d.tellAll(engine.ChildDropped{}) }
+
+func (*Follower) callsEachNewOwner() bool { return false }
+
+func (f *Follower) enqueueAll() {
+	var keys []engine.Key
+	f.mu.Lock()
+	for key := range f.keys.All() {
+		keys = append(keys, key)
+	}
+	f.mu.Unlock()
+	for _, key := range keys {
+		f.enqueue(key)
+	}
 }

@@ -39,6 +39,10 @@ type Gate struct {
 	// placer is the kind's driver, in which the controller has the number index, or its follower.
 	placer placer
 	index  int
+	// objectless places the keys of a claimed kind that name no object. Only a plain reconciler has one.
+	objectless *Follower
+	// hasLocalSource says that some source may be fed in one instance alone.
+	hasLocalSource atomic.Bool
 	// run is nil until the controller starts.
 	run atomic.Pointer[run]
 	// started is set when a worker runs, and so every source has synced.
@@ -62,6 +66,9 @@ type placer interface {
 	// admit returns nil for a request that is not this instance's now.
 	admit(context.Context, *Gate, types.NamespacedName, []observability.Trigger) admission
 	placement() sharding.Controller
+	// callsEachNewOwner reports whether the controller is sure to reconcile whatever comes to an instance.
+	callsEachNewOwner() bool
+	enqueueAll()
 }
 
 // A run is what a controller has once it is started.
@@ -91,13 +98,15 @@ func (in *Instance) NewGate(hooks Hooks) *Gate {
 	return &Gate{Hooks: hooks, in: in, started: latch{done: make(chan struct{})}, admitted: map[reconcile.Request]admission{}}
 }
 
+// startMarker is a request that no handler makes. It comes back once the workers run.
+var startMarker = reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "/envshard"}}
+
 // Start takes the controller's queue, so that objects can be enqueued past the
 // author's predicates.
 func (g *Gate) Start(ctx context.Context, queue queue) error {
 	queue = g.unwrapped(queue)
 	g.run.Store(&run{ctx, queue})
-	// No object has an empty name. It comes back once the workers run.
-	queue.Add(reconcile.Request{})
+	queue.Add(startMarker)
 	if g.early {
 		return nil
 	}
@@ -105,6 +114,7 @@ func (g *Gate) Start(ctx context.Context, queue queue) error {
 		// Deferred, so that it cannot run beside attach.
 		defer context.AfterFunc(ctx, func() {
 			g.placer.detach(g)
+			g.in.followers.remove(func(f *Follower) bool { return f.gate == g })
 			g.in.gates.remove(func(other *Gate) bool { return other == g })
 			g.in.describe()
 		})

@@ -36,43 +36,47 @@ func (s Shape) Check(h Hooks) error {
 		return errors.New("with Follows or Unclaimed nothing is kept on or for an object, so Finalize, Deleted and Released would never run: use an ordinary reconciler, or clean up in the root's controller")
 	case s.RestoreLabels || s.Children != nil:
 		return errors.New("RestoreLabels and Children are for a kind that is claimed: leave them out beside Follows or Unclaimed")
-	case s.Forwarded != nil:
-		return errors.New("with Follows or Unclaimed no object is written, so Forward cannot reach its owner: feed the source in every instance, and watch it as usual")
 	default:
 		return nil
 	}
 }
 
-// Add puts a controller under the instance, and returns the sources that it must
-// watch. late says that the manager has started. Calls must not overlap.
-func (in *Instance) Add(g *Gate, shape Shape, late bool) (sources []source.Source, err error) {
+// Add puts a controller under the instance. The controller must then watch the gate.
+// late says that the manager has started. Calls must not overlap.
+func (in *Instance) Add(g *Gate, shape Shape, late bool) (err error) {
 	var kind *Kind
 	if shape.Object != nil {
 		if kind, err = in.NewKind(shape.Object); err != nil {
-			return nil, err
+			return err
+		}
+		if shape, err = in.followOriginal(kind, shape, g.Hooks); err != nil {
+			return err
 		}
 		g.triggers.Kind = kind.GVK.GroupKind()
 		if gk := kind.GVK.GroupKind(); (shape.Unclaimed && in.driverOf(gk) != nil) || (!shape.Unclaimed && in.followerOf(gk) != nil) {
-			return nil, fmt.Errorf("one controller of %s would claim its objects and another would not, so two instances could have the same one: give Follows or Unclaimed to all of them, or to none", gk)
+			return fmt.Errorf("one controller of %s would claim its objects and another would not, so two instances could have the same one: give Follows or Unclaimed to all of them, or to none", gk)
 		}
 	}
 	if shape.Unclaimed {
 		g.placer, err = in.addFollower(g, kind, shape, late)
 	} else {
-		var d *Driver
-		if d, err = in.addToDriver(g, kind, shape, late); err == nil {
-			g.placer, sources = d, d.forward(g, shape.Forwarded)
-		}
+		g.placer, err = in.addToDriver(g, kind, shape, late)
 	}
 	if err != nil {
-		return nil, err
+		return err
+	}
+	if !shape.Unclaimed && g.Hooks.Ordinary != nil {
+		g.objectless = newFollower(in, g, nil, nil)
+		g.objectless.absent = kind
+		g.objectless.attached.set()
+		in.followers.add(g.objectless)
 	}
 	if late {
 		in.narrowAgain()
 	}
 	g.early = !late && !g.Unmanaged
 	in.gates.add(g)
-	return append(sources, g), nil
+	return nil
 }
 
 func (in *Instance) addToDriver(g *Gate, kind *Kind, shape Shape, late bool) (*Driver, error) {

@@ -94,12 +94,15 @@ func (in *Instance) narrow() {
 	others := in.partitionSelector(func(p sharding.Partition) bool { return !view.Retained().Has(p) })
 	// Children have no holder label, because a handover would have to write
 	// them. An environment that borrows takes only the partitions that it needs.
-	unneeded := others
+	// The default environment keeps the others' objects too. It must see one lose its marks, or
+	// it would take that for a new object, and it must see one go, to take up its followers.
+	claimed, unneeded := others, others
 	if !in.Config.IsDefault() {
+		claimed = strings.Trim(others+","+in.environmentSelector(view), ",")
 		unneeded = in.partitionSelector(func(p sharding.Partition) bool { return in.share.held[p] == 0 })
 	}
 	for _, d := range in.drivers.all() {
-		in.Feeds.Narrow(d.GVK.GroupKind(), strings.Trim(others+","+in.environmentSelector(view), ","))
+		in.Feeds.Narrow(d.GVK.GroupKind(), claimed)
 		for _, child := range d.Children {
 			switch kind := child.GVK.GroupKind(); {
 			case !in.sharded(kind):

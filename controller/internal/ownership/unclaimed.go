@@ -48,13 +48,8 @@ func (f *Follower) enqueueUnclaimed(admitted *[partitions]bool) {
 	if !f.attached.isSet() {
 		return // Its workers have taken no request yet.
 	}
-	due := map[engine.Key]*engine.Key{}
 	f.mu.Lock()
-	for key, root := range f.keys.All() {
-		if (root == nil && admitted[f.partitionOf(key)]) || (root != nil && admitted[f.partitionOf(*root)]) {
-			due[key] = root
-		}
-	}
+	due := f.keys.InPartitions(func(key engine.Key) bool { return admitted[f.partitionOf(key)] })
 	f.mu.Unlock()
 	for key, root := range due {
 		// A root that exists enqueues its own followers.

@@ -98,7 +98,7 @@ func (p *process) pausedHere(o *object) bool {
 
 // judgeClaim judges a copy of its own object that a hook is shown.
 func (e *entry) judgeClaim(o *object) {
-	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") && !o.life.wasRefused {
+	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") && !o.life.wasRefused && (o.life.erasedClaim == "" || !e.keys.Erased(o)) {
 		e.violate("G1", "%s shows a hook a copy of %s whose claim is %q", e.name, o.Name, claim)
 	}
 }
@@ -143,7 +143,7 @@ func (e *entry) judgeReleased(effect engine.CallReleased) {
 		case e.account == nil || e.account.parts[c].told:
 			e.violate(lastCall, "%s calls Released of controller %d for %s after its last call", e.name, c, name)
 			return
-		case r != nil && r.Pass.Err() == nil && !r.stopped:
+		case r != nil:
 			e.violate(lastCall, "%s calls Released of controller %d for %s beside a reconcile that goes on", e.name, c, name)
 		}
 		e.account.parts[c].told = true

@@ -25,7 +25,7 @@ const (
 // calm lets the faults run out, and then judges by G4 and by G2's quiet. It
 // works out where objects belong from the truth, and not from any view.
 func (w *world) calm() {
-	w.busy, w.jitter, w.work = false, false, 50*time.Millisecond
+	w.busy, w.jitter, w.erasing, w.work = false, false, false, 50*time.Millisecond
 	w.endTrouble()
 	for w.now < w.faultsEnd && w.Violation == nil {
 		w.wait(w.faultsEnd - w.now)
@@ -88,11 +88,6 @@ func (w *world) changeAndDeleteAll() {
 		if w.owner(o) != nil && !o.life.failing {
 			owned = append(owned, o)
 		}
-		for _, p := range w.processes {
-			if o.slot < len(p.entries) {
-				p.entries[o.slot].orphanServed = false
-			}
-		}
 		next := o.edit()
 		next.DeletionTimestamp, next.Finalizers = &metav1.Time{}, slices.DeleteFunc(next.Finalizers, func(name string) bool { return !w.keys.OwnsFinalizer(name) })
 		w.store(next)
@@ -140,7 +135,7 @@ func (w *world) leak() string {
 func (w *world) unrest() string {
 	for _, p := range w.processes {
 		switch {
-		case p.dead || p.standingBy:
+		case p.dead || p.standsAside():
 		case p.stopping:
 			return p.name + " was told to stop, and has not"
 		case p.view.Ready() != nil:
@@ -236,12 +231,19 @@ func (w *world) destination(o *object) (environment string, readable bool) {
 }
 
 func (w *world) present(environment string) bool {
-	return slices.ContainsFunc(w.processes, func(p *process) bool { return p.environment == environment && !p.dead && !p.standingBy })
+	return slices.ContainsFunc(w.processes, func(p *process) bool { return p.environment == environment && !p.dead && !p.standsAside() })
+}
+
+// standsAside reports whether a process was told not to work, or has a version that must wait for another to stop.
+func (p *process) standsAside() bool {
+	return p.standingBy || (!p.stopping && p.member.WaitsForOthers() && slices.ContainsFunc(p.processes, func(other *process) bool {
+		return other.unclaimed.onLeader != p.unclaimed.onLeader && !other.dead && other.view.Ready() == nil
+	}))
 }
 
 func (w *world) staff(environment string) (staff []*process) {
 	for _, p := range w.processes {
-		if p.environment == environment && !p.dead && !p.standingBy && !p.keeper {
+		if p.environment == environment && !p.dead && !p.standsAside() && !p.keeper {
 			staff = append(staff, p)
 		}
 	}

@@ -24,6 +24,8 @@ import (
 //	give-up-after DURATION          likewise
 //	followers                       likewise: see [world.followed]
 //	busy                            every reconcile writes, and asks for another
+//	erasing                         one in three of those writes erases the marks
+//	group-on leader|partition       for the processes that start next: how they place the unclaimed key
 //	jitter                          one message in four takes up to 1.2 s
 //	work DURATION                   every reconcile takes this long
 //	start P ENV [LEASE-DURATION]
@@ -35,7 +37,7 @@ import (
 //	build NAME [STEPS]              what the next processes of "canary" run, and its plan; see [failsAll]
 //	rollout STEPS                   as "envshard canary canary --steps" does
 //
-// The others are at [world.disturb], [world.tamper], [world.troubled], [world.change] and [world.expect].
+// The others are at [world.disturb], [world.tamper], [world.troubled], [world.change], [world.changeFollower] and [world.expect].
 func (w *world) perform(c Command) {
 	switch c[0] {
 	case "wait":
@@ -61,6 +63,12 @@ func (w *world) perform(c Command) {
 		w.toldDefault = c.arg(1)
 	case "busy":
 		w.busy = true
+	case "erasing":
+		w.erasing = true
+	case "group-on":
+		w.groupOnLeader = c.arg(1) == "leader"
+	case "reroot", "delete-follower":
+		w.changeFollower(c)
 	case "jitter":
 		w.jitter = true
 	case "work":
@@ -287,6 +295,8 @@ func (w *world) tamper(c Command) {
 //	expect P partitions N
 //	expect P ready|unready|exited
 //	expect P identities N
+//	expect OBJECT follower-deleted N  so many reconciles have found its follower gone
+//	expect overlaps N               that were excused
 //	expect writes|fenced N          to objects, since the start
 func (w *world) expect(c Command) {
 	var got []string
@@ -295,6 +305,10 @@ func (w *world) expect(c Command) {
 		got = []string{strconv.Itoa(w.server.objectWrites)}
 	case c.arg(1) == "rollout":
 		got = []string{string(w.storedRollout().State), strconv.Itoa(w.storedRollout().Percent)}
+	case c.arg(1) == "overlaps":
+		got = []string{strconv.Itoa(w.Counts.Overlaps)}
+	case c.arg(2) == "follower-deleted":
+		got = []string{strconv.Itoa(w.followerOf(c.arg(1)).deletions)}
 	case c.arg(1) == "fenced":
 		got = []string{strconv.Itoa(w.Counts.Fenced)}
 	case c.arg(2) == "deleted":

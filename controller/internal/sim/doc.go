@@ -1,5 +1,5 @@
 // Package sim runs the ownership protocol in simulated time, under faults, and
-// judges each history by the guarantees G1 to G7.
+// judges each history by the guarantees G1 to G8.
 //
 // It does not test the I/O: HTTP, informers and goroutines are the business of
 // the suites in test/. Everything that decides is the production code: each

@@ -28,10 +28,9 @@ type entry struct {
 	// awaiting says that the worker of a turn has a request under way.
 	awaiting bool
 
-	// follower is the queue of the one object that follows this name.
-	follower queue
-	// orphanServed says that it has been reconciled here since its root went.
-	orphanServed bool
+	// lastShown is the copy that the machine last heard of, and sawErasureAt when that lost its marks.
+	lastShown    *object
+	sawErasureAt time.Duration
 
 	// account is nil unless the process has an object of this name.
 	account *account
@@ -55,10 +54,7 @@ func (p *process) entry(slot int) *entry {
 				return p.backlog(c) + p.between(0, 5*time.Millisecond)
 			}})
 		}
-		e.follower = queue{p: p, work: e.dequeueFollower, delay: p.followerDelay}
-		if p.entries = append(p.entries, e); p.followed && !p.keeper {
-			e.follower.add(0)
-		}
+		p.entries = append(p.entries, e)
 	}
 	return p.entries[slot]
 }
@@ -106,7 +102,9 @@ func (e *entry) tell(event engine.Event) (blocking engine.Effect) {
 				e.requests[c].add(effect.After)
 			}
 		case engine.EnqueueFollowers:
-			e.follower.add(0)
+			e.eachFollower((*followerCopy).enqueue)
+		case engine.RootChanged:
+			e.eachFollower(func(c *followerCopy) { c.changedHands(effect.Elsewhere) })
 		case engine.AwaitCache:
 			if e.awaitCache() {
 				effects = append(effects, tracker.Step(engine.CaughtUp{CatchUp: effect.CatchUp, Copy: e.Stored()}, e, e.clock())...)

@@ -3,27 +3,55 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/sharding"
 )
 
-// This file runs the work that has no claim, and judges it by G1 and G4. Under its
-// root's pass, a follower's reconcile counts as one of the root's, and so meets every
-// check that those do. Once the root is gone it has only other such reconciles to
-// keep apart from: docs/guarantees.md allows an overlap at that moment.
+// This file runs the work that has no claim through [engine.Followers], and judges it by G1 and G4.
+// Under its root's pass, a follower's reconcile also counts as one of the root's, and so meets every
+// check that those do.
 
 // groupKey names no object.
 const groupKey = "group"
 
-// unclaimed is a process's right to the partitions in which it may have such work.
+// A follower is the truth about one key without a claim. Each name has one, and there is the [groupKey].
+type follower struct {
+	life
+	key engine.Key
+	// root is the name that it follows, or "".
+	root    string
+	deleted bool
+	// changedAt is when it last got another root, or its root came or went.
+	changedAt time.Duration
+	// deletions counts the reconciles that found it gone.
+	deletions int
+}
+
+// A followerCopy is what one process has of a follower.
+type followerCopy struct {
+	*follower
+	p        *process
+	requests queue
+	// cached and storedRoot are what the store shows. heardAt is when the last event reaches it.
+	cached     bool
+	storedRoot string
+	heardAt    time.Duration
+	// pass and servedRoot are those of its last reconcile here.
+	pass       *sharding.Pass
+	servedRoot string
+}
+
+// unclaimed is a process's controller of followers.
 type unclaimed struct {
+	keys      *engine.Followers
+	copies    []*followerCopy
 	custodies []partitionCustody
 	reviews   queue
-	group     queue
-	// groupTenure is that of the key's partition at its last reconcile here.
-	groupTenure uint32
+	// onLeader says that its version runs the group key on the leader alone.
+	onLeader bool
 }
 
 type partitionCustody struct {
@@ -34,158 +62,317 @@ type partitionCustody struct {
 func (p *process) startUnclaimed() {
 	// The gate wakes custodies in no fixed order, so this delay takes nothing from the seed.
 	p.unclaimed.reviews = queue{p: p, work: p.reviewUnclaimed, delay: func() time.Duration { return 53 * time.Microsecond }}
-	p.unclaimed.group = queue{p: p, work: p.dequeueGroup, delay: p.followerDelay}
-	if p.followed && !p.keeper {
-		p.unclaimed.group.add(0)
+	p.unclaimed.keys, p.unclaimed.onLeader = engine.NewFollowers(p.duration), p.groupOnLeader
+	if !p.followed || p.keeper {
+		return
+	}
+	group := sharding.Controller{Name: groupKey, Placement: sharding.ByPartition}
+	if p.unclaimed.onLeader {
+		group.Placement = sharding.OnLeader
+	}
+	p.member.Describe(nil, []sharding.Controller{group})
+	p.followerOf(groupKey)
+	for _, f := range p.followers {
+		p.hearFollower(f)
 	}
 }
 
-func (p *process) followerDelay() time.Duration { return p.between(0, 5*time.Millisecond) }
+// followerOf returns the follower that is named after an object, and makes it if need be.
+func (w *world) followerOf(name string) *follower {
+	if at := slices.IndexFunc(w.followers, func(f *follower) bool { return f.key.Name == name }); at >= 0 {
+		return w.followers[at]
+	}
+	f := &follower{key: engine.Key{Name: name}}
+	if name != groupKey {
+		f.root = name
+	}
+	w.followers = append(w.followers, f)
+	w.publishFollower(f)
+	return f
+}
 
-func (p *process) beginUnclaimed(name string) *sharding.Pass {
-	u, partition := &p.unclaimed, p.partitionOf(name)
-	for _, c := range u.custodies {
-		if c.partition == partition {
-			return c.Begin(p.clock())
+// changeFollower does to a follower what people and other programs do.
+//
+//	reroot X [Y]        the follower of X follows Y, or nothing
+//	delete-follower X
+func (w *world) changeFollower(c Command) {
+	if !w.followed || w.followerOf(c.arg(1)).deleted {
+		return
+	}
+	f := w.followerOf(c.arg(1))
+	if f.deleted = c[0] == "delete-follower"; !f.deleted {
+		f.root, f.changedAt = c.arg(2), w.now
+	}
+	w.publishFollower(f)
+}
+
+// rootCameOrWent is called when an object is made, or is gone.
+func (w *world) rootCameOrWent(name string) {
+	if w.followed {
+		w.followerOf(name)
+	}
+	for _, f := range w.followers {
+		if f.root == name {
+			f.changedAt = w.now
+		}
+	}
+}
+
+func (w *world) publishFollower(f *follower) {
+	for _, p := range w.processes {
+		if !p.keeper && p.unclaimed.keys != nil {
+			p.hearFollower(f)
+		}
+	}
+}
+
+func (p *process) copyOf(f *follower) *followerCopy {
+	u := &p.unclaimed
+	if at := slices.IndexFunc(u.copies, func(c *followerCopy) bool { return c.follower == f }); at >= 0 {
+		return u.copies[at]
+	}
+	c := &followerCopy{follower: f, p: p}
+	c.requests = queue{p: p, work: c.dequeue, delay: func() time.Duration { return p.between(0, 5*time.Millisecond) }}
+	u.copies = append(u.copies, c)
+	return c
+}
+
+// hearFollower is the informer of followers. It keeps no order with that of their roots.
+func (p *process) hearFollower(f *follower) {
+	c := p.copyOf(f)
+	c.heardAt = max(c.heardAt+1, p.now+p.objectLink.silence()+p.objectLink.latency())
+	p.later(c.heardAt-p.now, func() {
+		switch keys := p.unclaimed.keys; {
+		case f.deleted && !c.cached:
+			return
+		case f.deleted:
+			c.cached = false
+			keys.Dropped(f.key)
+		case f.key.Name != groupKey:
+			c.cached, c.storedRoot = true, f.root
+			if _, rerooted := keys.Changed(f.key, rootKey(f.root)); rerooted {
+				c.changedHands(true)
+			}
+		}
+		c.requests.add(0)
+	})
+}
+
+func rootKey(name string) *engine.Key {
+	if name == "" {
+		return nil
+	}
+	return &engine.Key{Name: name}
+}
+
+func (c *followerCopy) request() sharding.Request { return sharding.Request{Name: c.key.Name} }
+
+func (c *followerCopy) changedHands(elsewhere bool) {
+	if p := c.p; p.unclaimed.keys.ChangedHands(c.key, elsewhere && !p.view.Alone(), p.clock()) {
+		p.member.SetFinishing(c.request(), true)
+	}
+}
+
+// eachFollower goes in a fixed order, which the table's own is not.
+func (e *entry) eachFollower(do func(*followerCopy)) {
+	keys := e.unclaimed.keys.Of(engine.Key{Name: e.server.names[e.slot]})
+	for _, c := range e.unclaimed.copies {
+		if slices.Contains(keys, c.key) {
+			do(c)
+		}
+	}
+}
+
+func (c *followerCopy) enqueue() {
+	if c.p.unclaimed.keys.Asked(c.key) {
+		c.requests.add(0)
+	}
+}
+
+func (c *followerCopy) AskRoot(root engine.Key) engine.Effect {
+	if c.p.informer.listeners == nil {
+		c.requests.add(time.Second) // Its workers wait for its caches.
+		return nil
+	}
+	return c.p.entry(c.p.server.slot(root.Name)).tell(engine.FollowerRequested{})
+}
+
+func (c *followerCopy) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
+	p := c.p
+	u, partition := &p.unclaimed, p.partitionOf(key.Name)
+	for _, custody := range u.custodies {
+		if custody.partition == partition {
+			return custody.Begin(p.clock()), engine.UnclaimedElsewhere(partition, p.view)
 		}
 	}
 	u.custodies = append(u.custodies, partitionCustody{p.member.NewCustody(partition, func() { u.reviews.add(0) }), partition})
 	u.reviews.add(0)
-	return nil
+	return nil, false
 }
 
 func (p *process) reviewUnclaimed() {
-	defer p.unclaimed.reviews.done()
-	for _, c := range p.unclaimed.custodies {
-		if !c.Unclaimed(p.clock()) {
+	u := &p.unclaimed
+	defer u.reviews.done()
+	for _, custody := range u.custodies {
+		if !custody.Unclaimed(p.clock()) {
 			continue
 		}
-		if c.partition == p.partitionOf(groupKey) {
-			p.unclaimed.group.add(0)
-		}
-		for _, e := range p.entries {
-			if e.Stored() == nil && c.partition == p.partitionOf(p.server.names[e.slot]) {
-				e.follower.add(0)
+		due := u.keys.InPartitions(func(key engine.Key) bool { return p.partitionOf(key.Name) == custody.partition })
+		for _, c := range u.copies {
+			if _, is := due[c.key]; is {
+				c.enqueue()
 			}
 		}
 	}
 }
 
-func (p *process) dequeueGroup() {
-	pass := p.beginUnclaimed(groupKey)
-	if pass != nil {
-		p.unclaimed.groupTenure = p.view.Tenure(p.partitionOf(groupKey))
-	}
-	p.runUnclaimed(pass, groupKey, &p.groupLife, &p.unclaimed.group)
-}
-
-func (w *world) followerLife(slot int) *life {
-	if w.followerLives[slot] == nil {
-		w.followerLives[slot] = &life{}
-	}
-	return w.followerLives[slot]
-}
-
-func (e *entry) dequeueFollower() {
-	name := e.server.names[e.slot]
-	switch effect := e.tell(engine.FollowerRequested{}).(type) {
-	case engine.Follow:
-		r := &reconcile{Call: engine.Call{Pass: effect.Pass}, p: e.process, copy: e.stored, serial: e.Counts.Reconciles}
-		e.logf("%s reconciles the follower of %s", e.name, name)
-		e.judgeWidePause(name, true)
-		e.judgeClaim(r.copy)
-		e.began(r)
-		e.Counts.Followed++
-		e.account.followed, e.orphanServed = true, false
-		e.occupy(r, r.copy.life, &e.follower)
-	case engine.RootUncached:
-		pass, gone := e.beginUnclaimed(name), false
-		if pass == nil {
-			e.follower.done()
-			return
-		}
-		e.objectLink.call(func() error {
-			gone = e.server.objects[e.slot] == nil
-			return nil
-		}, func(err error) {
-			if err == nil && gone {
-				e.orphanServed = true
-				e.runUnclaimed(pass, "the follower of "+name, e.followerLife(e.slot), &e.follower)
-				return
-			}
-			if pass.End(e.clock()); err != nil {
-				e.follower.add(time.Second)
-			}
-			e.follower.done()
-		})
-	default:
-		e.follower.done()
-	}
-}
-
-func (p *process) runUnclaimed(pass *sharding.Pass, what string, l *life, q *queue) {
-	if pass == nil {
-		q.done()
+// dequeue is the controller's worker.
+func (c *followerCopy) dequeue() {
+	p, keys := c.p, c.p.unclaimed.keys
+	if c.key.Name == groupKey && p.unclaimed.onLeader {
+		c.runOnLeader()
 		return
 	}
-	r := &reconcile{Call: engine.Call{Pass: pass}, p: p}
-	p.logf("%s reconciles %s", p.name, what)
-	if what == groupKey { // A follower of a deleted root has had its pass since before a read.
-		p.judgeWidePause(what, false)
+	root := rootKey(c.storedRoot)
+	if c.cached {
+		keys.RequestedWithRoot(c.key, root)
+	} else {
+		root = keys.Requested(c.key)
 	}
-	switch rival := l.rival(p); {
-	case rival == nil || !r.live():
-	case p.now < max(p.doomedUntil, rival.p.doomedUntil):
-		p.Counts.Overlaps++ // With its Leases destroyed, only a claim could have told of the rival.
-	default:
-		p.violate("G1", "%s began to reconcile %s while %s still did", p.name, what, rival.p.name)
+	placed := engine.Place(c.key, root, c)
+	if placed.Pass == nil || placed.IfGone == nil {
+		c.admit(root, placed)
+		return
 	}
-	p.Counts.Unclaimed++
-	l.running = append(l.running, r)
-	p.occupy(r, l, q)
+	gone := false
+	p.objectLink.call(func() error {
+		gone = p.server.objects[p.server.slot(root.Name)] == nil
+		return nil
+	}, func(err error) {
+		if err != nil {
+			c.requests.add(time.Second)
+		}
+		if err != nil || !gone {
+			placed.Pass.End(p.clock())
+			placed = engine.Placed{Elsewhere: true}
+		}
+		c.admit(root, placed)
+	})
 }
 
-// occupy lets a reconcile run for a while, and heed no context.
-func (p *process) occupy(r *reconcile, l *life, q *queue) {
+func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
+	p := c.p
+	admitted, askAgain := p.unclaimed.keys.Admit(c.key, root, placed, p.member.FinishingElsewhere(c.request()), p.clock())
+	if askAgain > 0 {
+		c.requests.add(askAgain)
+	}
+	if !admitted {
+		c.requests.done()
+		return
+	}
+	c.pass, c.servedRoot = placed.Pass, c.storedRoot
+	r := &reconcile{Call: engine.Call{Pass: placed.Pass}, p: p, serial: p.Counts.Reconciles, stubborn: true}
+	if root != nil && placed.IfGone == nil {
+		e := p.entry(p.server.slot(root.Name))
+		r.copy = e.stored
+		e.judgeWidePause(root.Name, true)
+		e.judgeClaim(r.copy)
+		e.began(r)
+		p.Counts.Followed++
+	} else if p.Counts.Unclaimed++; root == nil { // A follower of a deleted root has had its pass since before a read.
+		p.judgeWidePause(c.key.Name, false)
+	}
+	if !c.cached && c.deleted {
+		c.deletions++
+	}
+	c.run(r, func() {
+		if r.Pass.End(p.clock()); p.unclaimed.keys.Ended(c.key) {
+			p.member.SetFinishing(c.request(), false)
+		}
+	})
+}
+
+func (c *followerCopy) runOnLeader() {
+	p := c.p
+	c.requests.add(time.Second)
+	if p.view.IsDefault() {
+		if _, end, later := p.member.BeginLeading(p.clock()); later == nil {
+			c.run(&reconcile{Call: engine.Call{Pass: p.member.LeaderPass()}, p: p, stubborn: true}, end)
+			return
+		}
+	}
+	c.requests.done()
+}
+
+// run judges a reconcile, and lets it take a while. It heeds no context.
+func (c *followerCopy) run(r *reconcile, end func()) {
+	p := c.p
+	p.logf("%s reconciles the follower %s", p.name, c.key.Name)
+	switch rival := c.rival(p); {
+	case rival == nil || !r.live():
+	case c.excuses(r) || c.excuses(rival):
+		p.Counts.Overlaps++
+	default:
+		p.violate("G1", "%s began to reconcile the follower %s while %s still did", p.name, c.key.Name, rival.p.name)
+	}
+	c.running = append(c.running, r)
 	work := p.work
 	if work == 0 {
-		work = p.between(0, [...]time.Duration{200 * time.Millisecond, 3 * time.Second, 12 * time.Second}[p.random.IntN(3)])
+		work = p.between(0, [...]time.Duration{200 * time.Millisecond, 200 * time.Millisecond, 3 * time.Second, 12 * time.Second}[p.random.IntN(4)])
 	}
 	p.later(work, func() {
-		l.ended(r)
-		if r.Pass.End(p.clock()); p.busy {
-			q.add(p.between(100*time.Millisecond, 1500*time.Millisecond))
+		if c.ended(r); r.copy != nil {
+			r.copy.life.ended(r)
 		}
-		q.done()
+		if end(); p.busy && !c.deleted {
+			c.requests.add(p.between(100*time.Millisecond, 1500*time.Millisecond))
+		}
+		c.requests.done()
 	})
+}
+
+// excuses reports whether an overlap with a reconcile is one that is not promised against: the Leases were
+// destroyed, its root's claim was stripped, or it changed hands while its process could not hear of that.
+func (f *follower) excuses(r *reconcile) bool {
+	p := r.p
+	deaf := f.changedAt > 0 && (p.startedAt+leaseDuration > f.changedAt || p.faultsEnd > f.changedAt || p.watchLag() > 0)
+	return p.now < p.doomedUntil+leaseDuration || deaf || (r.copy != nil && r.copy.life.strippedAt > 0)
 }
 
 // unfollowed names work without a claim that its owner has not taken up, or returns "".
 func (w *world) unfollowed() string {
-	if !w.followed {
-		return ""
-	}
-	if owner := w.partitionOwner(groupKey); owner != nil && owner.unclaimed.groupTenure != owner.view.Tenure(owner.partitionOf(groupKey)) {
-		return owner.name + " has the partition of the unclaimed key, and has not reconciled it"
-	}
-	for slot, o := range w.server.objects {
-		if o == nil {
-			continue
+	for _, f := range w.followers {
+		var owner *process
+		if f.root == "" {
+			owner = w.partitionOwner(f.key.Name)
+		} else if o := w.server.objects[w.server.slot(f.root)]; o != nil {
+			owner = w.owner(o)
 		}
-		if owner := w.owner(o); owner != nil && !owner.entries[slot].account.followed {
-			return fmt.Sprintf("%s has %s, and has not reconciled its follower", owner.name, o.Name)
+		if owner != nil && !f.deleted && (f.key.Name != groupKey || !owner.unclaimed.onLeader) && !owner.serves(f) {
+			return fmt.Sprintf("%s has the follower %s, and has not reconciled it", owner.name, f.key.Name)
 		}
 	}
 	return ""
 }
 
+func (p *process) serves(f *follower) bool {
+	c := p.copyOf(f)
+	return c.pass != nil && c.pass.Err() == nil && c.servedRoot == f.root
+}
+
 // orphaned names a follower whose root was deleted at rest, and that the default
-// environment has not taken up, or returns "". A Partitioned cache does not see the
-// deletion of another environment's root, and waits for the follower to change.
+// environment has not taken up, or returns "".
 func (w *world) orphaned(deleted []*object) string {
 	for _, o := range deleted {
-		if owner := w.partitionOwner(o.Name); w.followed && owner != nil && !owner.informer.partitioned && !owner.entry(o.slot).orphanServed {
-			return fmt.Sprintf("%s is gone, and %s has not reconciled its follower", o.Name, owner.name)
+		owner := w.partitionOwner(o.Name)
+		// Another environment that partitions in another way hides its objects from a Partitioned cache.
+		if owner == nil || (owner.informer.partitioned && o.Labels[w.keys.Partition] != owner.partitionOf(o.Name).String()) {
+			continue
+		}
+		for _, f := range w.followers {
+			if f.root == o.Name && !f.deleted && !owner.serves(f) {
+				return fmt.Sprintf("%s is gone, and %s has not reconciled its follower", o.Name, owner.name)
+			}
 		}
 	}
 	return ""
@@ -197,4 +384,13 @@ func (w *world) partitionOwner(name string) *process {
 		return staff[at]
 	}
 	return nil
+}
+
+// followers changes what objects follow.
+func (g *generator) followers() {
+	if g.random.IntN(6) == 0 {
+		g.say("delete-follower", g.object())
+	} else {
+		g.say("reroot", g.object(), pick(g, "", g.object(), g.object(), strings.Repeat(g.object(), 2)))
+	}
 }

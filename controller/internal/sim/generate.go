@@ -43,6 +43,11 @@ func Generate(seed uint64) Script {
 
 	if g.operator(); seed%4 == 1 {
 		g.say("followers")
+		kinds = append(kinds, g.followers)
+		g.replaced = seed%12 == 1
+	}
+	if seed%9 == 2 {
+		g.say("erasing")
 	}
 	if seed%16 < 3 {
 		kinds = append(kinds, g.restart)
@@ -91,6 +96,8 @@ type generator struct {
 	// mixed gives processes different lease durations, and repartitioned
 	// different ways to partition.
 	mixed, repartitioned bool
+	// replaced has its versions place the unclaimed key in different ways.
+	replaced bool
 	// canaried has a percentage of the objects go to one environment after another.
 	canaried bool
 	// running has the names of processes that were not told to end, and started
@@ -145,6 +152,9 @@ func (g *generator) start(environment string) {
 	}
 	if g.repartitioned {
 		g.say("partition-by", pick(g, "name", "namespace"))
+	}
+	if g.replaced {
+		g.say("group-on", pick(g, "leader", "partition", "partition"))
 	}
 	g.say("start", g.name(environment), environment, duration)
 }
@@ -353,7 +363,7 @@ func (g *generator) meddle() {
 	case 2:
 		g.say("label", x, "partition", pick(g, "", "many", strconv.Itoa(g.random.IntN(256))))
 	default:
-		g.say(pick(g, "strip", "garble", "replace", "touch"), x)
+		g.say(pick(g, "strip", "garble", "replace", "erase", "erase", "touch"), x)
 	}
 }
 

@@ -25,6 +25,9 @@ type life struct {
 	// holder's doing, and unprotected says that a person took the finalizer.
 	strippedAt  int
 	unprotected bool
+	// erasedClaim is the last that a write erased, and meddled counts what people have done to the object.
+	erasedClaim string
+	meddled     int
 	// finalized has the controllers whose Finalize is over, in whatever process.
 	finalized engine.Controllers
 	// deleted counts each controller's Deleted that succeeded.
@@ -51,20 +54,29 @@ type mark struct {
 // misled reports whether the process has yet to see that the claim was stripped.
 func (p *process) misled(o *object) bool { return p.entry(o.slot).seen < o.life.strippedAt }
 
-// live reports whether a reconcile could still act as its object's owner.
+// live reports whether a reconcile could still act as its object's owner. One
+// that ignores its context can, for as long as its process runs.
 func (r *reconcile) live() bool {
-	p := r.p
+	p, cancelled := r.p, r.Pass.Err() != nil
 	switch {
-	case p.dead || r.Pass.Err() != nil:
+	case p.dead, cancelled && !r.stubborn:
 		return false
-	case p.valid():
+	case cancelled && r.copy != nil && r.copy.revision < r.copy.life.strippedAt:
+		return false // Nothing waits for it once its claim was stripped.
+	case cancelled && p.pod != nil && p.pod.misreported:
+		return false // Peers take a false proof of death for true.
+	case p.valid() && !cancelled:
 		return true
 	case p.steppedAt < p.pausedUntil:
-		return false // A frozen process cannot cancel anything.
+		return false // A frozen process cannot end anything.
 	}
-	// Beside a keeper it gets half a duration to renew, with its writes held.
-	kept := slices.ContainsFunc(p.processes, func(k *process) bool { return k.keeper && k.environment == p.environment })
-	return !kept || p.now-p.wokeAt > p.duration*6/10
+	// One that has just woken needs a moment to end. Beside a keeper it first gets
+	// half a duration to renew, with its writes held.
+	moment := p.duration / 10
+	if slices.ContainsFunc(p.processes, func(k *process) bool { return k.keeper && k.environment == p.environment }) {
+		moment += p.duration * 6 / 10
+	}
+	return p.wokeAt == 0 || p.now-p.wokeAt > moment
 }
 
 func (l *life) rival(p *process) *reconcile {
@@ -156,6 +168,10 @@ func (x *write) outlived() bool {
 func (w *world) committed(x *write, before, after *object, revision int) {
 	l, name := before.life, x.p.name
 	w.judgeFinalizers(x, before, after)
+	x.p.entry(before.slot).claimsErased(before, after, revision)
+	if x.by != nil {
+		defer w.noteErasure(before, after, revision)
+	}
 	disturbed := x.successor()
 	if x.by == nil {
 		disturbed = l.rival(x.p)

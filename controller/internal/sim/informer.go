@@ -48,7 +48,11 @@ func (p *process) wantedSelector() selector {
 	if !p.informer.partitioned {
 		return selector{}
 	}
-	return selector{partitions: p.view.Retained().Complement(), holders: p.otherEnvironments()}
+	s := selector{partitions: p.view.Retained().Complement()}
+	if p.environment != defaultEnvironment {
+		s.holders = p.otherEnvironments()
+	}
+	return s
 }
 
 func (p *process) otherEnvironments() []string {

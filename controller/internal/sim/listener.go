@@ -53,6 +53,7 @@ func (e *entry) show(o *object) {
 	e.notify(0, func() {
 		if e.kind.All != 0 {
 			e.shown = max(e.shown, o.revision)
+			e.noteShown(o)
 		}
 		e.tell(engine.CacheChanged{Copy: o})
 	})
@@ -60,7 +61,10 @@ func (e *entry) show(o *object) {
 
 func (e *entry) drop(last *object) {
 	e.stored = nil
-	e.notify(0, func() { e.tell(engine.CacheDropped{Last: last}) })
+	e.notify(0, func() {
+		e.lastShown = nil
+		e.tell(engine.CacheDropped{Last: last})
+	})
 	for i, c := range e.controllers {
 		if !c.picky {
 			e.notify(1+i, func() { e.requests[i].add(0) })

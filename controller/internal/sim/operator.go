@@ -152,7 +152,12 @@ func (e *entry) conclude(r *reconcile) {
 	}
 	r.working = false
 	o := r.copy
+	erases := e.erasing && e.oneIn(3)
 	status := func(next *object) bool {
+		if erases {
+			e.eraseMarks(next)
+			normalize(&next.ObjectMeta)
+		}
 		next.observed = max(next.observed, o.Generation)
 		return next.UID == o.UID
 	}

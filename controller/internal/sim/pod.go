@@ -14,6 +14,8 @@ import (
 type pod struct {
 	// log is the termination log.
 	log []byte
+	// misreported says that the runtime has reported its container as ended while it ran.
+	misreported bool
 	// statusesUntil is when this process's watch of Pods has caught up.
 	statusesUntil time.Duration
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 	"time"
 
@@ -43,6 +44,7 @@ type process struct {
 	// stopping says that it was told to leave, at stoppedAt, and dead that it has ended.
 	stopping, standingBy, dead bool
 	stoppedAt                  time.Duration
+	startedAt                  time.Duration
 	// If it was killed, that was at diedAt, when its Lease was good for diedWith more.
 	diedAt, diedWith time.Duration
 	// It does nothing until pausedUntil, and asleep stops its monotonic clock too.
@@ -58,7 +60,7 @@ type process struct {
 }
 
 func (w *world) start(name, environment string, duration time.Duration, keeper bool) {
-	p := &process{world: w, name: name, environment: environment, keeper: keeper, byNamespace: w.byNamespace, duration: duration, setAt: w.now, rate: 1}
+	p := &process{world: w, name: name, environment: environment, keeper: keeper, byNamespace: w.byNamespace, duration: duration, setAt: w.now, startedAt: w.now, rate: 1}
 	p.base.Wall = w.between(0, 24*time.Hour)
 	tokens := 0
 	config := sharding.Config{
@@ -132,6 +134,8 @@ func (p *process) tick() {
 	}
 	if margin := p.member.Margin(p.clock()); margin > 0 {
 		next = min(next, margin+p.duration/100)
+	} else if p.member.HasWork() {
+		next = p.duration / 100
 	}
 	p.later(next, p.tick)
 }
@@ -213,7 +217,9 @@ func (p *process) step() {
 		e.pollCalls()
 	}
 	if out.Err != nil {
-		p.logf("%s fails: %v", p.name, out.Err)
+		if p.logf("%s fails: %v", p.name, out.Err); errors.Is(out.Err, sharding.ErrOverrun) {
+			p.Counts.Overruns++
+		}
 		p.restart()
 	} else if out.Done {
 		p.logf("%s exits", p.name)

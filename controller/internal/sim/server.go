@@ -169,6 +169,7 @@ func (w *world) store(next *object) *object {
 func (w *world) erase(slot int) *object {
 	last := *w.server.objects[slot]
 	w.server.objects[slot] = nil
+	w.rootCameOrWent(last.Name)
 	return w.publish(change{object: &last, deleted: true})
 }
 

@@ -67,6 +67,7 @@ func (w *world) troubled(c Command) bool {
 		}
 	case "false-death":
 		if p != nil && p.pod != nil && !p.dead {
+			p.pod.misreported = true
 			ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "the shim has died: " + string(p.pod.log)}}
 			w.report(0, &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: ended}}}})
 		}

@@ -33,6 +33,7 @@ func (p *process) partitionOf(name string) sharding.Partition {
 //	strip X                remove the claim, and leave the labels
 //	garble X               write nonsense over the claim
 //	replace X              remove all that is the operator's, as kubectl replace does
+//	erase X                update it from a copy that has none of the marks
 //	match|unmatch X        bring it into the author's filter, or take it out
 //	fail X                 make its cleanups fail for good
 //	label X holder|partition [VALUE]
@@ -69,6 +70,8 @@ func (w *world) change(c Command) {
 		if o.Annotations[w.keys.Claim] != next.Annotations[w.keys.Claim] {
 			o.life.strippedAt = stored.revision
 		}
+		o.life.meddled++
+		w.noteErasure(o, next, stored.revision)
 	}
 }
 
@@ -81,6 +84,7 @@ func (w *world) create(name string, o *object) {
 		w.server.lives = append(w.server.lives, o.life)
 		o.Generation, o.observed = 1, 0
 		w.store(o)
+		w.rootCameOrWent(name)
 	}
 }
 
@@ -119,6 +123,8 @@ func (w *world) amend(o *object, c Command) {
 		delete(o.Labels, w.keys.Partition)
 		o.Finalizers = slices.DeleteFunc(o.Finalizers, w.keys.OwnsFinalizer)
 		o.life.unprotected = true
+	case "erase":
+		w.eraseMarks(o)
 	case "match":
 		put(&o.Labels, filterLabel, "yes")
 	case "unmatch":

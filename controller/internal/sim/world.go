@@ -63,6 +63,8 @@ type Counts struct {
 	RolledOut, RolledBack int
 	// Progressed counts the times that work went on in a cluster in trouble.
 	Progressed int
+	// Overruns counts the processes that ended because their work did not.
+	Overruns int
 	// Fenced counts the writes that a pass refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
@@ -91,6 +93,7 @@ func (c *Counts) Add(other Counts) {
 	c.RolledBack += other.RolledBack
 	c.Progressed += other.Progressed
 	c.Fenced += other.Fenced
+	c.Overruns += other.Overruns
 	c.Hastened += other.Hastened
 	c.Quarantined += other.Quarantined
 	c.LateWrites += other.LateWrites
@@ -110,7 +113,7 @@ func Run(script Script) Result { return play(script, false) }
 func Trace(script Script) Result { return play(script, true) }
 
 func play(script Script, tracing bool) Result {
-	w := &world{random: rand.New(rand.NewPCG(script.Seed, 1)), tracing: tracing, followerLives: map[int]*life{}, keys: sharding.DefaultKeys(operator)}
+	w := &world{random: rand.New(rand.NewPCG(script.Seed, 1)), tracing: tracing, keys: sharding.DefaultKeys(operator)}
 	w.keys.FormerFinalizers = []string{formerFinalizer}
 	w.controllers = []controller{{finalize: true, deleted: true, released: true}}
 	for _, command := range script.Commands {
@@ -141,10 +144,7 @@ type world struct {
 	server    server
 	trouble   trouble
 	processes []*process
-	// groupLife is the history of the unclaimed key. followerLives has the followers',
-	// by their root's slot.
-	groupLife     life
-	followerLives map[int]*life
+	followers []*follower
 	// These describe the operator. filter is "", "release" or "restore".
 	controllers []controller
 	filter      string
@@ -154,14 +154,17 @@ type world struct {
 	// partitioned and byNamespace are options of the processes that start next.
 	partitioned, byNamespace bool
 	widePause                widePause
-	// pods and toldDefault are too.
-	pods        bool
-	toldDefault string
+	// pods, groupOnLeader and toldDefault are too.
+	groupOnLeader bool
+	pods          bool
+	toldDefault   string
 	// podEvents has all that a watch of Pods has shown. A new process hears it all again.
 	podEvents []*corev1.Pod
 	rollouts  rollouts
 	// busy makes every reconcile write, and ask for another.
 	busy bool
+	// erasing makes some of those writes erase the marks.
+	erasing bool
 	// jitter holds up one message in four.
 	jitter bool
 	// work is how long a reconcile takes. Zero lets the seed choose.

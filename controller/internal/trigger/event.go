@@ -74,6 +74,9 @@ func (e *event) trigger(r relation) observability.Trigger {
 	return t
 }
 
+// IsChild reports whether a trigger is an event of a child of the request's object.
+func IsChild(t observability.Trigger) bool { return slices.Contains(eventReasons[child][:], t.Reason) }
+
 // Removed returns the trigger for an object that has left the cache: the request's own, or else a child.
 func Removed(kind schema.GroupVersionKind, object client.Object, own bool) observability.Trigger {
 	e := event{kind: &kind, verb: removed, object: object}

@@ -23,6 +23,7 @@ const (
 	Resumed   = "resumed"
 	Timer     = "timer"
 	Retry     = "retry"
+	Source    = "source"
 	Forwarded = "forwarded"
 	Pooled    = "pooled object changed"
 	Repeat    = "repeat"

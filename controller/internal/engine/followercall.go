@@ -1,0 +1,142 @@
+package engine
+
+import (
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/sharding"
+)
+
+// This file decides whether a request for a key without a claim runs here, and now.
+
+// A FollowerHost is what [Followers] need to know of their instance.
+type FollowerHost interface {
+	// AskRoot gives [FollowerRequested] to a root's machine, and returns the answer or nil.
+	AskRoot(root Key) Effect
+	// BeginUnclaimed begins unclaimed work in a key's partition. If that is not possible, it
+	// returns nil, and whether that is because the partition is somebody else's to keep.
+	BeginUnclaimed(key Key) (pass *sharding.Pass, elsewhere bool)
+}
+
+// A Placed says where a request stands.
+type Placed struct {
+	// Pass is nil if the request is not this instance's now. Otherwise the caller must end it.
+	Pass *sharding.Pass
+	// IfGone is a root that the cache lacks, or nil. It may be new, or another environment's.
+	// So the reconcile may begin only once a live read has found it gone.
+	IfGone *Key
+	// Elsewhere says that another instance has the key, and is to keep it.
+	Elsewhere bool
+}
+
+// Place gives a key to the instance that has its root, or else its partition. If the root is
+// gone that is the root's partition, so that a follower stays where it is when its root is deleted.
+func Place(key Key, root *Key, host FollowerHost) (p Placed) {
+	if root != nil {
+		switch answer := host.AskRoot(*root).(type) {
+		case Follow:
+			return Placed{Pass: answer.Pass}
+		case RootUncached:
+			key, p.IfGone = *root, root
+		case RootElsewhere:
+			return Placed{Elsewhere: true}
+		default:
+			return Placed{}
+		}
+	}
+	p.Pass, p.Elsewhere = host.BeginUnclaimed(key)
+	return p
+}
+
+// UnclaimedElsewhere reports whether a partition's unclaimed work is another instance's to keep.
+func UnclaimedElsewhere(p sharding.Partition, view *sharding.View) bool {
+	return !view.IsDefault() || (!view.Retained().Has(p) && !view.Moving().Has(p))
+}
+
+// A handoff is a follower's way to another root, or to none. No drain comes before that, since
+// nobody knows of it in advance. So the next owner waits for one lease duration, in which the
+// last one either finishes, or says in its Lease that it has not, or loses that Lease.
+type handoff struct {
+	// since is when the wait began. finishing says that a reconcile runs here from before the change.
+	since            lease.Instant
+	waits, finishing bool
+}
+
+// ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be
+// another instance. It reports whether peers must be told that its reconcile here has yet to end.
+func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (finishing bool) {
+	h := f.handoffs[key]
+	if pass := f.all[key].pass; elsewhere && (pass == nil || pass.Err() != nil) {
+		h.since, h.waits = now, true
+	}
+	if h.finishing = f.running.Has(key); h.waits || h.finishing {
+		f.handoffs[key] = h
+	}
+	// The pass is that of the root that it had, and says nothing about the next change.
+	f.update(key, func(record *follower) { record.pass = nil })
+	return h.finishing
+}
+
+// Admit takes the result of [Place] for a request that went by root, and reports whether the reconcile may
+// begin. If so, [Followers.Ended] must follow. If not, Admit has ended the pass, and may say when to ask again.
+// finishingElsewhere is what the peers' Leases say of the key.
+func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere bool, now lease.Instant) (admitted bool, askAgain time.Duration) {
+	if placed.Pass == nil {
+		return false, f.refused(key, placed.Elsewhere, now)
+	}
+	h := f.handoffs[key]
+	switch left := f.leaseDuration - now.AtLeast(h.since); {
+	case !ptr.Equal(f.all[key].root, root):
+		askAgain = time.Millisecond // Its root has changed while it was being placed.
+	case h.waits && left > 0:
+		askAgain = left
+	case finishingElsewhere:
+		askAgain = f.leaseDuration / 10
+	default:
+		delete(f.handoffs, key)
+		delete(f.owedSince, key)
+		f.running.Insert(key)
+		f.update(key, func(record *follower) { record.pass, record.owed = placed.Pass, false })
+		return true, 0
+	}
+	placed.Pass.End(now)
+	return false, askAgain
+}
+
+// Ended reports whether peers must be told that the key's reconcile here is over.
+func (f *Followers) Ended(key Key) (wasFinishing bool) {
+	f.running.Delete(key)
+	h := f.handoffs[key]
+	if wasFinishing, h.finishing = h.finishing, false; h.waits {
+		f.handoffs[key] = h
+	} else {
+		delete(f.handoffs, key)
+	}
+	return wasFinishing
+}
+
+// refused notes that a request is not this instance's now, and returns when to ask again, or zero.
+//
+// An object that exists is enqueued by each instance that gets it. A deletion has only this one
+// request. So every instance keeps that, until the key has been another's for so long that the other
+// has either served it or lost it. If the key comes here before then, it is served here too.
+func (f *Followers) refused(key Key, elsewhere bool, now lease.Instant) time.Duration {
+	if !f.all[key].owed {
+		return 0
+	}
+	since, known := f.owedSince[key]
+	if !known || !elsewhere {
+		since, f.owedSince[key] = now, now
+	}
+	if left := owedFor*f.leaseDuration - now.AtLeast(since); left > 0 {
+		return left
+	}
+	f.update(key, func(record *follower) { record.owed = false })
+	delete(f.owedSince, key)
+	return 0
+}
+
+// owedFor is in lease durations. A takeover begins within one.
+const owedFor = 2

@@ -1,0 +1,57 @@
+package ownership
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"k8s.io/apimachinery/pkg/types"
+
+	"envshard.dev/envshard/observability"
+)
+
+// A plain reconciler may be asked for a key that names no object: a made-up one that stands for
+// everything, or the name of a parent whose children are left over. There is nothing to claim,
+// so such a request is unclaimed work.
+
+// maxDeparted bounds the memory of a mass deletion. Beyond it, a deletion may be reconciled twice.
+const maxDeparted = 10_000
+
+// departed has the names that have lately left the cache, oldest first. Requests for one of
+// them belong to its deletion, which its last owner reconciles. The driver's lock guards it.
+type departed struct {
+	names *simplelru.LRU[types.NamespacedName, time.Duration]
+}
+
+func (d *Driver) noteDeparted(key types.NamespacedName) {
+	if d.departed.names == nil {
+		d.departed.names, _ = simplelru.NewLRU[types.NamespacedName, time.Duration](maxDeparted, nil) // Only a size below one fails.
+		time.AfterFunc(d.Config.LeaseDuration, d.forgetDeparted)
+	}
+	d.departed.names.Add(key, d.Clock().Monotonic)
+}
+
+// forgetDeparted forgets the names that left over a lease duration ago.
+func (d *Driver) forgetDeparted() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for names := d.departed.names; names.Len() > 0; names.RemoveOldest() {
+		if _, at, _ := names.GetOldest(); d.Clock().Monotonic-at < d.Config.LeaseDuration {
+			time.AfterFunc(d.Config.LeaseDuration, d.forgetDeparted)
+			return
+		}
+	}
+	d.departed.names = nil
+}
+
+// admitObjectless takes a request of which the object's machine knows nothing.
+func (d *Driver) admitObjectless(ctx context.Context, g *Gate, key types.NamespacedName, triggers []observability.Trigger) admission {
+	d.mu.Lock()
+	known := d.entries[key] != nil || (d.departed.names != nil && d.departed.names.Contains(key))
+	d.mu.Unlock()
+	if known || g.objectless == nil {
+		return nil
+	}
+	d.unclaimed.start(d.Instance)
+	return g.objectless.admit(ctx, g, key, triggers)
+}

@@ -1,0 +1,91 @@
+package sharding
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"envshard.dev/envshard/lease"
+)
+
+// An Erasure is a write that took all of an object's marks at once. That is an accident: the
+// author's code does not see them, so its update through a client of its own leaves them out,
+// and so does "kubectl replace". A release is told apart by the partition label, which it leaves.
+//
+// The holder puts the marks back, and goes on working meanwhile. Every other environment that
+// saw the marks go leaves the object alone for one lease duration.
+type Erasure struct {
+	// Claim is the one that was erased.
+	Claim string
+	// Lost has the route, the loan and the pause, as far as nobody has set them again.
+	Lost map[string]string
+	// SeenAt is when the instance saw the write, and Patience is its lease duration.
+	SeenAt   lease.Instant
+	Patience time.Duration
+}
+
+// Erased reports whether an object has neither a claim nor a partition label.
+func (k *Keys) Erased(object metav1.Object) bool {
+	return object.GetAnnotations()[k.Claim] == "" && object.GetLabels()[k.Partition] == ""
+}
+
+// NextErasure takes two copies of one object that follow each other, and the erasure that
+// held for the first. It returns the one that holds for the second, or nil.
+func (c *Config) NextErasure(last *Erasure, before, after metav1.Object, now lease.Instant) *Erasure {
+	k := &c.Profile.Keys
+	var e Erasure
+	switch claim := before.GetAnnotations()[k.Claim]; {
+	case !k.Erased(after), last == nil && claim == "":
+		return nil
+	case last == nil:
+		e = Erasure{Claim: claim, Lost: before.GetAnnotations(), SeenAt: now, Patience: c.LeaseDuration}
+	default:
+		e = *last
+	}
+	e.Lost = maps.Clone(e.Lost)
+	maps.DeleteFunc(e.Lost, func(key, _ string) bool {
+		_, set := after.GetAnnotations()[key]
+		return set || !k.IsMark(key) || key == k.Claim || key == k.Wake()
+	})
+	return &e
+}
+
+// decideErased returns false once an erasure no longer matters.
+func (v *View) decideErased(e *Erasure, now lease.Instant) (Verdict, bool) {
+	claim, state := v.classifyClaim(e.Claim)
+	verdict := Verdict{Holder: claim.Environment, Route: Route{Environment: claim.Environment}}
+	switch {
+	case state == ourClaim:
+		return verdict.with(Claim, "a write has erased its marks"), true
+	case state != voidClaim && now.AtLeast(e.SeenAt) < e.Patience:
+		return verdict.with(Wait, "a write has erased its marks, and its holder is about to put them back"), true
+	default:
+		return verdict.with(PutBack, "a write has erased its marks, and its holder has not put them back"), len(e.Lost) > 0
+	}
+}
+
+// PutBackPatch restores the route, the loan and the pause of an erased object, and claims nothing.
+func PutBackPatch(o Object) Patch {
+	return guard(o, o.Keys.Claim).ensureMap(annotationsPath, o.Meta.GetAnnotations()).putBack(o)
+}
+
+func (p Patch) putBack(o Object) Patch {
+	if o.Erasure != nil {
+		for _, key := range slices.Sorted(maps.Keys(o.Erasure.Lost)) {
+			p = append(p, PatchOperation{Op: "test", Path: pointer(annotationsPath, key)}).set(annotationsPath, key, o.Erasure.Lost[key])
+		}
+	}
+	return p
+}
+
+// bridgesErasure reports whether the custody may go on although its claim is erased: the other
+// environments are still waiting, for so many quarters of their patience. It needs the lock.
+func (c *Custody) bridgesErasure(o Object, quarters time.Duration, now lease.Instant) bool {
+	e, view := o.Erasure, c.gate.view
+	if e == nil || e.Claim != view.claim || c.stage == vacant || c.stage == evicted {
+		return false
+	}
+	return !view.hasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience*quarters/4
+}
