@@ -2,11 +2,7 @@ package cli
 
 import (
 	"encoding/base64"
-	"flag"
 	"fmt"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,32 +18,11 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-var screenshots = flag.String("screenshots", "", "A folder for pictures of each screen of the page.")
-
-// servePage starts a command that prints the address of a page.
-func servePage(t *testing.T, cmd *exec.Cmd) (_ *harness.Process, address string) {
-	t.Helper()
-	process := harness.Spawn(t, "envshard ui", cmd)
-	process.AwaitLog("http://127.0.0.1:")
-	return process, regexp.MustCompile(`http://\S+`).FindString(process.Logs())
-}
-
 // openPage returns a tab on the site's overview.
 func (s *site) openPage() *browser.Tab {
 	s.t.Helper()
-	_, address := servePage(s.t, s.command("ui"+s.named()))
+	_, address := browser.Serve(s.t, s.command("ui"+s.named()))
 	return browser.Start(s.t).Open(address)
-}
-
-// shoot takes pictures of a screen for a person to look at, if those are asked for.
-func shoot(tab *browser.Tab, name string) {
-	if *screenshots == "" {
-		return
-	}
-	for _, scheme := range []string{"dark", "light"} {
-		tab.Prefer(scheme)
-		tab.Screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), true)
-	}
 }
 
 const overviewTab, objectsTab, rolloutTab = "#bar nav a:nth-child(1)", "#bar nav a:nth-child(2)", "#bar nav a:nth-child(3)"
@@ -56,12 +31,12 @@ func TestThePageShowsReplicasComeAndGo(t *testing.T) {
 	s := newSite(t)
 	tab := s.openPage()
 	tab.Await("main", "No operator to show", "Has it been started in this cluster?")
-	shoot(tab, "no-operator")
+	tab.Keep("no-operator")
 
 	s.startWorker("prod")
 	tab.Await("main", "No problems.", "Objects 0")
 	tab.AwaitCount("#environment-prod .map .c0", 256)
-	shoot(tab, "overview-empty")
+	tab.Keep("overview-empty")
 	first := s.status().Environments[0].Instances[0].ID
 
 	second := s.startWorker("prod")
@@ -75,7 +50,7 @@ func TestThePageShowsReplicasComeAndGo(t *testing.T) {
 
 	second.Kill()
 	tab.Await(".replicas", "silent for")
-	shoot(tab, "overview-silent")
+	tab.Keep("overview-silent")
 	tab.Await("#changes", "B crashed", "partitions to A")
 	tab.AwaitCount("#environment-prod .map .c0", 256)
 	tab.AwaitCount(".replicas tbody tr", 1)
@@ -95,7 +70,7 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 	tab := s.openPage()
 	tab.Click(objectsTab)
 	tab.Await("main", "No objects yet")
-	shoot(tab, "objects-empty")
+	tab.Keep("objects-empty")
 	s.createMany("token", 60)
 	s.create("lost", "lent", "slow")
 	tab.Await("#objects footer", "1 to 50 of 63")
@@ -110,7 +85,7 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 	tab.Await("#busiest", "slow")
 	tab.Await("#problems", "ReconcileFailing", "token/broken", "The error: it does not work")
 	tab.AwaitCount("#environment-prod .map .unwell", 1)
-	shoot(tab, "overview")
+	tab.Keep("overview")
 
 	// The page words a problem as the command does, and its fix works.
 	for _, p := range decode[status](t, s.run("status -o json"+s.named()).Stdout).Operators[0].Problems {
@@ -134,7 +109,7 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 
 	tab.Click(objectsTab)
 	tab.Await("#objects tbody tr:nth-child(-n+3)", "broken", "Failing", "lost", "Ownerless", "slow")
-	shoot(tab, "objects")
+	tab.Keep("objects")
 	tab.Click("[rel=next]")
 	tab.Await("#objects footer", "51 to 65 of 65")
 	tab.Press(input.Slash, 'L', 'e', 'n')
@@ -143,7 +118,7 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 	expectEqual(t, "the address", tab.Eval(`() => location.search`), "?q=Len")
 	tab.Press('x')
 	tab.Await("main", "No object matches")
-	shoot(tab, "objects-no-match")
+	tab.Keep("objects-no-match")
 
 	list := tab.Eval(`() => location.origin + location.pathname`)
 	for query, want := range map[string]int{
@@ -158,31 +133,31 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 	tab.Click("#objects tbody a")
 	tab.Await("#summary", "its reconciles keep failing")
 	tab.Await("#health", "Failing", "Next try", "Error it does not work")
-	shoot(tab, "object-failing")
+	tab.Keep("object-failing")
 
 	tab.Go(list + "?q=lost")
 	tab.Click("#objects tbody a")
 	tab.Await("#summary", "Nobody works on it.", fix)
-	shoot(tab, "object-lost")
+	tab.Keep("object-lost")
 	s.paste(fix)
 	tab.Await("#summary", "prod works on it.")
 	tab.Await("#timeline", "owner: prod, instance")
 	s.delete("lost")
 	tab.Await("#summary", "It has been deleted.")
-	shoot(tab, "object-deleted")
+	tab.Keep("object-deleted")
 
 	tab.Click(overviewTab)
 	loan.Send(syscall.SIGINT)
 	tab.AwaitCount("#environment-laptop .map", 0)
 }
 
-func TestThePageShowsAWriteWar(t *testing.T) {
+func TestThePageShowsAWriteWarAndAPause(t *testing.T) {
 	s, _ := newProduction(t, "ci")
 	tab := s.openPage()
 	tab.Click(objectsTab)
 	tab.Click("#objects tbody a")
 	tab.Await("#summary", "prod works on it.")
-	shoot(tab, "object")
+	tab.Keep("object")
 
 	harness.Eventually(t, "the page to name the war", func() error {
 		harness.Must(t, cluster.Client.Status().Patch(t.Context(), s.token("ci"), signature("rival"), client.FieldOwner("rival")))
@@ -194,9 +169,14 @@ func TestThePageShowsAWriteWar(t *testing.T) {
 	tab.Await(".lanes ul", "rival", "owner and route")
 	tab.Await(".lanes line")
 	tab.Await("#timeline .pill", "times")
-	shoot(tab, "object-war")
+	tab.Keep("object-war")
 	tab.Click(overviewTab)
 	tab.Await("#problems", "WriteWar", "token/ci")
+
+	s.run("pause namespace/"+s.name+s.named()+" --reason", "until the war is over")
+	tab.Await("#pauses", "until the war is over")
+	tab.Click(".figures a")
+	tab.Await("#objects", "ci", "Paused")
 }
 
 func TestThePageKeepsTextAsTextAndSecretsOut(t *testing.T) {

@@ -51,7 +51,7 @@ func awaitDocument(t *testing.T, address, phrase string) {
 
 func TestThePageAnswersOnlyItsOwnUser(t *testing.T) {
 	s, _ := newProduction(t, "ci")
-	page, address := servePage(t, s.command("ui"))
+	page, address := browser.Serve(t, s.command("ui"))
 	awaitDocument(t, address, s.leaseNamespace)
 	parsed, err := url.Parse(address)
 	harness.Must(t, err)
@@ -103,7 +103,7 @@ func TestOnATerminalThePageOpensWithAnAddressThatWorksOnce(t *testing.T) {
 
 	piped, shown := s.command("ui"), s.command("ui")
 	piped.Env, shown.Env, shown.Stdout = append(piped.Env, "TERM=xterm", "PATH="+bin), append(shown.Env, "TERM=xterm", "PATH="+bin), terminal
-	_, address := servePage(t, piped)
+	_, address := browser.Serve(t, piped)
 	awaitDocument(t, address, s.leaseNamespace)
 	if _, err := os.Stat(opened); err == nil {
 		t.Fatal("it opened a browser, though it is not on a terminal")
@@ -133,7 +133,7 @@ func TestMoreTabsAskTheClusterForNoMore(t *testing.T) {
 			lists.Add(1)
 		}
 	})
-	_, address := servePage(t, s.command("ui"))
+	_, address := browser.Serve(t, s.command("ui"))
 	home := address + "of/" + s.leaseNamespace + "/" + s.name
 	object := home + "/objects/token.courier.envshard.dev/" + s.name + "/ci"
 	awaitDocument(t, object, "owner: prod")
@@ -164,14 +164,14 @@ func TestThePageNamesAMissingPermissionAndAViewerHasEnough(t *testing.T) {
 	s.startWorker("prod")
 	roles, viewer := succeed(t, s.bare("rbac viewer --operator "+s.name+s.named())).Stdout, s.name+"-viewer"
 	s.user = cluster.As(t, viewer)
-	_, address := servePage(t, s.bare("ui --operator "+s.name+s.named()))
+	_, address := browser.Serve(t, s.bare("ui --operator "+s.name+s.named()))
 	tab := browser.Start(t).Open(address)
 	tab.Await("main", "No operator to show", "forbidden", "envshard rbac")
 
 	s.kubectl("", "create", "role", "leases", "-n", s.leaseNamespace, "--verb=list,watch", "--resource=leases")
 	s.kubectl("", "create", "rolebinding", "leases", "-n", s.leaseNamespace, "--role=leases", "--user", viewer)
 	tab.Await("#incomplete", "Cannot list tokens.courier.envshard.dev", "Cannot list Events")
-	shoot(tab, "forbidden")
+	tab.Keep("forbidden")
 
 	s.bind(roles, viewer)
 	tab.AwaitCount("#incomplete", 0)
@@ -179,7 +179,7 @@ func TestThePageNamesAMissingPermissionAndAViewerHasEnough(t *testing.T) {
 	tab.Click("#problems [href$='/broken']")
 	tab.Await("#timeline", "owner: prod", "Event Warning ReconcileFailing")
 	tab.Await("#missing", "You may not list Secrets")
-	shoot(tab, "object-viewer")
+	tab.Keep("object-viewer")
 	tab.Click(rolloutTab)
 	tab.Await("main", "No rollout yet")
 	cluster.ExpectWrites(t, sandbox.Filter{User: viewer}, 0)
@@ -192,7 +192,7 @@ func TestThePageSaysWhatItHasLostAndRecovers(t *testing.T) {
 	t.Cleanup(link.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	harness.Must(t, link.WriteKubeconfig(kubeconfig))
-	page, address := servePage(t, s.command("ui --kubeconfig", kubeconfig))
+	page, address := browser.Serve(t, s.command("ui --kubeconfig", kubeconfig))
 	tab := browser.Start(t).Open(address)
 	tab.Await("body", "Live", "No problems.", "Objects 1")
 
@@ -200,7 +200,7 @@ func TestThePageSaysWhatItHasLostAndRecovers(t *testing.T) {
 	link.Disconnect()
 	tab.Await("body", "Out of date", "This is how it was at", "Objects 1")
 	tab.AwaitCount(".when-live, #problems .good, .map .silent", 0)
-	shoot(tab, "cut-off")
+	tab.Keep("cut-off")
 	s.create("later")
 	heal()
 	tab.Await("body", "Live", "No problems.", "Objects 2")

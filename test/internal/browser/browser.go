@@ -3,9 +3,11 @@ package browser
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -18,6 +20,16 @@ import (
 	"envshard.dev/envshard/internal/sandbox/process"
 	"envshard.dev/envshard/test/internal/harness"
 )
+
+var screenshots = flag.String("screenshots", "", "A folder for pictures of each screen of the page.")
+
+// Serve starts a command that prints the address of a page.
+func Serve(t testing.TB, cmd *exec.Cmd) (_ *harness.Process, address string) {
+	t.Helper()
+	server := harness.Spawn(t, "the page's server", cmd)
+	server.AwaitLog("http://127.0.0.1:")
+	return server, regexp.MustCompile(`http://\S+`).FindString(server.Logs())
+}
 
 // A Browser runs until the test ends.
 type Browser struct {
@@ -211,4 +223,16 @@ func (tab *Tab) Screenshot(path string, whole bool) {
 	picture, err := tab.page.Screenshot(whole, nil)
 	harness.Must(tab.t, err)
 	harness.Must(tab.t, os.WriteFile(path, picture, 0o644))
+}
+
+// Keep takes pictures of a screen for a person to look at, if -screenshots asks for them.
+func (tab *Tab) Keep(name string) {
+	tab.t.Helper()
+	if *screenshots == "" {
+		return
+	}
+	for _, scheme := range []string{"dark", "light"} {
+		tab.Prefer(scheme)
+		tab.Screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), true)
+	}
 }

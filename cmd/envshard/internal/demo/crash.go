@@ -49,8 +49,8 @@ func (s *stage) killReplica(ctx context.Context) error {
 	if err := cmp.Or(err, writtenByOwners(kept, before), writtenByOwners(moved, after)); err != nil {
 		return err
 	}
-	s.say("%d Secrets were back after %.1f s. The %d of %s waited out its %s Lease, and were back after %.1f s. Its partitions moved with %d writes to Tokens.",
-		len(kept), until(start, kept), len(moved), victim, leaseDuration, until(start, moved), len(claims))
+	s.say("%d Secrets were back after %.1f s. The %d of the dead replica waited out its %s Lease, and were back after %.1f s. Its partitions moved with %d writes to Tokens.",
+		len(kept), until(start, kept), len(moved), leaseDuration, until(start, moved), len(claims))
 	return nil
 }
 

@@ -175,8 +175,10 @@ func (j Judge) ExplainUnclaimed(name Reference) Explanation {
 
 func (j Judge) owner(environment sharding.Environment, partition sharding.Partition) *Owner {
 	for _, instance := range environment.Instances {
-		state := j.Liveness(environment.Name, instance)
-		if (instance.Partitions.Has(partition) || instance.Draining.Has(partition)) && (state == cluster.Live || state == cluster.Unconfirmed) {
+		if !instance.Partitions.Has(partition) && !instance.Draining.Has(partition) {
+			continue
+		}
+		if state := j.Liveness(environment.Name, instance); state == cluster.Live || state == cluster.Unconfirmed {
 			return &Owner{environment.Name, instance.ID, state, instance.Host, instance.Version}
 		}
 	}

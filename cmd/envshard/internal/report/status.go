@@ -89,7 +89,8 @@ type Instance struct {
 }
 
 // Summarize counts an operator's objects, and gathers its problems.
-func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator {
+// It hands the explanation of each object to the functions in each.
+func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...func(Explanation)) Operator {
 	operator := j.Operator
 	summary := Operator{
 		Name: operator.Name, LeaseNamespace: operator.LeaseNamespace, DefaultEnvironment: operator.DefaultEnvironment,
@@ -110,6 +111,9 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War) Operator 
 			continue
 		}
 		e := j.Explain(object)
+		for _, see := range each {
+			see(e)
+		}
 		if summary.Objects++; e.Pause != nil {
 			summary.Paused++
 		}

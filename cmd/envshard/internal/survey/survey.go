@@ -178,12 +178,7 @@ func (s *Survey) Judge(ctx context.Context, i int) (report.Judge, error) {
 
 // Status sums the reading up. It hands the explanation of each object to the functions in each.
 func (r Reading) Status(each ...func(report.Explanation)) report.Operator {
-	summary := r.Judge.Summarize(r.Objects, r.Wars)
-	for _, see := range each {
-		for _, object := range r.Objects {
-			see(r.Judge.Explain(object))
-		}
-	}
+	summary := r.Judge.Summarize(r.Objects, r.Wars, each...)
 	summary.Unread = append(summary.Unread, r.Unread...)
 	return summary
 }

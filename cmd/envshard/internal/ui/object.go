@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/cmd/envshard/internal/timeline"
@@ -71,9 +73,13 @@ func (s *Server) object(p *page, r *http.Request) view {
 	case story.object.Name == "":
 		return emptyView{page: p, Message: "Reading it, and what it owns.", Busy: true}
 	}
-
-	v := objectView{page: p, Object: story.object, Gone: story.gone, Untrusted: story.untrusted, Fights: fights(story.entries)}
+	v := s.tell(p, story)
 	v.Missing, v.Latest = w.notices.read()
+	return v
+}
+
+func (s *Server) tell(p *page, story *story) objectView {
+	v := objectView{page: p, Object: story.object, Gone: story.gone, Untrusted: story.untrusted, Fights: fights(story.entries)}
 	if story.explanation != nil && !story.gone {
 		e := s.monitor.secrets.hideInFacts(*story.explanation)
 		v.Explanation, v.Problems = &e, slices.Clone(e.Problems)
@@ -82,13 +88,22 @@ func (s *Server) object(p *page, r *http.Request) view {
 		health := slices.IndexFunc(facts, func(f report.Fact) bool { return f.Name == "Health" })
 		v.Place, v.Health = facts[:health], facts[health:]
 	}
-	// Write wars and conflicts are found for the whole operator.
+	// Write wars and conflicts are found for the whole operator, and are often over a child.
+	family := sets.New(v.Object)
+	for _, e := range story.entries {
+		family.Insert(e.Object)
+	}
 	for _, problem := range p.Operator.Problems {
-		if problem.Object != nil && *problem.Object == v.Object && (problem.Reason == report.WriteWar || problem.Reason == report.WriteConflicts) {
+		if problem.Object != nil && family.Has(*problem.Object) && (problem.Reason == report.WriteWar || problem.Reason == report.WriteConflicts) {
 			v.Problems = append(v.Problems, problem)
 		}
 	}
 	s.monitor.secrets.hideIn(v.Problems)
+	for i, problem := range v.Problems {
+		if problem.Object != nil && *problem.Object != v.Object {
+			v.Problems[i].Message = problem.Object.String() + ": " + problem.Message
+		}
+	}
 	if len(v.Problems) > 0 && v.Style == terminal.Good {
 		v.Style = terminal.Notice
 	}

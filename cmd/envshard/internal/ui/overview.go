@@ -14,6 +14,7 @@ const problemsShown, busiestShown = 3, 5
 type overviewView struct {
 	*page
 	Problems     []problemGroup
+	Pauses       []string
 	Environments []*environment
 	Changes      []change
 	Busiest      []report.ObjectLoad
@@ -41,6 +42,9 @@ func (s *Server) overview(p *page, _ *http.Request) view {
 	}
 	for _, group := range v.Problems {
 		s.monitor.secrets.hideIn(group.Shown)
+	}
+	for _, pause := range o.Pauses {
+		v.Pauses = append(v.Pauses, s.monitor.secrets.hide(pause.Namespace, pause.Describe()))
 	}
 	for _, i := range o.Load.Instances {
 		v.Reconciles, v.Errors = v.Reconciles+i.Reconciles, v.Errors+i.Errors

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -14,44 +12,6 @@ import (
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
-
-var picture = flag.String("picture", "", "Play the whole demo in the page, and put a picture of it in this file.")
-
-func TestTheDemoPlaysInThePage(t *testing.T) {
-	if *picture == "" {
-		t.Skip(`takes minutes: run "make picture"`)
-	}
-	cluster.Build(t, harness.Courier)
-	demo, address := servePage(t, cluster.Command(t, cluster.Config(), cluster.Build(t, harness.Envshard), "demo", "--ui"))
-	b := browser.Start(t)
-	tab := b.Open(address)
-	tab.Prefer("light")
-	tab.Await("#caption", "2 of 9", "The laptop had them")
-	tab.Await("#environment-laptop", "5 objects")
-
-	// The picture is for everybody, so it leaves out the name of this machine.
-	tab.Eval(`() => { const sheet = new CSSStyleSheet(); sheet.replaceSync(".host { display: none }"); document.adoptedStyleSheets = [sheet] }`)
-	tab.Resize(1360, 1010, 1.5)
-	tab.Await("#caption", "4 of 9")
-	tab.Await(".replicas", "silent for 7")
-	tab.Screenshot(*picture, false)
-	tab.Await("#changes", "crashed", "partitions to")
-	shoot(tab, "demo-takeover")
-
-	tab.Await("#caption", "6 of 9")
-	tab.Click("#caption a")
-	tab.Await("#fights", "data.token", "rival")
-	tab.Await("#summary", "WriteWar")
-	shoot(tab, "demo-war")
-	tab.Await("#caption", "8 of 9")
-	tab.Click("#caption a")
-	tab.Await("#summary", "is at 30%")
-	tab.Await("#caption", "The canary took")
-	shoot(tab, "demo-rollout")
-	tab.Await("#caption", "each check held")
-	demo.Send(syscall.SIGINT)
-	expectEqual(t, "the exit code", demo.ExitCode(), 0)
-}
 
 // Each round loads the overview, and then times a wrong route from before its patch until
 // the screen has the problem. The replicas and the browser are real.
@@ -66,12 +26,12 @@ func TestBenchThePage(t *testing.T) {
 	}
 	s.createMany("token", objects)
 	began := time.Now()
-	page, address := servePage(t, s.command("ui"+s.named()))
+	page, address := browser.Serve(t, s.command("ui"+s.named()))
 	tab := browser.Start(t).Open(address)
 	tab.Await(".figures", "Objects 20,000")
 	t.Logf("%-32s %s", "from the start until synced", time.Since(began).Round(100*time.Millisecond))
 	tab.Await("main", "Without an owner 0", fmt.Sprint("Replicas ", replicas), "No problems.")
-	shoot(tab, "overview-large")
+	tab.Keep("overview-large")
 
 	var loads, changes []time.Duration
 	for round := range rounds {
@@ -96,7 +56,7 @@ func TestBenchThePage(t *testing.T) {
 	// The other screens count for the memory too.
 	tab.Click(objectsTab)
 	tab.Await("#objects footer", "of 20,000")
-	shoot(tab, "objects-large")
+	tab.Keep("objects-large")
 	tab.Click("#objects tbody a")
 	tab.Await("#summary", "prod works on it.")
 
