@@ -163,13 +163,13 @@ func TestAnotherEnvironmentWaitsForAnObjectThatHadNoClaim(t *testing.T) {
 		for _, name := range objects {
 			f.patch(&corev1.ConfigMap{ObjectMeta: f.meta(name)}, `{"metadata":{"annotations":{"parity.envshard.dev/environment":"laptop"}}}`)
 		}
-		routed := time.Now()
 		for _, name := range objects {
 			f.await(served, laptop.name, name)
 		}
+		moved := map[string]bool{}
 		for _, e := range f.read(begin) {
-			if e.Process == prod.name && e.At.After(f.await(begin, laptop.name, e.Key).At) {
-				f.Fatalf("prod reconciled %s beside the laptop, %s after it was routed", e.Key, e.At.Sub(routed))
+			if moved[e.Key] = moved[e.Key] || e.Process == laptop.name; moved[e.Key] && e.Process == prod.name {
+				f.Fatalf("prod reconciled %s after the laptop had begun", e.Key)
 			}
 		}
 		f.expectOneOwner()
