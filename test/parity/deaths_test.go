@@ -19,10 +19,11 @@ func (f *fleet) joinInPod() (*process, harness.TerminationLog) {
 func TestSomebodyLeadsAfterAFalseReportOfTheLeadersDeath(t *testing.T) {
 	for name, hears := range map[string]bool{"it hears the report": true, "it does not": false} {
 		t.Run(name, func(t *testing.T) {
-			slow(t, writes, func(f *fleet) {
+			// A leader that has no work of a leader does not end when it is deposed.
+			slow(t, plain, func(f *fleet) {
 				objects := f.create(20, nil)
 				leader, log := f.joinInPod()
-				f.await(leads, leader.name, "")
+				f.awaitServed(objects...)
 				peer, _ := f.joinInPod()
 				f.expectService(objects)
 				if !hears {
@@ -30,7 +31,7 @@ func TestSomebodyLeadsAfterAFalseReportOfTheLeadersDeath(t *testing.T) {
 				}
 				log.Report()
 				if f.mode == envshard {
-					f.await(leads, peer.name, "")
+					peer.AwaitLog(`"leader":true`)
 				}
 				f.expectService(objects)
 			})
