@@ -3,15 +3,21 @@ package sim
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"strings"
 	"testing"
 )
 
-var mutants = flag.Bool("sim.mutants", false, "remove safeguards from the library, and expect each removal to be noticed")
+var (
+	mutants = flag.Bool("sim.mutants", false, "remove safeguards from the library, and expect each removal to be noticed")
+	sought  = flag.String("sim.guarantee", "", "the guarantee that a mutant is to break")
+)
 
 const engineDir = "controller/internal/engine/"
 
@@ -64,8 +70,76 @@ func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 	}
 }
 
-func (m mutant) simulate(t *testing.T) {
-	m.test(t, `seed \d+ violates .*`, "./controller/internal/sim", "-run=TestHistories", "-sim.histories=20000", "-sim.shrink=false")
+func (m mutant) simulate(t *testing.T) { m.breaks(t, "TestSomeSeedBreaksIt") }
+
+// breaks expects a search to find the very guarantee broken that the manual names for the mutant.
+func (m mutant) breaks(t *testing.T, search string) {
+	manual, err := os.ReadFile("../../../docs/guarantees.md")
+	must(t, err)
+	row := regexp.MustCompile(`(?m)^\| ([^|]+) \| (?:[^|]*; )?the ` + regexp.QuoteMeta(m.safeguard) + `(?:;| \|)`).FindSubmatch(manual)
+	if row == nil {
+		t.Fatalf("docs/guarantees.md does not say what the simulation finds without %q", "the "+m.safeguard)
+	}
+	guarantee := string(row[1])
+	m.test(t, `breaks `+guarantee+` at .*`, "./controller/internal/sim", "-run="+search, "-sim.guarantee="+guarantee)
+}
+
+// search fails at the first script that breaks the guarantee that is sought. It is for mutants.
+func search(t *testing.T, scripts iter.Seq2[string, Script]) {
+	if *sought == "" {
+		t.Skip(`"make sim-mutants" runs it on each mutant`)
+	}
+	others := map[string]int{}
+	for name, script := range scripts {
+		if v := Run(script).Violation; v != nil && v.Guarantee == *sought {
+			t.Fatalf("%s breaks %v", name, v)
+		} else if v != nil {
+			// A mutant that breaks another guarantee so often will not get to this one.
+			if others[v.Guarantee]++; others[v.Guarantee] == 200 {
+				break
+			}
+		}
+	}
+	t.Errorf("nothing breaks it, and other guarantees were broken so often: %v", others)
+}
+
+func TestSomeSeedBreaksIt(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	search(t, func(yield func(string, Script) bool) {
+		for seed := uint64(1); seed <= 20000 && yield(fmt.Sprint("seed ", seed), Generate(seed)); seed++ {
+		}
+	})
+}
+
+func TestSomeScriptBreaksIt(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txt")
+	must(t, err)
+	search(t, func(yield func(string, Script) bool) {
+		for offset := range uint64(8) {
+			for _, file := range files {
+				text, err := os.ReadFile(file)
+				must(t, err)
+				script, err := Parse(string(text))
+				must(t, err)
+				if script.Seed += offset; !yield(file, script) {
+					return
+				}
+			}
+		}
+	})
+}
+
+func TestTheSimulationNoticesAMissingSafeguardInTrouble(t *testing.T) {
+	for _, m := range []mutant{
+		{"list beside a late watch", "sharding/hearing.go", "out.List = &Listing{", "_ = &Listing{"},
+		{"patience with slow renewals", "lease/hold.go", "max(now.AtMost(h.storedAt), now.AtMost(h.informedAt))", "now.AtMost(h.deadline.renewed.from)"},
+		{"room that is made under a quota", "sharding/member.go", "m.makeRoom(now)", ""},
+		{"end after a restore", "sharding/member.go", "if m.failure != nil {", "if m.failure != nil && m.failure != errRestored {"},
+		{"work despite a refused claim", "sharding/custody.go", "c.despiteRefusal(Decide(o, view, now), o, now)", "Decide(o, view, now)"},
+		{"reservation", "sharding/decide.go", "case ours && v.Reserved:", "case false:"},
+	} {
+		t.Run(m.safeguard, m.simulate)
+	}
 }
 
 func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
@@ -78,10 +152,10 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 		{"last try after the limit", engineDir + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
 		{"last call for a controller with a backlog", engineDir + "holding.go", "&= s.kind.Deleters | s.holding.unfinalized", "&= (s.kind.Deleters | s.holding.unfinalized) & s.asked"},
 		{"last call past a predicate", engineDir + "holding.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
-		{"one last call only", engineDir + "holding.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
+		{"limit of one last call", engineDir + "holding.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
 		{"call by each new owner", engineDir + "holding.go", "s.asked, s.holding.due = s.kind.All, s.kind.All", ""},
 		{"live read before Deleted", engineDir + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.holding.last):", "case s.state == Missing:"},
-		{"forgetting", engineDir + "step.go", "s.do(Forget{})", ""},
+		{"forgetting of what is gone", engineDir + "step.go", "s.do(Forget{})", ""},
 		{"root's pass for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Pass = t.Custody.Begin(now);", "case Follow:\nalone := host.Member().NewCustody(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Custody\n}\nif e.Pass = alone.Begin(now);"},
 		{"followers of a new root", engineDir + "verdict.go", "s.kind.All, true", "s.kind.All, false"},
 		{"default environment for unclaimed work", "sharding/custody.go", ":= g.view.IsDefault() && g.view.owned", ":= g.view.owned"},
@@ -97,10 +171,12 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []mutant{
 		{"catch-up after a release in doubt", "sharding/custody.go", "c.stage == vacant && !c.workEnded(now):", "c.stage == vacant && c.fresh && !c.workEnded(now):"},
+		{"notice of a reservation", "sharding/reservation.go", ">= notice", ">= 0*notice"},
+		{"end of a false proof of death", "sharding/crash.go", "case i.outlivesProof(e):", "case false:"},
 		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {
-		t.Run(m.safeguard, func(t *testing.T) { m.test(t, `G\d at .*`, "./controller/internal/sim", "-run=TestScripts") })
+		t.Run(m.safeguard, func(t *testing.T) { m.breaks(t, "TestSomeScriptBreaksIt") })
 	}
 }
 
