@@ -83,8 +83,8 @@ func TestAStuckReplicaIsNamedAndItsWaitingObjectsMove(t *testing.T) {
 	s.await("prod", names...)
 	expectWithin(t, "moving the waiting objects", time.Since(began), time.Minute)
 	problems := s.status().Problems
-	expectEqual(t, "problems", reasons(problems), "StuckInstance")
-	expectText(t, problems[0].Message, `its controller "token"`)
+	expectEqual(t, "problems", reasons(problems), "ReconcileHanging blocker, StuckInstance")
+	expectText(t, problems[1].Message, `its controller "token"`)
 	awaitSeries(t, metrics, "envshard_instance_stuck", "} 1")
 	awaitSeries(t, metrics, "envshard_utilization_ratio", "} 1")
 }

@@ -95,11 +95,13 @@ func (a *app) pause(ctx context.Context, o *pauseOptions, args []string) error {
 		return err
 	}
 	var changes []change
+	var inside []cluster.Object
 	if len(wide) > 0 {
 		if changes, err = o.pauseWide(ctx, t, observer, wide); err != nil {
 			return err
 		}
 		// The objects in a namespace get no pause of their own. The namespace does, if the operator reconciles it.
+		inside = slices.DeleteFunc(slices.Clone(t.objects), func(object cluster.Object) bool { return object.Namespace == "" })
 		t.objects = slices.DeleteFunc(t.objects, func(object cluster.Object) bool { return object.Namespace != "" })
 	}
 	own, left, err := o.pauseObjects(ctx, t)
@@ -122,7 +124,7 @@ func (a *app) pause(ctx context.Context, o *pauseOptions, args []string) error {
 		a.warnOfUnpaused(t.operator, wide)
 		return nil
 	}
-	return a.tellWhatStaysPaused(report.Judge{Snapshot: snapshot, ServerTime: o.Now}, left, wide, changes)
+	return a.tellWhatStaysPaused(report.Judge{Snapshot: snapshot, ServerTime: o.Now}, append(left, inside...), wide, changes)
 }
 
 // findToPause also returns the namespaces to pause, if any. The empty name stands for the whole operator.
@@ -189,6 +191,9 @@ func (o *pauseOptions) result(changed bool) report.Result {
 
 // pauseWide changes the pauses of some namespaces, in one write.
 func (o *pauseOptions) pauseWide(ctx context.Context, t target, observer *cluster.Observer, namespaces []string) ([]change, error) {
+	if o.dryRun == cluster.ServerDryRun {
+		return nil, errors.New("the API server cannot be asked about the pause of a namespace or an operator: use --dry-run=client")
+	}
 	changes := make([]change, len(namespaces))
 	err := observer.EditPauses(ctx, o.dryRun, func(pauses sharding.Pauses) (_ sharding.Pauses, anyChanged bool) {
 		for i, namespace := range namespaces {
