@@ -64,6 +64,7 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	config = rest.CopyConfig(config)
 	// A shadow has no use for the marks itself, so even its caches are without them.
 	guard := marks.New(&resolved.Profile.Keys, nil)
+	s.HideMarks = guard.Hide
 	wrap := func(next http.RoundTripper) http.RoundTripper { return guard.Transport(s.Transport(next)) }
 	config.Wrap(wrap)
 	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -58,7 +59,7 @@ func (v *version) as(pointer reflect.Type) (client.Object, error) {
 
 // add takes the changes after the first known ones, which cover so many writes.
 // Replies may overlap, since each worker asks for itself.
-func (d *dryRuns) add(known int, news []shadowapi.Written, writes int64) error {
+func (d *dryRuns) add(known int, news []shadowapi.Written, writes int64, hideMarks func(metav1.Object)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.objects == nil {
@@ -71,6 +72,7 @@ func (d *dryRuns) add(known int, news []shadowapi.Written, writes int64) error {
 			if err := v.UnmarshalJSON(w.Content); err != nil {
 				return fmt.Errorf("cannot read the result of a dry run: %w", err)
 			}
+			hideMarks(v)
 		}
 		kind := schema.GroupVersionKind{Group: w.Object.Group, Version: w.Version, Kind: w.Object.Kind}
 		if d.objects[kind] == nil {

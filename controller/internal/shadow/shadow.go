@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
@@ -36,6 +37,8 @@ type Shadow struct {
 	Live  client.Reader
 	// CacheOptions are those that Cache was made with.
 	CacheOptions cache.Options
+	// HideMarks takes the library's labels and annotations off the result of a dry run.
+	HideMarks func(metav1.Object)
 
 	proxy  string
 	http   *http.Client
@@ -122,7 +125,7 @@ func (s *Shadow) report(ctx context.Context, report shadowapi.Report) error {
 	if err := json.NewDecoder(reply).Decode(&news); err != nil {
 		return fmt.Errorf(`cannot read what "envshard diff" says of the dry runs: %w`, err)
 	}
-	return s.dryRuns.add(known, news, writes)
+	return s.dryRuns.add(known, news, writes, s.HideMarks)
 }
 
 // Run returns when the command has ended, or has been told that every controller

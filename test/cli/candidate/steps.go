@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -75,6 +76,9 @@ func (s stepper) Reconcile(ctx context.Context, request reconcile.Request) (reco
 	// A live read, so that a real run takes no step twice.
 	if err := s.mgr.GetAPIReader().Get(ctx, request.NamespacedName, r.token); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	if cached := get(r, r.token.DeepCopy()); strings.Contains(fmt.Sprint(cached.Labels, cached.Annotations), "envshard.dev/") {
+		return reconcile.Result{}, errors.New("the cache shows the library's labels or annotations")
 	}
 	done, _ := strconv.Atoi(r.token.Annotations["steps"])
 	count := merge(fmt.Sprintf(`{"metadata":{"annotations":{"steps":"%d"}}}`, done+1))
