@@ -10,9 +10,11 @@ import (
 // the commands that grant them.
 func Notes(audience Audience, operator cluster.Operator, namespace string) []string {
 	lines, subject := []string{"To grant production's:"}, "--serviceaccount NAMESPACE:NAME"
-	if audience == Viewer || audience == Tenant {
+	switch audience {
+	case Production:
+	case Viewer, Tenant:
 		lines, subject = readerNotes(audience, operator, namespace), "--group GROUP"
-	} else if audience == Developer {
+	case Developer:
 		where := "every namespace"
 		if namespace != "" {
 			where = "the namespace " + namespace
