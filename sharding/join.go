@@ -11,6 +11,8 @@ func (m *Member) updatePhase(now lease.Instant) {
 	if m.phase != outside && m.phase != left && m.lostLease(now) {
 		if m.hold.Drop(); m.released {
 			m.gate.engage(false)
+		} else if m.phase != joining && len(m.outlived) < maxOutlived {
+			m.outlived = append(m.outlived, m.id)
 		}
 		m.id, m.created, m.released, m.writeError = "", false, false, nil
 		m.hearing.startOver()
@@ -83,7 +85,7 @@ func (m *Member) renew(now lease.Instant) {
 	record := instanceRecord{
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
-		LoanScopes: m.config.LoanScopes, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
+		LoanScopes: m.config.LoanScopes, Outlived: m.outlived, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
 		Can: []ability{partialDrains, pausing, pausingAll, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
 		PausesHeard: m.view.pauses.version, Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
 	}

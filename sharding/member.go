@@ -72,6 +72,8 @@ type Member struct {
 	phase phase
 	// id is new for every Lease. A Lease that was lost is never taken back.
 	id string
+	// outlived has the identities whose Leases were taken from the member while it worked.
+	outlived []string
 	// created says that the Lease of id has been seen, with uid. A Lease of that
 	// name with another uid was deleted and made again, and is not the member's.
 	created bool

@@ -60,6 +60,8 @@ type instanceRecord struct {
 	Crashed []string `json:"crashed,omitempty"`
 	// Build identifies its binary. An older release does not say.
 	Build string `json:"build,omitempty"`
+	// Outlived are identities that its process had before. Others took their end for a crash.
+	Outlived []string `json:"outlived,omitempty"`
 	// Offer is the plan in its flags, if it is a canary that brings one.
 	Offer rollout.Plan `json:"offer,omitzero"`
 	// Reserved has the keys of the objects that it works on without a claim, with spaces between.

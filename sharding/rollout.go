@@ -9,6 +9,10 @@ import (
 
 // This file runs [rollout.Step] in the default environment's leader.
 
+// maxOutlived is how many lost Leases an instance owns up to. Later ones count as crashes,
+// or a build that keeps starving its own renewals would never be rolled back.
+const maxOutlived = 3
+
 // A rolloutMemory is that of one version of the canary's Lease.
 type rolloutMemory struct {
 	version string
@@ -66,7 +70,7 @@ func (r *Roster) Figures(environment string, now lease.Instant) rollout.Environm
 func (r *Roster) figures(e *environment, now lease.Instant) rollout.Environment {
 	figures := rollout.Environment{Name: e.name, Crashed: r.crashed(e, now)}
 	for _, i := range e.instances {
-		if !i.atWork(now) {
+		if figures.Outlived = append(figures.Outlived, i.record.Outlived...); !i.atWork(now) {
 			continue
 		}
 		record, _ := i.Record()

@@ -73,7 +73,7 @@ type Canary struct {
 }
 
 // These bound the lists of a [Canary], and so the size of its Lease.
-const maxHistory, maxOffers = 16, 16
+const maxHistory, maxOffers, maxOldCrashes = 16, 16, 64
 
 // A Baseline is how the default environment did while it had all the objects. It is stored
 // because it cannot be measured later: a broken or busy object takes its figures with it.

@@ -11,8 +11,9 @@ type Environment struct {
 	Name string
 	// Instances are those that are alive, and working or leaving.
 	Instances []Instance
-	// Crashed has the identities of those that have crashed lately.
-	Crashed []string
+	// Crashed has the identities of those that have lately stopped renewing their Lease. Outlived
+	// has those whose process has since joined again, and so was only cut off.
+	Crashed, Outlived []string
 }
 
 // An Instance is what its Lease says of one.

@@ -30,12 +30,16 @@ const (
 // the network takes as large a part of the default.
 func (c Canary) newCrashes(canary, standard Environment) (ours, theirs int, worse bool) {
 	count := func(e Environment) (n int, share float64) {
-		n = len(slices.DeleteFunc(slices.Clone(e.Crashed), func(id string) bool { return slices.Contains(c.OldCrashes, id) }))
+		n = len(c.unexcused(e))
 		return n, ratio(n, max(n, len(e.Instances)))
 	}
 	ours, ourShare := count(canary)
 	theirs, theirShare := count(standard)
 	return ours, theirs, ourShare > theirShare
+}
+
+func (c Canary) unexcused(e Environment) []string {
+	return slices.DeleteFunc(slices.Clone(e.Crashed), func(id string) bool { return slices.Contains(c.OldCrashes, id) })
 }
 
 // hangs takes the canary halfway through an interval, and at its end. A reconcile that

@@ -11,6 +11,9 @@ const (
 	// graceLeases is for how many lease durations most of a canary's objects may keep
 	// failing, before it is rolled back without waiting for the end of the interval.
 	graceLeases = 3
+	// rejoinLeases is for how many lease durations an instance that has lost its Lease
+	// may take to show that its process lives, and that only the API server was slow.
+	rejoinLeases = 2
 	// untriedLeases is for how many lease durations a step waits for the default
 	// environment to try the objects. Those that it has not tried by then are excused.
 	untriedLeases = 6
@@ -41,7 +44,7 @@ func (f Facts) environment(name string) Environment {
 // zero value. So a new leader watches the current step again from its start, and loses nothing else.
 type Memory struct {
 	// Each of these runs while its condition holds.
-	away, mostlyFailing, waiting timer
+	away, crashed, mostlyFailing, waiting timer
 	// unmoved is how many objects had yet to move at the last look.
 	unmoved int
 
@@ -135,9 +138,9 @@ func (s *step) advance() *Canary {
 	if next := s.checkInstances(away); next != nil {
 		return next
 	}
-	if away >= 0 {
-		// The default has the objects again, so the step begins anew when the canary is back.
-		s.Memory = Memory{away: s.away}
+	if away >= 0 || s.crashed.running {
+		// Its objects have changed hands, so the step begins anew when the canary is whole again.
+		s.Memory = Memory{away: s.away, crashed: s.crashed}
 		return nil
 	}
 	ours, theirs := s.canary.since(nil), s.Default.since(nil)
@@ -187,10 +190,19 @@ func (s *step) begin(next Canary) Canary {
 func (s *step) checkInstances(away time.Duration) *Canary {
 	ours, theirs := s.canary.since(nil), s.Default.since(nil)
 	crashes, theirCrashes, crashesMore := s.newCrashes(s.canary, s.Default)
+	crashed := s.crashed.held(s.Percent > 0 && crashesMore, s.Now)
+	unexcused := s.unexcused(s.canary)
+	survivor := slices.IndexFunc(unexcused, func(id string) bool { return slices.Contains(s.canary.Outlived, id) })
 	switch {
 	case slices.ContainsFunc(s.canary.Instances, func(i Instance) bool { return !s.Admits(i.Build) }):
 		return new(s.withdrawOffer().End("another build has started under its name", s.Time))
-	case s.Percent > 0 && crashesMore:
+	case s.Percent > 0 && survivor >= 0:
+		next := s.Canary
+		next.OldCrashes = appendLatest(s.OldCrashes, unexcused[survivor], maxOldCrashes)
+		return &next
+	case crashed >= 0 && crashed < rejoinLeases*s.Default.LeaseDuration():
+		return nil
+	case crashed >= 0:
 		return s.rollBack(fmt.Sprintf("%s of it crashed, against %d of %q", counted(crashes, "instance"), theirCrashes, s.Default.Name), ours, theirs)
 	case s.Percent > 0 && crashes > 0:
 		// The default's crashes may be forgotten first, and would then no longer excuse these.

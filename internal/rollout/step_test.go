@@ -103,7 +103,18 @@ func TestAStepDoesNotPassOnTheWordOfAnInstanceThatHasFallenSilent(t *testing.T) 
 		l.expect(time.Second, Trying, 10)
 	}
 	l.next.Instances, l.next.Crashed = nil, []string{"a"}
+	l.expect(rejoinLeases*leaseDuration, Trying, 10)
 	l.expect(time.Second, RolledBack, 0, "1 instance of it crashed")
+}
+
+func TestAProcessThatOutlivesItsLeaseHasNotCrashed(t *testing.T) {
+	l := started(t)
+	l.next.Instances, l.next.Crashed = nil, []string{"a"}
+	l.expect(leaseDuration, Trying, 10)
+	l.next.Instances, l.next.Outlived = running("amd64-new"), []string{"a"}
+	l.expect(time.Second, Trying, 10)
+	l.next.Outlived = nil // It has been restarted in order.
+	l.expect(time.Hour, Completed, 100)
 }
 
 func TestACanaryThatFailsMostObjectsDoesNotGetItsWholeInterval(t *testing.T) {
@@ -123,7 +134,7 @@ func TestOnlyCrashesThatTheDefaultDoesNotShareCount(t *testing.T) {
 	l.prod.Crashed = nil
 	l.expect(5*time.Second, Trying, 10)
 	l.next.Crashed = append(l.next.Crashed, "c")
-	l.expect(time.Second, RolledBack, 0, "1 instance of it crashed, against 0")
+	l.expect(rejoinLeases*leaseDuration+time.Second, RolledBack, 0, "1 instance of it crashed, against 0")
 }
 
 func TestACanaryMayBeAwayForItsTimeout(t *testing.T) {
