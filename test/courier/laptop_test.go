@@ -88,8 +88,10 @@ func TestTheLaptopGuideWorksWithOneNamespacesPermissions(t *testing.T) {
 	keeper.AwaitLog("laptop now works on token/ci")
 
 	forbidden, err := g.cluster.Audit(sandbox.Filter{User: "jane", Where: func(r sandbox.Request) bool {
-		// diff asks whether the operator's own kinds have a server of their own, and goes on without an answer.
-		return r.Code == http.StatusForbidden && r.Resource != "apiservices"
+		// The CLI goes on without an answer to two questions: whether the operator's own kinds have
+		// a server of their own, and whether any namespace has the Lease of a leader without envshard.
+		optional := r.Resource == "apiservices" || (r.Resource == "leases" && r.Namespace == "" && strings.HasPrefix(r.UserAgent, "envshard/"))
+		return r.Code == http.StatusForbidden && !optional
 	}})
 	if err != nil || len(forbidden) > 0 || strings.Contains(g.unread, "```sh") {
 		t.Errorf("forbidden: %v (error %v); commands that were not run: %t", forbidden, err, strings.Contains(g.unread, "```sh"))
