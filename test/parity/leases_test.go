@@ -100,6 +100,10 @@ func TestARestartNeedsNoMoreLeasesThanRunningDid(t *testing.T) {
 			if logs := surge.Logs(); !strings.Contains(logs, "kubectl get resourcequota") || strings.Contains(logs, "envshard rbac") {
 				f.Errorf("its advice is not for a quota:\n%s", logs)
 			}
+			harness.Eventually(f, "status to name the quota", func() error {
+				text := f.envshardCommand("status", "-A")
+				return harness.Expect(strings.Contains(text, "StalledInstance") && strings.Contains(text, "exceeded quota"), "it says:\n%s", text)
+			})
 		}
 		for _, p := range replicas {
 			p.Terminate()

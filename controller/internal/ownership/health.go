@@ -50,6 +50,7 @@ func (in *Instance) reportHealth(ctx context.Context) {
 	var health sharding.Health
 	samples, sampled := 0, make(chan struct{}, 1)
 	in.tasks.Go(func() { in.announceUnwell(ctx, sampled) })
+	in.tasks.Go(func() { in.announceStall(ctx) })
 	repeat(ctx, nil, in.Config.LeaseDuration/workmeter.SamplesPerLease, func(context.Context) {
 		if samples++; samples%workmeter.SamplesPerLease == 0 {
 			health = in.checkHealth()

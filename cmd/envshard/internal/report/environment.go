@@ -10,9 +10,6 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-// StalledInstance is the problem of an instance that says why it cannot work.
-const StalledInstance = "StalledInstance"
-
 func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) {
 	if e.Unreadable != nil {
 		problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of %q cannot be read: %v.", e.Name, e.Unreadable)})
@@ -20,10 +17,6 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 	for _, i := range e.Instances {
 		if i.Unreadable != nil {
 			problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of instance %s of %q cannot be read: %v.", i.ID, e.Name, i.Unreadable)})
-		}
-		if i.Stall.Reason != "" && j.Liveness(e.Name, i) == cluster.Live {
-			problems = append(problems, Problem{Reason: StalledInstance, Message: fmt.Sprintf(
-				"Instance %s of %q on %.64q cannot work on its objects: %s.", i.ID, e.Name, i.Host, terminal.Shorten(i.Stall.Message, 1000))})
 		}
 	}
 	working := slices.DeleteFunc(slices.Clone(e.Instances), func(i sharding.Instance) bool {

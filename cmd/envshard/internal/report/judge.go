@@ -26,6 +26,8 @@ type Judge struct {
 	Warnings map[cluster.Warning]string
 	// Notices has the Events of unwell objects, if they were read.
 	Notices cluster.Notices
+	// Stalls has the Events of stalled instances, if they were read.
+	Stalls []cluster.Stall
 	// Outsider is nil unless a process without envshard leads the operator.
 	Outsider *cluster.Outsider
 	// Namespace is the one to which the objects are limited, or empty.

@@ -136,6 +136,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...f
 		summary.Problems = append(summary.Problems, e.Problems...)
 	}
 	summary.Problems = append(summary.Problems, j.unlistedProblems(listed, named, unsure)...)
+	summary.Problems = append(summary.Problems, j.stallProblems()...)
 	if j.Outsider != nil {
 		summary.Problems = append(summary.Problems, Problem{Reason: WithoutEnvshard, Message: j.outsiderMessage()})
 	}

@@ -54,6 +54,7 @@ type events struct {
 	// These go by the position of the operator.
 	notices   map[int]cluster.Notices
 	outsiders map[int]*cluster.Outsider
+	stalls    map[int][]cluster.Stall
 	unread    error
 }
 
@@ -99,12 +100,13 @@ func (s *Survey) readEvents(ctx context.Context) {
 	if e.wars, e.unread = s.connection.Wars(ctx, s.options.Namespace); e.unread == nil {
 		e.warnings, e.unread = s.connection.Warnings(ctx, s.options.Namespace, report.EventReasons...)
 	}
-	e.notices, e.outsiders = map[int]cluster.Notices{}, map[int]*cluster.Outsider{}
+	e.notices, e.outsiders, e.stalls = map[int]cluster.Notices{}, map[int]*cluster.Outsider{}, map[int][]cluster.Stall{}
 	for i, operator := range s.operators {
 		snapshot, err := operator.observer.Snapshot()
 		if err != nil {
 			continue // Read reports that.
 		}
+		e.stalls[i] = s.connection.Stalls(ctx, snapshot.Operator)
 		if e.outsiders[i] = s.connection.OutsiderOf(ctx, snapshot); e.unread == nil && snapshot.AnyUnwell() {
 			e.notices[i], e.unread = s.connection.Notices(ctx, snapshot.Operator, s.options.Namespace)
 		}
@@ -172,7 +174,7 @@ func (s *Survey) Judge(ctx context.Context, i int) (report.Judge, error) {
 	events := s.events.Load()
 	return report.Judge{
 		Snapshot: snapshot, NamespaceRoutes: s.namespaces.NamespaceRoutes(snapshot.Operator), Warnings: events.warnings,
-		Notices: events.notices[i], Outsider: events.outsiders[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
+		Notices: events.notices[i], Outsider: events.outsiders[i], Stalls: events.stalls[i], Namespace: s.options.Namespace, ServerTime: s.connection.ServerTime(), Invocation: s.options.Invocation,
 	}, nil
 }
 
