@@ -140,7 +140,8 @@ func (m *shardedManager) GetWebhookServer() webhook.Server {
 // manager's has none if they come from a plugin.
 func (m *shardedManager) GetConfig() *rest.Config { return m.config }
 
-// GetAPIReader returns a reader that keeps a reconcile from taking a new object of the same name for its own.
+// GetAPIReader returns a reader that protects a reconcile from two live copies of
+// its object: a new object of the same name, and one that has lost the claim.
 func (m *shardedManager) GetAPIReader() client.Reader {
 	return ownership.APIReader(m.Manager.GetAPIReader())
 }

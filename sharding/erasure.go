@@ -87,5 +87,5 @@ func (c *Custody) bridgesErasure(o Object, quarters time.Duration, now lease.Ins
 	if e == nil || e.Claim != view.claim || c.stage == vacant || c.stage == evicted {
 		return false
 	}
-	return !view.hasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience*quarters/4
+	return !view.HasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience*quarters/4
 }

@@ -70,6 +70,12 @@ func (f *fence) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := pass.writeContext(ctx)
 	response, sent, err := f.send(ctx, cancel, request, pass, pass.mayFinish)
 	pass.EndWrite(sent && mayYetCommit(response, err), f.clock())
+	if !sent && errors.Is(err, context.Canceled) {
+		// The lapse may have come while it waited for a connection.
+		if _, refusal := pass.mayWrite(f.clock()); refusal != nil {
+			err = fmt.Errorf("%w: %w", observability.ErrFenced, refusal)
+		}
+	}
 	return response, err
 }
 

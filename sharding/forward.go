@@ -26,12 +26,17 @@ type Request struct {
 	Controller string `json:"controller"`
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name,omitempty"`
+	// FreedFor, unless it is empty, says that the key is a follower which has changed hands, and
+	// that its last owner has finished with it. It names the root that the follower has now.
+	FreedFor string `json:"freedFor,omitempty"`
 }
 
-func (r Request) size() int { return 48 + len(r.Controller) + len(r.Namespace) + len(r.Name) }
+func (r Request) size() int {
+	return 48 + len(r.Controller) + len(r.Namespace) + len(r.Name) + len(r.FreedFor)
+}
 
 func (r Request) compare(other Request) int {
-	return cmp.Or(cmp.Compare(r.Controller, other.Controller), cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name))
+	return cmp.Or(cmp.Compare(r.Controller, other.Controller), cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.FreedFor, other.FreedFor))
 }
 
 // notices are the part of an instance's record that speaks to its peers' controllers.

@@ -40,6 +40,9 @@ type fitness int
 const (
 	fit fitness = iota
 	onProbation
+	// lacking has run fewer controllers than a peer for a while, as when only the leader sets some up.
+	// Their objects would wait in its partitions.
+	lacking
 	drained
 	stuck
 	// unable is joining, leaving or dead, or partitions in another way.
@@ -54,6 +57,8 @@ func (m *Member) fitness(i *instance, byNamespace bool, now lease.Instant) fitne
 		return stuck
 	case slices.Contains(e.record.Drained, i.id):
 		return drained
+	case i.lackingSince != nil && now.AtLeast(*i.lackingSince) >= m.config.LeaseDuration:
+		return lacking
 	case !e.inTable(i) && m.probation.covers(i, m.config.LeaseDuration, now):
 		return onProbation
 	default:
@@ -61,9 +66,25 @@ func (m *Member) fitness(i *instance, byNamespace bool, now lease.Instant) fitne
 	}
 }
 
+// noteLacking times the instances that run fewer controllers than a peer of the same version.
+func (e *environment) noteLacking(now lease.Instant) {
+	for _, i := range e.instances {
+		hasMore := func(peer *instance) bool {
+			return peer.record.Controllers > i.record.Controllers && peer.record.Build == i.record.Build && peer.record.Version == i.record.Version &&
+				peer.record.Role == Working && peer.State(now) == lease.Live
+		}
+		if !slices.ContainsFunc(e.instances, hasMore) {
+			i.lackingSince = nil
+		} else if i.lackingSince == nil {
+			i.lackingSince = new(now)
+		}
+	}
+}
+
 // candidates returns the planner's input: the instances whose Lease is not free.
 func (m *Member) candidates(byNamespace bool, now lease.Instant) []candidate {
 	e, best := m.ownEnvironment(), stuck
+	e.noteLacking(now)
 	for _, i := range e.instances {
 		best = min(best, m.fitness(i, byNamespace, now))
 	}

@@ -56,6 +56,8 @@ type instance struct {
 	lastRenewedAt lease.Instant
 	// joinedAt is when a member saw it join. It is nil if none did, and after a crash.
 	joinedAt *lease.Instant
+	// lackingSince is nil unless the leader sees that it runs fewer controllers than a peer.
+	lackingSince *lease.Instant
 	// nextBatch is the number of the first batch of its requests that the member has yet to read.
 	nextBatch uint64
 	// death is nil unless a member has proof.

@@ -148,9 +148,10 @@ func (v *View) Follower() bool { return v.follower }
 func (v *View) Leaving() bool { return v.leader && !v.working }
 
 // Alone reports whether the instance has all partitions, and no other environment runs.
-func (v *View) Alone() bool { return v.owned == (Set{}).Complement() && !v.hasOtherEnvironment() }
+func (v *View) Alone() bool { return v.owned == (Set{}).Complement() && !v.HasOtherEnvironment() }
 
-func (v *View) hasOtherEnvironment() bool {
+// HasOtherEnvironment reports whether another environment has a working instance.
+func (v *View) HasOtherEnvironment() bool {
 	return slices.ContainsFunc(v.environments, func(e environmentView) bool { return e.name != v.self && e.presence == Staffed })
 }
 

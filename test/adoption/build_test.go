@@ -126,7 +126,13 @@ func TestAControllerStartsLateAndStopsAndStartsAgain(t *testing.T) {
 		said := o.envshard("status").Stdout
 		return harness.Expect(strings.Contains(said, "runs 0 of the 1 sharded controllers"), "it says %s", said)
 	})
+	harness.Eventually(t, "the instance that has it to take every object", func() error {
+		return harness.Expect(!slices.ContainsFunc(objects, func(object *corev1.ConfigMap) bool { return o.last("first/"+object.Name) != "prod-1" }), "some wait")
+	})
 	stopSecond := begin("prod-2", "first/")
+	harness.Eventually(t, "the other to get its share back", func() error {
+		return harness.Expect(slices.ContainsFunc(objects, func(object *corev1.ConfigMap) bool { return o.last("first/"+object.Name) == "prod-2" }), "it has none")
+	})
 	o.awaitShared("first/", objects)
 
 	stopFirst()
@@ -159,7 +165,7 @@ func TestEventsThatOnlyTheLeaderHearsReachEveryOwner(t *testing.T) {
 	for name, forwarded := range map[string]bool{"forwarded": true, "watched as usual": false} {
 		t.Run(name, func(t *testing.T) {
 			o := newOperator(t)
-			logs, news := o.keepLogs(), make(chan *corev1.ConfigMap)
+			news := make(chan *corev1.ConfigMap)
 			o.setup = func(mgr manager.Manager, id string) error {
 				events := make(chan event.GenericEvent)
 				feed := manager.RunnableFunc(func(ctx context.Context) error {
@@ -184,11 +190,6 @@ func TestEventsThatOnlyTheLeaderHearsReachEveryOwner(t *testing.T) {
 				}), option))
 			}
 			o.start("prod-1")
-			if warned := strings.Contains(logs(), "move the source into controller.Forward"); warned == forwarded {
-				t.Fatalf("the log has a warning: %t", warned)
-			} else if warned {
-				return
-			}
 			o.start("prod-2")
 			o.start("prod-3")
 			objects := o.createMany(20)
@@ -196,19 +197,18 @@ func TestEventsThatOnlyTheLeaderHearsReachEveryOwner(t *testing.T) {
 				news <- object
 			}
 			o.awaitShared("", objects)
-			// Now that they are claimed, the leader's own need no write.
-			writes := sandbox.Filter{User: o.name, Resource: "configmaps", Since: time.Now(), Where: func(r sandbox.Request) bool { return strings.Contains(string(r.Body), "/wake") }}
 			others := slices.DeleteFunc(slices.Clone(objects), func(object *corev1.ConfigMap) bool { return o.last(object.Name) == "prod-1" })
 			for _, object := range others {
 				harness.Must(t, cluster.Client.Patch(t.Context(), object, mergePatch(`{"data":{"round":"again/"}}`)))
 			}
+			writes := sandbox.Filter{User: o.name, Resource: "configmaps", Since: time.Now()}
 			for _, object := range objects {
 				news <- object
 			}
 			for _, object := range others {
 				o.awaitNotes("again/"+object.Name, o.last(object.Name))
 			}
-			cluster.ExpectWrites(t, writes, len(others))
+			cluster.ExpectWrites(t, writes, 0)
 		})
 	}
 }

@@ -78,7 +78,7 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 	deployment := func(name string) *appsv1.Deployment {
 		return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: name}}
 	}
-	o.setup = func(mgr manager.Manager, _ string) error {
+	o.setup = func(mgr manager.Manager, id string) error {
 		deploy := func(ctx context.Context, object *corev1.ConfigMap, name string, inherit func(map[string]string) map[string]string) error {
 			child, selector := deployment(name), labels.Set{"app": name}
 			_, err := controllerutil.CreateOrUpdate(ctx, mgr.GetClient(), child, func() error {
@@ -93,9 +93,13 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 			return err
 		}
 		r := kept(mgr, func(ctx context.Context, object *corev1.ConfigMap) (reconcile.Result, error) {
-			return reconcile.Result{}, errors.Join(
+			err := errors.Join(
 				deploy(ctx, object, "careful", controller.Inheritable),
 				deploy(ctx, object, "naive", func(all map[string]string) map[string]string { return all }))
+			if err == nil {
+				o.note(object.Name, id)
+			}
+			return reconcile.Result{}, err
 		})
 		return controller.Complete(mgr, configMaps(mgr).Owns(&appsv1.Deployment{}), &corev1.ConfigMap{}, r, controller.Children(&appsv1.Deployment{}))
 	}
@@ -105,11 +109,8 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 		Namespace: o.name, Name: "a", Labels: map[string]string{"team": "blue"}, Annotations: map[string]string{"note": "hello"},
 	}}
 	cluster.Create(t, object)
-	careful, naive := deployment("careful"), deployment("naive")
 	awaitHolder := func(holder string) {
-		harness.Eventually(t, "the naive template to name "+holder, func() error {
-			return errors.Join(exists(t, naive)(), harness.Expect(naive.Spec.Template.Labels[o.keys.Holder] == holder, "it has %v", naive.Spec.Template.Labels))
-		})
+		harness.Eventually(t, "a reconcile in "+holder, func() error { return harness.Expect(o.last("a") == holder, "the last was in %q", o.last("a")) })
 	}
 	awaitHolder("prod")
 
@@ -118,12 +119,14 @@ func TestAHandoverChangesNoPodTemplate(t *testing.T) {
 	routed.Annotations[o.keys.Route], routed.Annotations[corev1.LastAppliedConfigAnnotation] = "laptop", `{"route":"laptop"}`
 	harness.Must(t, cluster.Client.Patch(t.Context(), routed, client.MergeFrom(object)))
 	awaitHolder("laptop")
-	harness.Consistently(t, "the first template", time.Second, func() error {
-		live := refresh(t, careful)
-		template := live.Spec.Template
-		return harness.Expect(live.Generation == 1 && template.Labels["team"] == "blue" && template.Annotations["note"] == "hello",
-			"generation %d has %v and %v", live.Generation, template.Labels, template.Annotations)
-	})
+	careful, naive := refresh(t, deployment("careful")), refresh(t, deployment("naive"))
+	if template := careful.Spec.Template; careful.Generation != 1 || template.Labels["team"] != "blue" || template.Annotations["note"] != "hello" {
+		t.Errorf("generation %d has %v and %v", careful.Generation, template.Labels, template.Annotations)
+	}
+	// It has kubectl's record, as it would under leader election.
+	if template := naive.Spec.Template; len(template.Labels) != 2 || len(template.Annotations) != 2 {
+		t.Errorf("the naive template has %v and %v", template.Labels, template.Annotations)
+	}
 }
 
 func TestAChildThatIsAdoptedByAPatchGetsItsPartition(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller"
-	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -29,7 +28,7 @@ func (o *operator) stopInBackground(p process) {
 	}()
 }
 
-func TestASlowSingletonGetsItsTimeButHoldsUpNoObject(t *testing.T) {
+func TestASlowSingletonKeepsTheLeadButHoldsUpNoObject(t *testing.T) {
 	o := newOperator(t)
 	o.manager.GracefulShutdownTimeout = new(harness.Patience)
 	blocked := make(chan struct{})
@@ -55,13 +54,13 @@ func TestASlowSingletonGetsItsTimeButHoldsUpNoObject(t *testing.T) {
 	o.stopInBackground(first)
 	o.run("prod-2", o.manager)
 	o.awaitNotes("a", "prod-1", "prod-2")
-	o.awaitNotes("singleton", "prod-1", "prod-2")
-	harness.Consistently(t, "Start to wait for the singleton", 2*time.Second, o.has("Start"))
+	harness.Consistently(t, "Start and the next leader to wait for the singleton", 2*time.Second, func() error {
+		return errors.Join(o.has("Start")(), o.has("singleton", "prod-1")())
+	})
 	proceed()
 	o.awaitNotes("Start", "returns")
-	if !errors.Is(lateWrite, observability.ErrFenced) {
-		t.Errorf("beside the next leader's singleton, its write got %v", lateWrite)
-	}
+	o.awaitNotes("singleton", "prod-1", "prod-2")
+	harness.Must(t, lateWrite)
 }
 
 func TestTheManagersShutdownTimeoutDoesNotCutADrainShort(t *testing.T) {

@@ -19,8 +19,8 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 	}
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
-			"fence in the transport", "controller/assemble.go", "return in.Recorder.Transport(sharding.Fence(next, in.Clock))",
-			"_ = sharding.Fence; return in.Recorder.Transport(next)",
+			"fence in the transport", "controller/assemble.go", "return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock, m.passFor)))",
+			"_ = sharding.Fence; return in.Recorder.Transport(in.Marks.Transport(next))",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{

@@ -87,6 +87,7 @@ type instance struct {
 	*operator
 	id     string
 	client client.Client
+	cache  cache.Cache
 	config *rest.Config
 	stop   func()
 	// controllerContext is the one that its sources and map functions get.
@@ -133,7 +134,7 @@ func (o *operator) start(id string, setups ...setup) *instance {
 	restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper { return wire{in, next} })
 	mgr, err := p.options.NewManager(restConfig, p.manager)
 	harness.Must(t, err)
-	in.client, in.config = mgr.GetClient(), mgr.GetConfig()
+	in.client, in.cache, in.config = mgr.GetClient(), mgr.GetCache(), mgr.GetConfig()
 	for _, build := range append([]buildFunc{p.build}, p.more...) {
 		// The predicate swallows every event that the library acts on.
 		b := builder.ControllerManagedBy(mgr).For(o.example, builder.WithPredicates(predicate.Funcs{

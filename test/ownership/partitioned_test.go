@@ -3,11 +3,12 @@ package ownership
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -21,13 +22,22 @@ func withCache(mode controller.CacheMode) setup { return func(p *plan) { p.optio
 
 // cached returns how many objects and Secrets an instance has in memory.
 func (in *instance) cached() (objects, secrets int) {
-	objectList, secretList := &unstructured.UnstructuredList{}, &corev1.SecretList{}
-	objectList.SetGroupVersionKind(in.example.GetObjectKind().GroupVersionKind())
-	// Outside a controller, a list would ask the API server for the rest.
-	ctx := *in.controllerContext.Load()
-	harness.Must(in.t, in.client.List(ctx, objectList))
-	harness.Must(in.t, in.client.List(ctx, secretList))
-	return len(objectList.Items), len(secretList.Items)
+	count := func(example client.Object) int {
+		// A list would ask the API server for the rest, and so would an informer that is not a sharded controller's.
+		informer, err := in.cache.GetInformer(*in.controllerContext.Load(), example)
+		harness.Must(in.t, err)
+		var n atomic.Int64
+		registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{AddFunc: func(_ any, initial bool) {
+			if initial {
+				n.Add(1)
+			}
+		}})
+		harness.Must(in.t, err)
+		toolscache.WaitFor(in.t.Context(), "", registration.HasSyncedChecker())
+		harness.Must(in.t, informer.RemoveEventHandler(registration))
+		return int(n.Load())
+	}
+	return count(in.example), count(&corev1.Secret{})
 }
 
 // listing checks that a parent which has a child always finds it in a List.

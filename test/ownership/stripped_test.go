@@ -46,8 +46,8 @@ func TestAReconcileIsNeverGivenACopyThatHasLostItsClaim(t *testing.T) {
 	}()
 	harness.Eventually(t, "the edit is reconciled", func() error { return harness.Expect(editReconciled(), "it is not") })
 	for _, c := range o.of(object, reconciled) {
-		if c.object.GetAnnotations()[o.keys.Claim] == "" {
-			t.Errorf("G1: version %s was reconciled with no claim", c.object.GetResourceVersion())
+		if c.object.GetResourceVersion() == object.GetResourceVersion() {
+			t.Errorf("G1: version %s, which has no claim, was reconciled", object.GetResourceVersion())
 		}
 	}
 }

@@ -55,28 +55,61 @@ func UnclaimedElsewhere(p sharding.Partition, view *sharding.View) bool {
 	return !view.IsDefault() || (!view.Retained().Has(p) && !view.Moving().Has(p))
 }
 
-// A handoff is a follower's way to another root, or to none. No drain comes before that, since
-// nobody knows of it in advance. So the next owner waits for one lease duration, in which the
-// last one either finishes, or says in its Lease that it has not, or loses that Lease.
+// A handoff is a follower's way to another root, or to none. No drain comes before that, since nobody
+// knows of it in advance. So the next owner waits until the last one says that it has finished. There may
+// be no last one, so it waits for at most one lease duration, unless that says it is still finishing.
 type handoff struct {
-	// since is when the wait began. finishing says that a reconcile runs here from before the change.
-	since            lease.Instant
-	waits, finishing bool
+	// since is when the wait began, or when freedFor was heard.
+	since lease.Instant
+	waits bool
+	// freedFor is a notice that came before the change itself, or "".
+	freedFor string
+	// finishing says that a reconcile runs here from before the change.
+	finishing bool
 }
 
-// ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be
-// another instance. It reports whether peers must be told that its reconcile here has yet to end.
-func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (finishing bool) {
-	h := f.handoffs[key]
-	if pass := f.all[key].pass; elsewhere && (pass == nil || pass.Err() != nil) {
+// A Notice is what peers must be told of a follower. The zero value says nothing.
+type Notice struct {
+	// Finishing goes to [sharding.Member.SetFinishing], and FreedFor into a forwarded request.
+	Finishing bool
+	FreedFor  string
+}
+
+func (f *Followers) freedFor(key Key) string { return ptr.Deref(f.all[key].root, Key{}).String() }
+
+// ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be another instance.
+func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (tell Notice) {
+	h, pass := f.handoffs[key], f.all[key].pass
+	wasHere, freed := pass != nil && pass.Err() == nil, h.freedFor == f.freedFor(key) && now.AtMost(h.since) < f.leaseDuration
+	if h.freedFor = ""; elsewhere && !wasHere && !freed {
 		h.since, h.waits = now, true
 	}
-	if h.finishing = f.running.Has(key); h.waits || h.finishing {
-		f.handoffs[key] = h
+	if h.finishing = f.running.Has(key); wasHere && !h.finishing {
+		tell.FreedFor = f.freedFor(key)
 	}
+	f.putHandoff(key, h)
 	// The pass is that of the root that it had, and says nothing about the next change.
 	f.update(key, func(record *follower) { record.pass = nil })
-	return h.finishing
+	tell.Finishing = h.finishing
+	return tell
+}
+
+// Freed takes a peer's [Notice]. The caller then enqueues the key.
+func (f *Followers) Freed(key Key, freedFor string, now lease.Instant) {
+	switch h := f.handoffs[key]; {
+	case h.waits && freedFor == f.freedFor(key):
+		h.waits = false
+		f.putHandoff(key, h)
+	case !h.waits && f.all[key].standing == cached:
+		h.freedFor, h.since = freedFor, now
+		f.putHandoff(key, h)
+	}
+}
+
+func (f *Followers) putHandoff(key Key, h handoff) {
+	if f.handoffs[key] = h; !h.waits && !h.finishing && h.freedFor == "" {
+		delete(f.handoffs, key)
+	}
 }
 
 // Admit takes the result of [Place] for a request that went by root, and reports whether the reconcile may
@@ -105,16 +138,14 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 	return false, askAgain
 }
 
-// Ended reports whether peers must be told that the key's reconcile here is over.
-func (f *Followers) Ended(key Key) (wasFinishing bool) {
+// Ended notes the end of a reconcile.
+func (f *Followers) Ended(key Key) (tell Notice) {
 	f.running.Delete(key)
-	h := f.handoffs[key]
-	if wasFinishing, h.finishing = h.finishing, false; h.waits {
-		f.handoffs[key] = h
-	} else {
-		delete(f.handoffs, key)
+	if h := f.handoffs[key]; h.finishing {
+		h.finishing, tell.FreedFor = false, f.freedFor(key)
+		f.putHandoff(key, h)
 	}
-	return wasFinishing
+	return tell
 }
 
 // refused notes that a request is not this instance's now, and returns when to ask again, or zero.

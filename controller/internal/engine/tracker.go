@@ -82,6 +82,11 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 					continue
 				}
 				effect = e
+			case RootChanged:
+				// Within one environment the followers stay in the root's partition.
+				if !e.Elsewhere && !host.Member().View().HasOtherEnvironment() {
+					continue
+				}
 			case RootElsewhere:
 				if t.mayCome(host, now) {
 					continue

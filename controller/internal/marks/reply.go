@@ -46,6 +46,14 @@ func (g *Guard) hideIn(response *http.Response, request *http.Request, target wi
 	response.Header.Del("Content-Length")
 }
 
+// Recall returns the marks that were taken off a version of an object in one of the latest replies, or nil.
+func (g *Guard) Recall(target wire.Target, version string) metav1.Object {
+	if recent, ok := g.recent.Peek(objectOf(target)); ok && recent.ResourceVersion == version {
+		return recent
+	}
+	return nil
+}
+
 func resourceOf(target wire.Target) schema.GroupResource {
 	version, _ := schema.ParseGroupVersion(target.APIVersion) // It was joined from a group and a version.
 	return version.WithResource(target.Resource).GroupResource()

@@ -143,8 +143,8 @@ func (w *write) marksAt(version string) (*metav1.ObjectMeta, error) {
 	if w.cached != nil && w.cached.GetResourceVersion() == version {
 		return w.of(w.cached), nil
 	}
-	if recent, ok := w.recent.Peek(objectOf(w.target)); ok && recent.ResourceVersion == version {
-		return recent, nil
+	if recalled := w.Recall(w.target, version); recalled != nil {
+		return w.of(recalled), nil
 	}
 	live, err := w.read("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 	return w.of(metadataOf(live)), err

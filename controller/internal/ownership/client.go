@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/marks"
+	"envshard.dev/envshard/internal/wire"
 	"envshard.dev/envshard/observability"
 )
 
@@ -73,7 +74,8 @@ func (a authorsClient) labelling(ctx context.Context, object client.Object) cont
 	return ctx
 }
 
-// APIReader keeps a reconcile that reads past the cache from taking a new object of the same name for its own.
+// APIReader guards a reconcile's reads of its own object that bypass the cache,
+// as [Reader] guards the rest.
 func APIReader(next client.Reader) client.Reader { return apiReader{next} }
 
 type apiReader struct{ client.Reader }
@@ -95,7 +97,20 @@ func (r apiReader) Get(ctx context.Context, key client.ObjectKey, object client.
 		return nil
 	}
 	if gvk, _ := c.driver.Live.GroupVersionKindFor(object); c.isFor(key, gvk) {
-		return c.checkSame(object, gvk)
+		return c.checkLive(object, gvk)
+	}
+	return nil
+}
+
+// checkLive is checkOwn for a copy whose marks the guard has taken off.
+func (c *call) checkLive(object client.Object, gvk schema.GroupVersionKind) error {
+	d, version := c.driver, object.GetResourceVersion()
+	if err := c.checkSame(object, gvk); err != nil || version == c.Copy.GetResourceVersion() {
+		return err
+	}
+	target := wire.Target{APIVersion: gvk.GroupVersion().String(), Resource: d.profile().Resource, Namespace: c.key.Namespace, Name: c.key.Name}
+	if hidden := d.Marks.Recall(target, version); hidden != nil {
+		return c.Check(hidden, &d.Config.Profile.Keys)
 	}
 	return nil
 }

@@ -77,9 +77,7 @@ func (f *Follower) changed(object client.Object) {
 // changedHands notes that a key and its own followers may have another owner now, with no drain.
 func (f *Follower) changedHands(key engine.Key, elsewhere bool) {
 	f.mu.Lock()
-	if f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()) {
-		f.Member.SetFinishing(f.gate.requestFor(key), true)
-	}
+	f.tellPeers(key, f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()))
 	f.mu.Unlock()
 	f.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
 }
@@ -94,6 +92,26 @@ func (f *Follower) dropped(last client.Object) {
 	}
 	f.enqueueFollowers(f.kind, key)
 	f.Recorder.Forget(f.kind.identify(last))
+}
+
+// tellPeers needs the lock, which keeps one key's notices in order.
+func (f *Follower) tellPeers(key engine.Key, notice engine.Notice) {
+	if notice == (engine.Notice{}) {
+		return
+	}
+	request := f.gate.requestFor(key)
+	f.Member.SetFinishing(request, notice.Finishing)
+	if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
+		_ = f.Member.Forward(request) // Without it, the next owner waits for a lease duration.
+	}
+}
+
+// freed takes a peer's notice that it has finished with a key.
+func (f *Follower) freed(key engine.Key, freedFor string) {
+	f.mu.Lock()
+	f.keys.Freed(key, freedFor, f.Clock())
+	f.mu.Unlock()
+	f.enqueue(key)
 }
 
 // rootOf returns the key of an object's root, or nil if it has none.

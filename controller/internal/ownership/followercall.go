@@ -75,9 +75,7 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 	defer func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.keys.Ended(c.key) {
-			f.Member.SetFinishing(c.gate.requestFor(c.key), false)
-		}
+		f.tellPeers(c.key, f.keys.Ended(c.key))
 	}()
 	if f.kind != nil {
 		name = strings.ToLower(f.kind.GVK.Kind)

@@ -82,8 +82,13 @@ func (g *Gate) heardOnlyHere(key types.NamespacedName, t observability.Trigger) 
 func (in *Instance) Requested(requests []sharding.Request, missed bool) {
 	for _, g := range in.gates.all() {
 		for _, r := range requests {
-			if r.Controller == g.Name {
-				g.request(types.NamespacedName{Namespace: r.Namespace, Name: r.Name}, observability.Trigger{Reason: trigger.Forwarded}, engine.Changed)
+			key := types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
+			switch f, follows := g.placer.(*Follower); {
+			case r.Controller != g.Name:
+			case r.FreedFor == "":
+				g.request(key, observability.Trigger{Reason: trigger.Forwarded}, engine.Changed)
+			case follows:
+				f.freed(key, r.FreedFor)
 			}
 		}
 		if missed && g.placer.ready().isSet() && (g.hasLocalSource.Load() || in.Partitioned || !g.placer.callsEachNewOwner()) {

@@ -59,6 +59,8 @@ type Instance struct {
 	unsharded list[sharding.Controller]
 	indexes   list[index]
 	unclaimed unclaimed
+	// latestSince is the latest [feed.Mark] that any reconcile has had to catch up with.
+	latestSince atomic.Uint64
 	// health is the last that was reported, or nil.
 	health atomic.Pointer[sharding.Health]
 	meter  workmeter.Meter

@@ -2,6 +2,7 @@ package ownership
 
 import (
 	"context"
+	"net/http"
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/controller/internal/feed"
 )
 
 // A Reader is the manager's cache as the author sees it.
@@ -40,18 +43,32 @@ func (r Reader) catchUp(ctx context.Context, example runtime.Object) error {
 	if c := reconcilingFrom(ctx); c != nil {
 		return r.in.Feeds.CatchUp(ctx, example, c.since)
 	}
-	return nil
+	// A read with context.TODO may be any reconcile's. A webhook's or an event handler's is none's.
+	since := feed.Mark(r.in.latestSince.Load())
+	if since == 0 || r.in.Feeds.CaughtUp(example, since) || ctx.Value(http.ServerContextKey) != nil || InEventHandler(ctx) || !r.in.Member.HasWork() {
+		return nil
+	}
+	return r.in.Feeds.CatchUp(ctx, example, since)
 }
 
 // GetInformer lets a sharded controller see which event each of its requests comes from.
 func (r Reader) GetInformer(ctx context.Context, object client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
 	informer, err := r.Cache.GetInformer(ctx, object, options...)
-	g, ok := ctx.Value(controllerKey{}).(*Gate)
-	if err != nil || !ok {
-		return informer, err
+	if err != nil {
+		return nil, err
 	}
 	gvk, _ := r.in.Live.GroupVersionKindFor(object) // The cache has just looked it up.
-	return g.triggers.Informer(informer, gvk), nil
+	if g, sharded := ctx.Value(controllerKey{}).(*Gate); sharded {
+		return g.triggers.Informer(informer, gvk), nil
+	}
+	r.in.keepWhole(gvk.GroupKind())
+	return informer, nil
+}
+
+// GetInformerForKind implements [cache.Informers].
+func (r Reader) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, options ...cache.InformerGetOption) (cache.Informer, error) {
+	r.in.keepWhole(gvk.GroupKind())
+	return r.Cache.GetInformerForKind(ctx, gvk, options...)
 }
 
 // Get implements [client.Reader].

@@ -71,6 +71,9 @@ func (r *reconciling) under(
 	ctx context.Context, pass *sharding.Pass, controller string, subject observability.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	in := r.gate.in
+	for latest := in.latestSince.Load(); latest < uint64(r.since) && !in.latestSince.CompareAndSwap(latest, uint64(r.since)); {
+		latest = in.latestSince.Load()
+	}
 	r.begin(subject, r.gate.workers.begin(in.Clock))
 	defer func() {
 		if r.count(pass, err, r.gate.workers.end(in.Clock)); errors.Is(err, errPanicked) {

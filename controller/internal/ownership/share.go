@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/sharding"
@@ -17,6 +19,8 @@ type share struct {
 	engine.Share
 	// grown is a moment after partitions last arrived, or an environment left.
 	grown feed.Mark
+	// whole has the kinds that something watches which is not sharded.
+	whole []schema.GroupKind
 	// held counts the objects that the instance has, by partition.
 	held [256]int
 }
@@ -75,6 +79,17 @@ func (in *Instance) narrowAgain() {
 	in.narrow()
 }
 
+// keepWhole makes a Partitioned cache keep all of a kind. Code that is not sharded needs every event.
+func (in *Instance) keepWhole(kind schema.GroupKind) {
+	in.shareMu.Lock()
+	defer in.shareMu.Unlock()
+	if in.Partitioned && !slices.Contains(in.share.whole, kind) {
+		if in.share.whole = append(in.share.whole, kind); in.share.view != nil {
+			in.narrow()
+		}
+	}
+}
+
 func (in *Instance) countHeld(p sharding.Partition, delta int) {
 	in.shareMu.Lock()
 	defer in.shareMu.Unlock()
@@ -101,12 +116,19 @@ func (in *Instance) narrow() {
 		claimed = strings.Trim(others+","+in.environmentSelector(view), ",")
 		unneeded = in.partitionSelector(func(p sharding.Partition) bool { return in.share.held[p] == 0 })
 	}
+	narrow := func(kind schema.GroupKind, selector string) {
+		if !slices.Contains(in.share.whole, kind) {
+			in.Feeds.Narrow(kind, selector)
+		} else if in.Feeds.Narrowed(kind) {
+			in.Feeds.Narrow(kind, "")
+		}
+	}
 	for _, d := range in.drivers.all() {
-		in.Feeds.Narrow(d.GVK.GroupKind(), claimed)
+		narrow(d.GVK.GroupKind(), claimed)
 		for _, child := range d.Children {
 			switch kind := child.GVK.GroupKind(); {
 			case !in.sharded(kind):
-				in.Feeds.Narrow(kind, unneeded)
+				narrow(kind, unneeded)
 			case in.driverOf(kind) == nil && in.Feeds.Narrowed(kind):
 				// A follower has come late, and needs the whole kind.
 				in.Feeds.Narrow(kind, "")

@@ -26,8 +26,8 @@ type follower struct {
 	deleted bool
 	// changedAt is when it last got another root, or its root came or went.
 	changedAt time.Duration
-	// deletions counts the reconciles that found it gone.
-	deletions int
+	// deletions counts the reconciles that found it gone. faults is the world's count at its deletion, or -1 if one was under way.
+	deletions, faults int
 }
 
 // A followerCopy is what one process has of a follower.
@@ -35,10 +35,10 @@ type followerCopy struct {
 	*follower
 	p        *process
 	requests queue
-	// cached and storedRoot are what the store shows. heardAt is when the last event reaches it.
-	cached     bool
-	storedRoot string
-	heardAt    time.Duration
+	// cached and storedRoot are what the store shows, and known says that it ever did. heardAt is when the last event reaches it.
+	cached, known bool
+	storedRoot    string
+	heardAt       time.Duration
 	// pass and servedRoot are those of its last reconcile here.
 	pass       *sharding.Pass
 	servedRoot string
@@ -102,6 +102,8 @@ func (w *world) changeFollower(c Command) {
 	f := w.followerOf(c.arg(1))
 	if f.deleted = c[0] == "delete-follower"; !f.deleted {
 		f.root, f.changedAt = c.arg(2), w.now
+	} else if f.faults = w.Counts.Faults; w.faultsEnd > w.now-leaseDuration {
+		f.faults = -1
 	}
 	w.publishFollower(f)
 }
@@ -149,7 +151,7 @@ func (p *process) hearFollower(f *follower) {
 			c.cached = false
 			keys.Dropped(f.key)
 		case f.key.Name != groupKey:
-			c.cached, c.storedRoot = true, f.root
+			c.cached, c.known, c.storedRoot = true, true, f.root
 			if _, rerooted := keys.Changed(f.key, rootKey(f.root)); rerooted {
 				c.changedHands(true)
 			}
@@ -168,8 +170,26 @@ func rootKey(name string) *engine.Key {
 func (c *followerCopy) request() sharding.Request { return sharding.Request{Name: c.key.Name} }
 
 func (c *followerCopy) changedHands(elsewhere bool) {
-	if p := c.p; p.unclaimed.keys.ChangedHands(c.key, elsewhere && !p.view.Alone(), p.clock()) {
-		p.member.SetFinishing(c.request(), true)
+	c.tellPeers(c.p.unclaimed.keys.ChangedHands(c.key, elsewhere && !c.p.view.Alone(), c.p.clock()))
+}
+
+func (c *followerCopy) tellPeers(notice engine.Notice) {
+	if request := c.request(); notice != (engine.Notice{}) {
+		c.p.member.SetFinishing(request, notice.Finishing)
+		if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
+			_ = c.p.member.Forward(request) // Its name is short.
+		}
+	}
+}
+
+// hearRequests takes what peers have forwarded.
+func (p *process) hearRequests(requests []sharding.Request) {
+	for _, r := range requests {
+		if !p.keeper {
+			c := p.copyOf(p.followerOf(r.Name))
+			p.unclaimed.keys.Freed(c.key, r.FreedFor, p.clock())
+			c.enqueue()
+		}
 	}
 }
 
@@ -286,9 +306,8 @@ func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 		c.deletions++
 	}
 	c.run(r, func() {
-		if r.Pass.End(p.clock()); p.unclaimed.keys.Ended(c.key) {
-			p.member.SetFinishing(c.request(), false)
-		}
+		r.Pass.End(p.clock())
+		c.tellPeers(p.unclaimed.keys.Ended(c.key))
 	})
 }
 
@@ -347,6 +366,9 @@ func (w *world) unfollowed() string {
 			owner = w.partitionOwner(f.key.Name)
 		} else if o := w.server.objects[w.server.slot(f.root)]; o != nil {
 			owner = w.owner(o)
+		}
+		if owner != nil && f.deleted && f.deletions == 0 && f.faults == w.Counts.Faults && owner.copyOf(f).storedRoot == f.root && owner.copyOf(f).known {
+			return "nobody has reconciled the deletion of the follower " + f.key.Name
 		}
 		if owner != nil && !f.deleted && (f.key.Name != groupKey || !owner.unclaimed.onLeader) && !owner.serves(f) {
 			return fmt.Sprintf("%s has the follower %s, and has not reconciled it", owner.name, f.key.Name)

@@ -142,6 +142,18 @@ func TestTheSimulationNoticesAMissingSafeguardInTrouble(t *testing.T) {
 	}
 }
 
+func TestTheSimulationNoticesAMissingSafeguardOfAdoption(t *testing.T) {
+	for _, m := range []mutant{
+		{"wait for a reconcile that ignores its context", "sharding/drain.go", "&& c.running == 0", "&& (c.running == 0 || c.pass == nil)"},
+		{"end of a process whose work overruns", "sharding/member.go", "m.failure = ErrOverrun\n\t\treturn m.Step(now)", ""},
+		{"Lease that a leader keeps for its work", "sharding/join.go", " && !m.gate.leads()", ""},
+		{"turns of versions that place a controller differently", "sharding/join.go", "m.clash = m.placementClash(now)", ""},
+		{"return of an erased route", "sharding/patch.go", ".putBack(o)", ""},
+	} {
+		t.Run(m.safeguard, m.simulate)
+	}
+}
+
 func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 	for _, m := range []mutant{
 		{"store's copy for a call", engineDir + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
@@ -173,6 +185,10 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"catch-up after a release in doubt", "sharding/custody.go", "c.stage == vacant && !c.workEnded(now):", "c.stage == vacant && c.fresh && !c.workEnded(now):"},
 		{"notice of a reservation", "sharding/reservation.go", ">= notice", ">= 0*notice"},
 		{"end of a false proof of death", "sharding/crash.go", "case i.outlivesProof(e):", "case false:"},
+		{"wait for erased marks", "sharding/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
+		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
+		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
+		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
 		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {

@@ -213,6 +213,7 @@ func (p *process) step() {
 			p.viewChanged()
 		}
 	}
+	p.hearRequests(out.Requests)
 	for _, e := range p.entries {
 		e.pollCalls()
 	}

@@ -142,8 +142,12 @@ func (o Operator) Unclaimed(kind sharding.Kind) (sharding.Controller, bool) {
 // Subject returns an object as the library's decisions and patches take it.
 func (o Operator) Subject(object Object) sharding.Object {
 	kind, _ := FindKind(o.Kinds, object.Kind)
+	keys := &o.Keys
+	if !kind.Finalized {
+		keys = keys.WithoutFinalize()
+	}
 	return sharding.Object{
-		Meta: &object.ObjectMeta, Kind: metav1.GroupKind{Group: kind.Group, Kind: kind.Kind}, Keys: &o.Keys, Finalized: kind.Finalized,
+		Meta: &object.ObjectMeta, Kind: metav1.GroupKind{Group: kind.Group, Kind: kind.Kind}, Keys: keys, Finalized: kind.Finalized,
 		Partition: sharding.PartitionOf(object.Namespace, object.Name, o.ByNamespace),
 	}
 }
