@@ -133,7 +133,6 @@ func TestAControllerStartsLateAndStopsAndStartsAgain(t *testing.T) {
 	harness.Eventually(t, "the other to get its share back", func() error {
 		return harness.Expect(slices.ContainsFunc(objects, func(object *corev1.ConfigMap) bool { return o.last("first/"+object.Name) == "prod-2" }), "it has none")
 	})
-	o.awaitShared("first/", objects)
 
 	stopFirst()
 	stopSecond()
@@ -147,7 +146,7 @@ func TestAControllerStartsLateAndStopsAndStartsAgain(t *testing.T) {
 	begin("prod-2", "second/")
 	o.awaitShared("second/", objects)
 	awaitGone(t, doomed)
-	o.awaitNotes("finalized/"+doomed.Name, o.last("first/"+doomed.Name))
+	o.awaitTogether("prod", "finalized/"+doomed.Name)
 
 	// A second controller, and a follower, join a kind that is at work.
 	parent := objects[0]

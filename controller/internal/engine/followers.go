@@ -125,6 +125,15 @@ func (f *Followers) RequestedWithRoot(key Key, root *Key) (rerooted bool) {
 // Asked reports whether a key is to be enqueued when it comes to this instance.
 func (f *Followers) Asked(key Key) bool { return f.all[key].asked || f.all[key].owed }
 
+// Forget drops a key, and reports whether it had been asked for.
+func (f *Followers) Forget(key Key) (asked bool) {
+	record, known := f.all[key]
+	if known {
+		f.remove(key)
+	}
+	return record.asked
+}
+
 // Full reports whether a new key that names no object would push out another.
 func (f *Followers) Full() bool { return f.uncached[unseen].Len() == MaxUnseen }
 

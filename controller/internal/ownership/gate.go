@@ -39,7 +39,7 @@ type Gate struct {
 	// placer is the kind's driver, in which the controller has the number index, or its follower.
 	placer placer
 	index  int
-	// objectless places the keys of a claimed kind that name no object. Only a plain reconciler has one.
+	// objectless has the keys of a claimed kind that name no object. Only a plain reconciler is called for them.
 	objectless *Follower
 	// hasLocalSource says that some source may be fed in one instance alone.
 	hasLocalSource atomic.Bool

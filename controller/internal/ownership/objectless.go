@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/observability"
 )
 
@@ -49,9 +50,32 @@ func (d *Driver) admitObjectless(ctx context.Context, g *Gate, key types.Namespa
 	d.mu.Lock()
 	known := d.entries[key] != nil || (d.departed.names != nil && d.departed.names.Contains(key))
 	d.mu.Unlock()
-	if known || g.objectless == nil {
+	if known {
+		return nil
+	}
+	g.objectless.requested(key, nil)
+	if d.stored(d.Kind, key) != nil {
+		d.appeared(key) // It has come since the machine looked.
+		return nil
+	}
+	if g.Hooks.Ordinary == nil {
 		return nil
 	}
 	d.unclaimed.start(d.Instance)
 	return g.objectless.admit(ctx, g, key, triggers)
+}
+
+// appeared repeats the requests that came before the cache had their object. A channel's or a
+// child's event can be that quick, and the controller's predicate may reject the object's own.
+func (d *Driver) appeared(key types.NamespacedName) {
+	for _, g := range d.Instance.gates.all() {
+		if f := g.objectless; f != nil && f.absent == d.Kind {
+			f.mu.Lock()
+			asked := f.keys.Forget(key)
+			f.mu.Unlock()
+			if asked {
+				g.add(key, 0, engine.Changed)
+			}
+		}
+	}
 }

@@ -65,9 +65,9 @@ func (in *Instance) Add(g *Gate, shape Shape, late bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if !shape.Unclaimed && g.Hooks.Ordinary != nil {
+	if d, claimed := g.placer.(*Driver); claimed {
 		g.objectless = newFollower(in, g, nil, nil)
-		g.objectless.absent = kind
+		g.objectless.absent = d.Kind
 		g.objectless.attached.set()
 		in.followers.add(g.objectless)
 	}

@@ -29,6 +29,7 @@ const (
 func (d *Driver) watch(ctx context.Context) error {
 	stop, err := d.listen(ctx, d.Kind, func(object client.Object) {
 		d.tell(client.ObjectKeyFromObject(object), engine.CacheChanged{Copy: object})
+		d.appeared(client.ObjectKeyFromObject(object))
 	}, func(last client.Object) {
 		d.tell(client.ObjectKeyFromObject(last), engine.CacheDropped{Last: last})
 	})
