@@ -205,7 +205,7 @@ func (e *entry) patch(patch engine.Patch) {
 	case engine.Restore:
 		e.send(patch.Pass, &write{target: o}, patching(sharding.LabelsPatch(patch.Object, map[string]string{filterLabel: "yes"}, nil)), done)
 	default:
-		e.send(patch.Pass, &write{target: o, disowns: action == engine.Disown}, patching(patch.Operations()), done)
+		e.send(patch.Pass, &write{target: o, disowns: action == engine.Disown, putsBack: action == sharding.PutBack}, patching(patch.Operations()), done)
 	}
 }
 

@@ -129,6 +129,8 @@ type write struct {
 	by *reconcile
 	// disowns says that it lets go of an object that has left the filter.
 	disowns bool
+	// putsBack says that it restores a route or a pause, which a person could write at any time too.
+	putsBack bool
 	// These are the sender's, from when it was sent.
 	seen, lapses int
 	doomed       bool
@@ -168,6 +170,9 @@ func (x *write) outlived() bool {
 func (w *world) committed(x *write, before, after *object, revision int) {
 	l, name := before.life, x.p.name
 	w.judgeFinalizers(x, before, after)
+	if x.putsBack && w.keys.Erased(after) {
+		return
+	}
 	x.p.entry(before.slot).claimsErased(before, after, revision)
 	if x.by != nil {
 		defer w.noteErasure(before, after, revision)
