@@ -5,7 +5,7 @@ picture: ## Play the demo in the page, and take the README's picture from it
 	$(ui-test) ./install -run TestTheDemoPlaysInThePage -picture "$(CURDIR)/docs/overview.png"
 
 .PHONY: screenshots
-screenshots: ## Take a picture of every screen of the page, light and dark, into out/screenshots
+screenshots: ## Take a picture of every screen of the page, light, dark and narrow, into out/screenshots
 	mkdir -p out/screenshots
 	$(ui-test) ./cli -run TestThePage -screenshots "$(CURDIR)/out/screenshots"
 

@@ -43,6 +43,7 @@ func runOperator(name string, args []string) error {
 	options.BindFlags(flags)
 	metrics := flags.String("metrics-bind-address", "0", "")
 	secrets := flags.Bool("secrets", false, "whether it also has a controller of Secrets")
+	configMaps := flags.Bool("config-maps", false, "whether it also has a controller of ConfigMaps")
 	flags.StringVar(&options.Version, "version", options.Version, "")
 	ctrl.RegisterFlags(flags)
 	if err := flags.Parse(args); err != nil {
@@ -71,11 +72,8 @@ func runOperator(name string, args []string) error {
 	if err := controller.Complete(mgr, builder, &v1alpha1.Token{}, controller.Lifecycle[*v1alpha1.Token](r)); err != nil {
 		return err
 	}
-	if *secrets {
-		builder := ctrl.NewControllerManagedBy(mgr).For(&corev1.Secret{})
-		if err := controller.Complete(mgr, builder, &corev1.Secret{}, controller.Lifecycle[*corev1.Secret](idler{})); err != nil {
-			return err
-		}
+	if err := errors.Join(addIdler(*secrets, mgr, &corev1.Secret{}), addIdler(*configMaps, mgr, &corev1.ConfigMap{})); err != nil {
+		return err
 	}
 	if err := mgr.Start(ctx); err != nil {
 		return err
@@ -85,12 +83,19 @@ func runOperator(name string, args []string) error {
 }
 
 // An idler does nothing, but its kind gets a finalizer.
-type idler struct{}
+type idler[T client.Object] struct{}
 
-func (idler) Reconcile(context.Context, *corev1.Secret) (ctrl.Result, error) {
+func addIdler[T client.Object](wanted bool, mgr ctrl.Manager, kind T) error {
+	if !wanted {
+		return nil
+	}
+	return controller.Complete(mgr, ctrl.NewControllerManagedBy(mgr).For(kind), kind, controller.Lifecycle[T](idler[T]{}))
+}
+
+func (idler[T]) Reconcile(context.Context, T) (ctrl.Result, error) {
 	return ctrl.Result{}, nil
 }
-func (idler) Finalize(context.Context, *corev1.Secret) (ctrl.Result, error) {
+func (idler[T]) Finalize(context.Context, T) (ctrl.Result, error) {
 	return ctrl.Result{}, nil
 }
 

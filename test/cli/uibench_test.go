@@ -2,13 +2,20 @@ package cli
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -22,9 +29,29 @@ func TestBenchThePage(t *testing.T) {
 	const objects, replicas, rounds = 20_000, 20, 20
 	s := newSite(t)
 	for range replicas {
-		s.startWorker("prod", "--cache=partitioned")
+		s.start("prod", "--config-maps", "--cache=partitioned")
 	}
-	s.createMany("token", objects)
+	// The server stores ConfigMaps fastest. They are created with a Token's claim, which spares a write each.
+	s.create("first")
+	s.await("prod", "first")
+	claimed := s.get("first")
+	named := func(i int) *corev1.ConfigMap {
+		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: fmt.Sprint("object-", i)}}
+	}
+	route := func(i int, environment string) {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, s.key("environment"), environment)
+		harness.Must(t, cluster.Client.Patch(t.Context(), named(i), client.RawPatch(types.MergePatchType, patch)))
+	}
+	var creating errgroup.Group
+	creating.SetLimit(16)
+	for i := range objects - 1 {
+		object := named(i)
+		object.Annotations, object.Labels, object.Finalizers = maps.Clone(claimed.Annotations), maps.Clone(claimed.Labels), slices.Clone(claimed.Finalizers)
+		object.Labels[s.key("partition")] = sharding.PartitionOf(s.name, object.Name, false).String()
+		creating.Go(func() error { return cluster.Client.Create(t.Context(), object) })
+	}
+	harness.Must(t, creating.Wait())
+
 	began := time.Now()
 	page, address := browser.Serve(t, s.command("ui"+s.named()))
 	tab := browser.Start(t).Open(address)
@@ -40,17 +67,16 @@ func TestBenchThePage(t *testing.T) {
 		harness.Must(t, err)
 		loads = append(loads, time.Duration(milliseconds*float64(time.Millisecond)))
 
-		name := fmt.Sprint("token-", round)
 		// The wait puts each round at another point between two of the page's requests.
 		time.Sleep(time.Second + time.Duration(round)*23*time.Millisecond)
 		began := time.Now()
-		s.annotate(name, s.key("environment"), "nowhere")
+		route(round, "nowhere")
 		tab.Eval(`text => new Promise(done => {
 			const look = () => document.getElementById("problems").textContent.includes(text) ? done() : requestAnimationFrame(look);
 			look();
-		})`, "token/"+name+" ")
+		})`, "configmap/"+named(round).Name+" ")
 		changes = append(changes, time.Since(began))
-		s.annotate(name, s.key("environment"), "prod")
+		route(round, "prod")
 		tab.Await("main", "No problems.")
 	}
 	// The other screens count for the memory too.
@@ -69,4 +95,7 @@ func TestBenchThePage(t *testing.T) {
 	status, err := process.NewStatus()
 	harness.Must(t, err)
 	t.Logf("%-32s %d MiB (target: 200)", "the most resident memory", status.VmHWM>>20)
+	stat, err := process.Stat()
+	harness.Must(t, err)
+	t.Logf("%-32s %.2f cores", "CPU, with one tab open", stat.CPUTime()/time.Since(began).Seconds())
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/creack/pty"
 
 	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/proxy"
@@ -72,6 +73,7 @@ func TestThePageAnswersOnlyItsOwnUser(t *testing.T) {
 		"a write":            {"POST", address, nil, 405},
 		"no such screen":     {"GET", address + "nothing", nil, 404},
 		"no such operator":   {"GET", address + "of/a/b", nil, 404},
+		"another namespace":  {"GET", address + "of/" + s.leaseNamespace + "/" + s.name + "/objects/token/default/ci", nil, 404},
 		"its own origin":     {"GET", address, map[string]string{"Origin": server}, 200},
 		"a tunnel":           {"GET", address, map[string]string{"Host": "localhost:8421"}, 200},
 		"no last slash":      {"GET", server + "/" + secret, nil, 200},
@@ -87,6 +89,15 @@ func TestThePageAnswersOnlyItsOwnUser(t *testing.T) {
 	s.refuse("ui --port 70000", "--port")
 	fail(t, exec.Command(cluster.Build(t, harness.Envshard), "demo", "--port=1"), "Add --ui")
 	page.Terminate()
+}
+
+func TestThePageWarnsOfTwoOperatorsOfOneName(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	s.forgeEnvironment(s.name, "prod", sharding.DefaultKeys(s.name))
+	_, address := browser.Serve(t, s.command("ui"))
+	awaitDocument(t, address, "also has Leases in "+s.leaseNamespace)
+	awaitDocument(t, address, "/of/"+s.leaseNamespace+"/"+s.name)
+	awaitDocument(t, address+"of/"+s.leaseNamespace+"/"+s.name, "also has Leases in "+s.name+"<")
 }
 
 func TestOnATerminalThePageOpensWithAnAddressThatWorksOnce(t *testing.T) {

@@ -235,4 +235,7 @@ func (tab *Tab) Keep(name string) {
 		tab.Prefer(scheme)
 		tab.Screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), true)
 	}
+	tab.Resize(420, 860, 1)
+	tab.Screenshot(filepath.Join(*screenshots, name+"-narrow.png"), true)
+	tab.Resize(1360, 860, 1)
 }

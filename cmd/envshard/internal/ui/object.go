@@ -62,6 +62,10 @@ type fight struct {
 func (s *Server) object(p *page, r *http.Request) view {
 	key := subject{p.Operator.LeaseNamespace, p.Operator.Name, r.PathValue("kind"), r.PathValue("namespace"), r.PathValue("name")}
 	p.Title, p.Tab = key.name, "objects"
+	// The survey lacks that namespace's route and Events, so the explanation could be wrong.
+	if p.Namespace != "" && key.namespace != "" && key.namespace != p.Namespace {
+		return emptyView{page: p, Message: "This page was started for the namespace " + p.Namespace + " alone.", missing: true}
+	}
 	w, err := s.watches.get(key)
 	if err != nil {
 		return emptyView{page: p, Message: sentence(err.Error())}
@@ -84,9 +88,10 @@ func (s *Server) tell(p *page, story *story) objectView {
 		e := s.monitor.secrets.hideInFacts(*story.explanation)
 		v.Explanation, v.Problems = &e, slices.Clone(e.Problems)
 		v.Style, v.Summary = e.Summary()
-		facts := e.Facts()[1:] // The first names the object.
-		health := slices.IndexFunc(facts, func(f report.Fact) bool { return f.Name == "Health" })
-		v.Place, v.Health = facts[:health], facts[health:]
+		v.Place = e.Facts()[1:] // The first names the object.
+		if at := slices.IndexFunc(v.Place, func(f report.Fact) bool { return f.Name == "Health" }); at >= 0 {
+			v.Place, v.Health = v.Place[:at], v.Place[at+1:]
+		}
 	}
 	// Write wars and conflicts are found for the whole operator, and are often over a child.
 	family := sets.New(v.Object)

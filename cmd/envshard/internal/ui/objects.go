@@ -66,7 +66,7 @@ func (s *Server) objects(p *page, r *http.Request) view {
 		}
 	}
 	// An object can be typed as "ci", "team-a/ci" or "token/ci".
-	for _, word := range strings.Fields(strings.ToLower(v.Search)) {
+	for word := range strings.FieldsSeq(strings.ToLower(v.Search)) {
 		keep(func(r *row) bool {
 			o := r.Object
 			return strings.Contains(strings.ToLower(o.Namespace+"/"+o.Name+" "+o.Kind+"/"+o.Name), word)

@@ -38,7 +38,11 @@ func (s *Server) overview(p *page, _ *http.Request) view {
 	p.Title, p.Tab = o.Name, "overview"
 	v := overviewView{
 		page: p, Problems: groupProblems(o.Problems), Environments: o.groups, Changes: o.changes,
-		Busiest: o.Load.Objects[:min(len(o.Load.Objects), busiestShown)],
+	}
+	for _, load := range o.Load.Objects {
+		if len(v.Busiest) < busiestShown && (p.Namespace == "" || load.Object.Namespace == p.Namespace) {
+			v.Busiest = append(v.Busiest, load)
+		}
 	}
 	for _, group := range v.Problems {
 		s.monitor.secrets.hideIn(group.Shown)
