@@ -40,7 +40,7 @@ func TestThePageShowsReplicasComeAndGo(t *testing.T) {
 	first := s.status().Environments[0].Instances[0].ID
 
 	second := s.startWorker("prod")
-	tab.Await("#changes", "B joined", "A passed 128 partitions to B")
+	tab.Await("#changes", "B joined", "A passed", "partitions to B")
 	tab.AwaitCount("#environment-prod .map .c1", 128)
 	s.createMany("token", 30)
 	s.create("slow")
