@@ -137,6 +137,6 @@ func (r *reconciler) setReady(ctx context.Context, token *v1alpha1.Token, ready 
 
 // count makes a change, which causes the next reconcile.
 func (r *reconciler) count(ctx context.Context, token *v1alpha1.Token, call int64) error {
-	token.Annotations["example.com/calls"] = strconv.FormatInt(call, 10)
+	metav1.SetMetaDataAnnotation(&token.ObjectMeta, "example.com/calls", strconv.FormatInt(call, 10))
 	return r.Update(ctx, token)
 }
