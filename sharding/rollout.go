@@ -23,7 +23,7 @@ type rolloutMemory struct {
 // compare-and-swap, so it never undoes what a person or another leader has decided since.
 func (m *Member) carryOutRollout(cutOff bool, now lease.Instant) {
 	stored := &m.roster.canary
-	if cutOff || m.view.Paused(stored.Plan.Scope.Namespace) || !m.view.leader || !m.view.IsDefault() || stored.unreadable != nil {
+	if cutOff || m.view.Paused(stored.Plan.Namespace) || !m.view.leader || !m.view.IsDefault() || stored.unreadable != nil {
 		// It cannot tell how the canary does meanwhile, so that time must not count as watched.
 		m.rollout = rolloutMemory{}
 		return

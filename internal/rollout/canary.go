@@ -159,7 +159,7 @@ func (c Canary) enter(state State, now time.Time) Canary {
 func (c Canary) Describe() string {
 	name := fmt.Sprintf("%q", c.Environment)
 	if c.Plan.Scope != (Scope{}) {
-		name += " (" + c.Plan.Scope.String() + ")"
+		name += fmt.Sprintf(" (%s)", c.Plan.Scope)
 	}
 	switch {
 	case c.State == Preparing:
