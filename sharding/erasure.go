@@ -3,6 +3,7 @@ package sharding
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,9 @@ type Erasure struct {
 	Claim string
 	// Lost has the route, the loan and the pause, as far as nobody has set them again.
 	Lost map[string]string
+	// Taken says that an instance which did not see the marks go has claimed the object since, as
+	// one that is just starting does. The holder still puts back what is lost, and so gets it back.
+	Taken bool
 	// SeenAt is when the instance saw the write, and Patience is its lease duration.
 	SeenAt   lease.Instant
 	Patience time.Duration
@@ -37,7 +41,7 @@ func (c *Config) NextErasure(last *Erasure, before, after metav1.Object, now lea
 	k := &c.Profile.Keys
 	var e Erasure
 	switch claim := before.GetAnnotations()[k.Claim]; {
-	case !k.Erased(after), last == nil && claim == "":
+	case last == nil && (claim == "" || !k.Erased(after)):
 		return nil
 	case last == nil:
 		e = Erasure{Claim: claim, Lost: before.GetAnnotations(), SeenAt: now, Patience: c.LeaseDuration}
@@ -49,6 +53,12 @@ func (c *Config) NextErasure(last *Erasure, before, after metav1.Object, now lea
 		_, set := after.GetAnnotations()[key]
 		return set || !k.IsMark(key) || key == k.Claim || key == k.Wake()
 	})
+	if e.Taken = !k.Erased(after); e.Taken && (len(e.Lost) == 0 || !strings.HasPrefix(e.Claim, c.Environment+"/")) {
+		return nil
+	}
+	if last != nil && last.Taken && !e.Taken {
+		return c.NextErasure(nil, before, after, now)
+	}
 	return &e
 }
 
@@ -57,6 +67,8 @@ func (v *View) decideErased(e *Erasure, now lease.Instant) (Verdict, bool) {
 	claim, state := v.classifyClaim(e.Claim)
 	verdict := Verdict{Holder: claim.Environment, Route: Route{Environment: claim.Environment}}
 	switch {
+	case e.Taken:
+		return verdict.with(PutBack, "a write has erased its marks, and another environment has claimed it"), true
 	case state == ourClaim:
 		return verdict.with(Claim, "a write has erased its marks"), true
 	case state != voidClaim && now.AtLeast(e.SeenAt) < e.Patience:
@@ -84,7 +96,7 @@ func (p Patch) putBack(o Object) Patch {
 // environments are still waiting, for so many quarters of their patience. It needs the lock.
 func (c *Custody) bridgesErasure(o Object, quarters time.Duration, now lease.Instant) bool {
 	e, view := o.Erasure, c.gate.view
-	if e == nil || e.Claim != view.claim || c.stage == vacant || c.stage == evicted {
+	if e == nil || e.Taken || e.Claim != view.claim || c.stage == vacant || c.stage == evicted {
 		return false
 	}
 	return !view.HasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience*quarters/4

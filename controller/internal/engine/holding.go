@@ -81,7 +81,7 @@ func (e ControllersChanged) applyTo(s *step) {
 		}
 	}
 	if running == 0 {
-		s.cached, s.dropped = nil, nil
+		s.cached, s.dropped, s.erasure = nil, nil, nil
 		if s.locate(); s.holding == nil {
 			s.state = Unowned
 		}

@@ -116,7 +116,7 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 		Meta: ask.Copy, Kind: t.kind.GroupKind, Partition: t.Partition, NamespaceRoute: route,
 		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0, TerminatingSince: t.terminatingSince,
 	}}
-	if ask.Copy != nil && t.kind.keys().Erased(ask.Copy) && sameObject(ask.Copy, t.cached) {
+	if t.erasure != nil && sameObject(ask.Copy, t.cached) && t.kind.claimOf(ask.Copy) == t.kind.claimOf(t.cached) {
 		d.Object.Erasure = t.erasure
 	}
 	elsewhere := !d.View.Partitions().Has(t.Partition)

@@ -170,7 +170,7 @@ func (x *write) outlived() bool {
 func (w *world) committed(x *write, before, after *object, revision int) {
 	l, name := before.life, x.p.name
 	w.judgeFinalizers(x, before, after)
-	if x.putsBack && w.keys.Erased(after) {
+	if x.putsBack && before.Annotations[w.keys.Claim] == after.Annotations[w.keys.Claim] {
 		return
 	}
 	x.p.entry(before.slot).claimsErased(before, after, revision)

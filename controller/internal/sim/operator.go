@@ -65,7 +65,9 @@ func (p *process) restartController(c int, after time.Duration) {
 		if e.running[c] != nil {
 			e.running[c].stopped = true
 		}
-		e.tell(engine.ControllersChanged{})
+		if e.tell(engine.ControllersChanged{}); p.kind.All == 0 {
+			e.lastShown, e.sawErasureAt = nil, 0
+		}
 	}
 	p.faultsEnd = max(p.faultsEnd, p.now+after)
 	p.later(after, func() {
