@@ -70,12 +70,8 @@ func (l *link) call(serve func() error, done func(error)) {
 		p.faultsEnd = max(p.faultsEnd, p.now+after)
 		p.after(after, func() { _ = serve() })
 	}
-	// A steady delay is on the way there, or on the way back, or on both.
-	var back time.Duration
-	if delay := p.delay(); delay > 0 {
-		back = delay * time.Duration(p.random.IntN(3)) / 2
-		there += delay - back
-	}
+	back := p.delay() * time.Duration(p.trouble.halvesBack) / 2
+	there += p.delay() - back
 	if l.has(held) {
 		there += l.until[held] - p.now
 	}

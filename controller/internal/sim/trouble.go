@@ -21,6 +21,8 @@ import (
 type trouble struct {
 	// everybody is the way to the API server of every process, and of those to come.
 	everybody way
+	// halvesBack says how much of a delay is on the way back: none, half or all.
+	halvesBack int
 	// quota is the most Leases that there may be, or zero.
 	quota  int
 	backup *backup
@@ -55,7 +57,7 @@ func (w *world) troubled(c Command) bool {
 	}
 	switch c[0] {
 	case "delay":
-		affected.delay = w.duration(c.arg(2))
+		affected.delay, w.trouble.halvesBack = w.duration(c.arg(2)), max(0, w.random.IntN(4)-1)
 	case "watch-lag":
 		affected.lag = w.duration(c.arg(2))
 	case "quota":
