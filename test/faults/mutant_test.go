@@ -13,10 +13,8 @@ import (
 
 var mutants = flag.Bool("mutants", false, "remove safeguards from the library, and expect the checker to notice")
 
+// An ordinary run only checks that each mutant still fits its file.
 func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
-	if !*mutants {
-		t.Skip(`it builds the library several times: run "make faults-mutants"`)
-	}
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
 			"fence in the transport", "controller/assemble.go", "return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock, m.passFor)))",
@@ -54,6 +52,9 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			source := harness.ReadFile(t, path)
 			if strings.Count(source, m.code) != 1 {
 				t.Fatalf("%s does not have %q exactly once: bring this table up to date", m.file, m.code)
+			}
+			if !*mutants {
+				t.Skip(`it builds the library anew: run "make faults-mutants"`)
 			}
 			program := buildWith(t, map[string]string{path: strings.Replace(source, m.code, m.without, 1)})
 			scenario := exec.CommandContext(t.Context(), program, "-all", "-etcd", *etcd, "-test.run", "^"+m.scenario+"$")

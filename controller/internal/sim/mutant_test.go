@@ -25,10 +25,8 @@ const engineDir = "controller/internal/engine/"
 type mutant struct{ safeguard, file, code, without string }
 
 // test runs a package's tests on the mutant, and logs the line that catches it.
+// An ordinary run only checks that the mutant still fits its file.
 func (m mutant) test(t *testing.T, verdict string, args ...string) {
-	if !*mutants {
-		t.Skip(`it builds the library anew: run "make sim-mutants"`)
-	}
 	root, err := filepath.Abs("../../..")
 	must(t, err)
 	original, changed, overlay := filepath.Join(root, m.file), filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
@@ -36,6 +34,9 @@ func (m mutant) test(t *testing.T, verdict string, args ...string) {
 	must(t, err)
 	if strings.Count(string(source), m.code) != 1 {
 		t.Fatalf("%s does not have %q exactly once: bring this table up to date", m.file, m.code)
+	}
+	if !*mutants {
+		t.Skip(`it builds the library anew: run "make sim-mutants"`)
 	}
 	must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), m.code, m.without, 1)), 0o600))
 	replace, err := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
