@@ -17,8 +17,7 @@ type acknowledgement struct {
 	// Applied is the last table under which nothing runs in any of them.
 	Applied uint64 `json:"applied,omitempty"`
 	// Under the table Seen, nothing runs in any of them except those in Busy. Both
-	// are zero unless a drain is under way. A leader of the first release ignores
-	// them, and waits for Applied.
+	// are zero unless a drain is under way.
 	Seen uint64 `json:"seen,omitempty"`
 	Busy Set    `json:"busy,omitzero"`
 }

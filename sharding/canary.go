@@ -47,7 +47,7 @@ func (r canaryRecord) validate() error {
 	return r.Plan.Validate()
 }
 
-// canaryLease has more dots than an instance's Lease, so the first release passes it over.
+// canaryLease has more dots than an instance's Lease, so that it cannot be taken for one.
 func canaryLease(operator string) string { return operator + ".canary.envshard.dev" }
 
 // A storedCanary is what a [Roster] knows of the canary's Lease.
@@ -115,13 +115,10 @@ func (r *Roster) canaryInEffect(defaultEnvironment string, now lease.Instant) ca
 		return view
 	}
 	d := r.environment(defaultEnvironment)
-	lacking := func(needed ability) bool {
-		tooOld := func(i *instance) bool { return i.atWork(now) && !slices.Contains(i.record.Can, needed) }
-		return slices.ContainsFunc(e.instances, tooOld) || (d != nil && slices.ContainsFunc(d.instances, tooOld))
-	}
-	if lacking(rollouts) {
-		// Such a release knows neither scopes nor builds. It sees a canary with a scope at 0.
-		view.eligible = view.scope == nil && !lacking(canaries)
+	tooOld := func(i *instance) bool { return i.atWork(now) && !slices.Contains(i.record.Can, rollouts) }
+	if slices.ContainsFunc(e.instances, tooOld) || (d != nil && slices.ContainsFunc(d.instances, tooOld)) {
+		// The release before this one knows neither scopes nor builds. It sees a canary with a scope at 0.
+		view.eligible = view.scope == nil
 	} else {
 		view.eligible = !slices.ContainsFunc(e.instances, func(i *instance) bool { return i.atWork(now) && !view.Admits(i.record.build()) })
 	}

@@ -21,7 +21,7 @@ var widgets = Kind{Group: "example.com", Version: "v1", Kind: "Widget", Resource
 func currentLeases(environment string, p Profile) []lease.Record {
 	records := leasesOf(environment, Working)
 	records[0].Data = encode(environmentRecord{Format: format, Term: term("now"), Profile: p})
-	records[1].Data = encode(instanceRecord{Format: format, Role: Working, Can: []ability{canaries, rollouts}})
+	records[1].Data = encode(instanceRecord{Format: format, Role: Working, Can: abilities()})
 	return records
 }
 
@@ -111,8 +111,6 @@ func TestWhatWinsOverACanary(t *testing.T) {
 		"a pause":                  {all, object(keys.Pause(), "true"), FromCanary},
 		"its absence":              {slices.Concat(prod, next[:1], askingFor(100)), object(), FromDefault},
 		"a keeper alone":           {slices.Concat(prod, leasesOf("next", Keeping), askingFor(100)), object(), FromDefault},
-		"an old canary":            {slices.Concat(prod, leasesOf("next", Working), askingFor(100)), object(), FromDefault},
-		"an old default":           {slices.Concat(leasesOf("prod", Working), next, askingFor(100)), object(), FromDefault},
 		"the default as a canary":  {slices.Concat(prod, asking(`{"format":1,"environment":"prod","percent":100}`)), object(), FromDefault},
 	} {
 		if got := rosterOf(c.leases...).View("prod", profile, at(0)).Resolve(c.object, at(0)); got.Source != c.want {

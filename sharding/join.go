@@ -86,7 +86,7 @@ func (m *Member) renew(now lease.Instant) {
 		Format: format, Role: m.role(), Term: m.view.term, acknowledgement: m.ack,
 		ByNamespace: m.config.Profile.ByNamespace, Version: m.config.Version, Host: m.config.Host,
 		LoanScopes: m.config.LoanScopes, Outlived: m.outlived, Build: m.config.Build, Offer: m.config.Offer, Controllers: m.profile.Load().shardedControllers(),
-		Can: []ability{partialDrains, pausing, pausingAll, emptying, loadReports, reserving, canaries, rollouts}, Health: *m.health.Load(), loadReport: m.meter.report,
+		Can: abilities(), Health: *m.health.Load(), loadReport: m.meter.report,
 		PausesHeard: m.view.pauses.version, Cleared: m.gate.clearedSuspects(), Crashed: m.roster.recentCrashes(now), Reserved: reserved, Impaired: m.impairment(), Stall: m.Stall(),
 	}
 	record.notices = m.nextNotices(now)

@@ -29,7 +29,6 @@ func TestAnInstanceThatIsToHaveNoPartitionsDoesNotLead(t *testing.T) {
 	}
 }
 
-// The other may be of the first release, which never gives way.
 func TestOnlyANewDefaultEnvironmentGivesWay(t *testing.T) {
 	other, ownFromBefore := heldBy("staging", "other", "staging"), heldBy("prod", "gone", "prod")
 	ownFromBefore[1].Holder = ""

@@ -2,7 +2,6 @@ package sharding
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"envshard.dev/envshard/lease"
@@ -68,10 +67,6 @@ func (m *Member) measureLoad(now lease.Instant) {
 	for _, i := range m.ownEnvironment().instances {
 		if i.State(now) != lease.Live || i.record.Role != Working {
 			continue
-		}
-		if !slices.Contains(i.record.Can, loadReports) {
-			meter.history = loadHistory{} // Its share would look idle.
-			return
 		}
 		for p := range i.record.Measured.All() {
 			sample[p] = int32(min(max(i.record.Load[p], 0), maxLoad))

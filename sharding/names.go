@@ -48,7 +48,7 @@ func (k *Keys) IsMark(key string) bool {
 	return ok && slices.Contains([]string{"claim", "holder", "partition", "environment", "loan", "paused", "wake"}, name)
 }
 
-// sibling returns a key that the first release does not list in its Leases.
+// sibling returns another key under the claim's prefix. The Leases do not list such keys.
 func (k *Keys) sibling(name string) string { return strings.TrimSuffix(k.Claim, "claim") + name }
 
 // ParseName cleans the name of an operator or an environment as people type

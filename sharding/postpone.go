@@ -1,10 +1,6 @@
 package sharding
 
-import (
-	"slices"
-
-	"envshard.dev/envshard/lease"
-)
+import "envshard.dev/envshard/lease"
 
 // postpone decides in which of the unwanted partitions the member goes on working.
 // Those are the ones that it owned until now, and that the table has marked as
@@ -12,20 +8,10 @@ import (
 // no reconcile runs in the partition, instead of cancelling one. It waits without limit: a
 // reconcile may hang, and to drain its partition would leave the other objects there unserved.
 func (m *Member) postpone(unwanted Set, now lease.Instant) {
-	if unwanted != (Set{}) && !m.leaderCan(partialDrains) {
-		// An older leader would leave every drained partition unserved meanwhile.
-		unwanted = Set{}
-	}
 	if postponed := m.gate.closeWhenQuiet(unwanted); postponed != m.postponed {
 		// A drain begins here, and is to be acknowledged as promptly as any other.
 		m.postponed, m.drainingSince, m.partialAfter = postponed, now, firstPartialAfter
 	}
-}
-
-func (m *Member) leaderCan(wanted ability) bool {
-	e := m.ownEnvironment()
-	leader := e.instance(e.lease.Holder)
-	return leader != nil && slices.Contains(leader.record.Can, wanted)
 }
 
 // closeWhenQuiet lets no reconcile begin in these partitions from the moment that

@@ -10,7 +10,7 @@ type Profile struct {
 	Keys               Keys   `json:"keys"`
 	// Kinds are those whose objects carry a claim.
 	Kinds []Kind `json:"kinds,omitempty"`
-	// Controllers is empty while a leader of the first release writes the profile.
+	// Controllers are those that the leader runs.
 	Controllers []Controller `json:"controllers,omitempty"`
 	// FormerKinds were among the Kinds of an earlier leader. Their objects may still
 	// have a claim, and a finalizer that nobody is going to remove.

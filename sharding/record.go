@@ -47,7 +47,7 @@ type instanceRecord struct {
 	LoanScopes []LoanScope `json:"loanScopes,omitempty"`
 	// Controllers counts the sharded controllers that it runs.
 	Controllers int `json:"controllers,omitempty"`
-	// Can lists what it can do that the first release cannot.
+	// Can tells its release from an older one that may run beside it.
 	Can []ability `json:"can,omitempty"`
 	Health
 	loadReport
@@ -71,27 +71,24 @@ type instanceRecord struct {
 	Stall    Stall      `json:"stall,omitzero"`
 }
 
+// An ability is something that this release can do, and the one before it cannot.
 type ability string
 
 const (
-	// partialDrains is that of a leader which gives each partition away as soon as
-	// it has been drained, whatever the others are doing.
-	partialDrains ability = "partial-drains"
-	// pausing honours [Keys.Pause].
-	pausing ability = "pause"
 	// pausingAll honours the pauses of namespaces and of the whole operator.
 	pausingAll ability = "pause-all"
-	// emptying is that of a leader which honours [environmentRecord.Drained].
-	emptying ability = "drain"
-	// loadReports sends a [loadReport].
-	loadReports ability = "load"
 	// reserving keeps away from the objects that other environments have reserved.
 	reserving ability = "reserve"
-	// canaries honours a [Canary], and reports its [Work].
-	canaries ability = "canary"
 	// rollouts honours a canary's build and scope, surveys its objects, and as a leader carries out the plan.
 	rollouts ability = "rollout"
 )
+
+// abilities returns what every instance's Lease lists. This release reads only the named
+// ones. The release before it reads the others: beside a peer that lacked them it would
+// stop balancing load, cancel reconciles for a move, and take a canary's objects back.
+func abilities() []ability {
+	return []ability{"partial-drains", "pause", pausingAll, "drain", "load", reserving, "canary", rollouts}
+}
 
 func (r instanceRecord) validate() error {
 	switch r.Role {

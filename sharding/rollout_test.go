@@ -24,7 +24,7 @@ func storing(t *testing.T, c Canary) []lease.Record {
 func TestWhoGetsAnObjectByScopeBuildAndRelease(t *testing.T) {
 	running := func(environment, build string, can ...ability) []lease.Record {
 		records := currentLeases(environment, profile)
-		records[1].Data = encode(instanceRecord{Format: format, Role: Working, Build: build, Can: append(can, canaries)})
+		records[1].Data = encode(instanceRecord{Format: format, Role: Working, Build: build, Can: append(can, "canary")})
 		return records
 	}
 	prod, oldProd, next, other := running("prod", "", rollouts), running("prod", ""), running("next", "amd64-a", rollouts), running("next", "amd64-b", rollouts)

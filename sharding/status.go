@@ -35,7 +35,7 @@ type Instance struct {
 	Partitions, Draining Set
 	// Load has the milliseconds of reconciles a second in each partition that is not idle.
 	Load map[Partition]int
-	// Controllers counts the sharded controllers that it runs. The first release does not say.
+	// Controllers counts the sharded controllers that it runs.
 	Controllers int
 	Health
 	// Stall says why it cannot work, if that has lasted.
@@ -73,7 +73,7 @@ func (r *Roster) Environments(now lease.Instant) []Environment {
 				Partitions: s.Partitions, Draining: s.Draining, Load: i.record.Load, Unreadable: i.unreadable,
 				Health: i.record.Health, Stall: i.record.Stall, Drained: slices.Contains(e.record.Drained, i.id),
 				CanPauseAll: slices.Contains(i.record.Can, pausingAll), PausesHeard: i.record.PausesHeard,
-				CanPause: slices.Contains(i.record.Can, pausing), CanDrain: slices.Contains(i.record.Can, emptying),
+				CanPause: slices.Contains(i.record.Can, "pause"), CanDrain: slices.Contains(i.record.Can, "drain"),
 				CanRollOut: slices.Contains(i.record.Can, rollouts),
 			})
 		}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,5 +88,15 @@ func rewritten[R record](t *testing.T, data string) {
 	t.Helper()
 	if record, err := decode[R](data); err != nil || encode(record) != data {
 		t.Errorf("%s\nis written back as\n%s (%v)", data, encode(record), err)
+	}
+}
+
+// The release before this one gives up features beside a peer whose Lease lacks these.
+func TestALeaseListsWhatTheLastReleaseAsksFor(t *testing.T) {
+	can := newLoner().ownInstance().record.Can
+	for _, asked := range []ability{"partial-drains", "pause", "drain", "load", "canary"} {
+		if !slices.Contains(can, asked) {
+			t.Errorf("%q is missing from %q", asked, can)
+		}
 	}
 }

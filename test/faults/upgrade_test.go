@@ -15,9 +15,9 @@ import (
 	"envshard.dev/envshard/test/internal/subject"
 )
 
-// releases has the commit of every release. The working tree must run beside each.
+// releases has the commits of those that the working tree must run beside: the last one.
 var releases = []string{
-	"4f2eab6",
+	"0571e7a",
 }
 
 var upgrade = flag.Bool("upgrade", false, "build the releases from git's history, and run each beside the working tree")
@@ -35,7 +35,6 @@ func TestTheWorkingTreeRunsBesideEveryRelease(t *testing.T) {
 			}
 			t.Run("crash while it follows", func(t *testing.T) { crashBesideAFollower(t, released) })
 			t.Run("crash while it leads", func(t *testing.T) { crashUnderALeader(t, released) })
-			t.Run("load", func(t *testing.T) { loadBesideBothVersions(t, released) })
 		})
 	}
 }
@@ -172,20 +171,4 @@ func crashUnderALeader(t *testing.T, released string) {
 	f.settle()
 	f.expectTakeover(victim, victim.objects(), crash)
 	f.settle()
-}
-
-// The release reports no load, and must not be taken for idle.
-func loadBesideBothVersions(t *testing.T, released string) {
-	f := quick(t, shortLease)
-	defer f.judge()
-	f.create(12, "", busy())
-	leader := f.join("prod")
-	f.program = released
-	f.join("prod")
-	f.settle()
-	share := leader.instance().Partitions
-	harness.Consistently(t, "no move", 12*shortLease, func() error {
-		now := leader.instance().Partitions
-		return harness.Expect(now == share, "the leader had %s, and has %s", share, now)
-	})
 }
