@@ -18,7 +18,7 @@ import (
 // manual returns the text of the README and the docs, by path.
 func manual(t *testing.T) map[string]string {
 	pages := map[string]string{}
-	for _, path := range slices.Concat(harness.Glob(t, "*.md"), harness.Glob(t, "docs/*.md")) {
+	for _, path := range slices.Concat(harness.Glob(t, "*.md"), harness.Glob(t, "docs/*.md"), harness.Glob(t, "docs/contributing/*.md")) {
 		pages[path] = harness.ReadFile(t, path)
 	}
 	return pages

@@ -2,7 +2,7 @@
 //
 // [Object.Step] takes an [Event], which says what has happened, and returns
 // each [Effect] that must follow. It does no I/O, takes no lock and reads no
-// clock. docs/design.md has the diagram of its states.
+// clock. docs/contributing/design.md has the diagram of its states.
 //
 // Whether the instance may work on the object at all depends on the Leases, and
 // can change while a reconcile runs. A [sharding.Custody] answers that, under

@@ -250,7 +250,7 @@ func TestTheDiagramHasExactlyTheTransitionsOfTheTables(t *testing.T) {
 			}
 		}
 	}
-	manual, err := os.ReadFile("../../../docs/design.md")
+	manual, err := os.ReadFile("../../../docs/contributing/design.md")
 	if err != nil {
 		t.Fatal(err)
 	}

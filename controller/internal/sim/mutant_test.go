@@ -75,11 +75,11 @@ func (m mutant) simulate(t *testing.T) { m.breaks(t, "TestSomeSeedBreaksIt") }
 
 // breaks expects a search to find the very guarantee broken that the manual names for the mutant.
 func (m mutant) breaks(t *testing.T, search string) {
-	manual, err := os.ReadFile("../../../docs/guarantees.md")
+	manual, err := os.ReadFile("../../../docs/contributing/testing.md")
 	must(t, err)
 	row := regexp.MustCompile(`(?m)^\| ([^|]+) \| (?:[^|]*; )?the ` + regexp.QuoteMeta(m.safeguard) + `(?:;| \|)`).FindSubmatch(manual)
 	if row == nil {
-		t.Fatalf("docs/guarantees.md does not say what the simulation finds without %q", "the "+m.safeguard)
+		t.Fatalf("docs/contributing/testing.md does not say what the simulation finds without %q", "the "+m.safeguard)
 	}
 	guarantee := string(row[1])
 	m.test(t, `breaks `+guarantee+` at .*`, "./controller/internal/sim", "-run="+search, "-sim.guarantee="+guarantee)

@@ -18,15 +18,15 @@ import (
 	"envshard.dev/envshard/test/internal/harness"
 )
 
-// It runs the README's program, and its commands from the first that needs a cluster.
+// It runs the tutorial's program, and its commands from the first that needs a cluster.
 func TestTheShortestOperatorRunsAndKeepsToItsNamespace(t *testing.T) {
 	t.Parallel()
-	readme, dir := harness.ReadFile(t, harness.Root(t, "README.md")), t.TempDir()
+	tutorial, dir := harness.ReadFile(t, harness.Root(t, "docs/tutorial.md")), t.TempDir()
 	source, greeter := filepath.Join(dir, "main.go"), filepath.Join(dir, "greeter")
-	harness.Must(t, os.WriteFile(source, []byte(blocks(readme, "go")[0]), 0o600))
+	harness.Must(t, os.WriteFile(source, []byte(blocks(tutorial, "go")[0]), 0o600))
 	build := slices.Concat([]string{"build", "-C", harness.Root(t), "-o", greeter}, harness.BuildFlags(), []string{source})
 	if out, err := exec.Command("go", build...).CombinedOutput(); err != nil {
-		t.Fatalf("cannot build the README's program: %v\n%s", err, out)
+		t.Fatalf("cannot build the tutorial's program: %v\n%s", err, out)
 	}
 	for _, program := range []string{cluster.Build(t, harness.Envshard), harness.Tool(t, "kubectl")} {
 		harness.Must(t, os.Symlink(program, filepath.Join(dir, filepath.Base(program))))
@@ -40,10 +40,10 @@ func TestTheShortestOperatorRunsAndKeepsToItsNamespace(t *testing.T) {
 	}
 	// shell runs the block that starts with some words.
 	shell := func(user, prefix, start string) *exec.Cmd {
-		scripts := blocks(readme, "sh")
+		scripts := blocks(tutorial, "sh")
 		at := slices.IndexFunc(scripts, func(script string) bool { return strings.HasPrefix(script, start) })
 		if at < 0 {
-			t.Fatalf("the README has no block that starts with %q", start)
+			t.Fatalf("the tutorial has no block that starts with %q", start)
 		}
 		cmd := private.Command(t, private.AsAdmin(t, user), "sh", "-ec", prefix+strings.ReplaceAll(scripts[at], "go run .", "greeter"))
 		cmd.Env = append(cmd.Env, "PATH="+dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
@@ -57,7 +57,7 @@ func TestTheShortestOperatorRunsAndKeepsToItsNamespace(t *testing.T) {
 	laptop.AwaitLog(`"to":"world"`)
 	harness.Output(t, shell("reader", "", "kubectl patch"))
 	laptop.AwaitLog(`"to":"moon"`)
-	expectLogged(t, laptop.Logs(), blocks(readme, "json")[0])
+	expectLogged(t, laptop.Logs(), blocks(tutorial, "json")[0])
 	laptop.Send(syscall.SIGINT)
 	if code := laptop.ExitCode(); code != 0 {
 		t.Errorf("borrow exited with %d", code)
