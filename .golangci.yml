@@ -73,14 +73,16 @@ linters:
             - {pkg: envshard.dev/envshard/controller, desc: imports point down}
             - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
         bottom:
-          files: ["${base-path}/observability/**", "${base-path}/deploy/**", "${base-path}/internal/**", "!$test"]
+          files: ["${base-path}/observability/**", "${base-path}/deploy/**", "${base-path}/internal/**", "!${base-path}/internal/courier/**", "!$test"]
           deny:
             - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
             - {pkg: envshard.dev/envshard/controller, desc: imports point down}
             - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
             - {pkg: envshard.dev/envshard/lease, desc: imports point down}
         courier:
-          files: ["${base-path}/controller/courier/**", "${base-path}/cmd/courier/**", "!$test"]
+          files: ["${base-path}/internal/courier/**", "${base-path}/cmd/courier/**", "!$test"]
+          list-mode: lax
+          allow: [envshard.dev/envshard/internal/courier]
           deny:
             - {pkg: envshard.dev/envshard/controller/internal, desc: courier uses only the public API}
             - {pkg: envshard.dev/envshard/internal, desc: courier uses only the public API}

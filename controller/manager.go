@@ -21,8 +21,8 @@ import (
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/lent"
 	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -78,7 +78,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	if m.guard, err = newGuard(m.plugin.Config(config), managerOptions, in); err != nil {
 		return nil, err
 	}
-	in.Recorder, err = observability.New(observability.Config{
+	in.Recorder, err = telemetry.New(telemetry.Config{
 		Operator: resolved.Operator, Environment: resolved.Environment, Logger: in.Log,
 		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider,
 		State: m.state, OnWar: in.ReportWar, OnWarEnd: in.ReportWarEnd, OnWrite: in.CountWrite,
@@ -208,9 +208,9 @@ func (m *shardedManager) prepare() error {
 }
 
 // state is what the gauges report.
-func (m *shardedManager) state() observability.State {
+func (m *shardedManager) state() telemetry.State {
 	if !m.hasMember.Load() {
-		return observability.State{}
+		return telemetry.State{}
 	}
 	return m.instance.State()
 }

@@ -5,7 +5,7 @@ import (
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"envshard.dev/envshard/observability/internal/attr"
+	"envshard.dev/envshard/internal/telemetry/attr"
 )
 
 // Sampler keeps the span of every conflict, fenced write and write war, and

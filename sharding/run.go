@@ -9,8 +9,8 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/observability"
 )
 
 // A Shell is what [Member.Run] needs from the outside world.
@@ -20,7 +20,7 @@ type Shell struct {
 	Clock  lease.Clock
 	Log    logr.Logger
 	// Recorder may be nil.
-	Recorder *observability.Recorder
+	Recorder *telemetry.Recorder
 	// Changed is called with each new view, unless it is nil. It must not block.
 	Changed func(*View)
 	// Requested is called with [Output.Requests] and [Output.MissedRequests], unless it is nil. It must not block.
@@ -211,7 +211,7 @@ func (r *runner) send(ctx context.Context, write Write) {
 }
 
 func (r *runner) trace(ctx context.Context, write Write) (_ context.Context, end func(error)) {
-	step := observability.Step{Operation: observability.PartitionMove, Reason: write.Reason}
+	step := telemetry.Step{Operation: telemetry.PartitionMove, Reason: write.Reason}
 	switch {
 	case r.Recorder == nil:
 		return ctx, func(error) {}
@@ -225,7 +225,7 @@ func (r *runner) trace(ctx context.Context, write Write) (_ context.Context, end
 			}
 		}
 	case write.purpose == toTakeOver:
-		step.Operation, step.From, step.To = observability.Takeover, write.from, r.member.config.Environment
+		step.Operation, step.From, step.To = telemetry.Takeover, write.from, r.member.config.Environment
 	}
 	ctx, span := r.Recorder.Begin(ctx, step)
 	return ctx, span.End

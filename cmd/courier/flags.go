@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"envshard.dev/envshard/controller"
-	"envshard.dev/envshard/controller/courier"
+	"envshard.dev/envshard/internal/courier"
 )
 
 // maxVerbosity is the last level at which client-go logs no request or

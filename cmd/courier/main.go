@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"envshard.dev/envshard/controller/courier"
+	"envshard.dev/envshard/internal/courier"
 	"envshard.dev/envshard/observability/otelenv"
 )
 

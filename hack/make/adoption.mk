@@ -13,4 +13,4 @@ test-newest: ## Run the library's tests on the newest controller-runtime
 	cp test/go.mod test/go.sum "$$scratch" && \
 	go get -C test -modfile="$$scratch/go.mod" sigs.k8s.io/controller-runtime@latest && \
 	go test -C test -modfile="$$scratch/go.mod" -mod=mod -count=1 -vet=off -timeout 20m -parallel 8 \
-		envshard.dev/envshard/controller/... ./ownership ./adoption
+		envshard.dev/envshard/controller/... envshard.dev/envshard/internal/courier/... ./ownership ./adoption

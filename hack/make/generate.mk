@@ -1,4 +1,4 @@
-API_TYPES := controller/courier/api/v1alpha1
+API_TYPES := internal/courier/api/v1alpha1
 CHART := deploy/helm/courier
 
 # Where generated files go: lint-generated makes it a scratch directory.

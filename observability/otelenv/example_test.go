@@ -4,7 +4,7 @@ import (
 	"context"
 	"log"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/observability/otelenv"
 )
 
@@ -21,7 +21,7 @@ func Example() {
 	}()
 
 	// controller.Options has the same two fields.
-	recorder, err := observability.New(observability.Config{
+	recorder, err := telemetry.New(telemetry.Config{
 		TracerProvider: providers.TracerProvider,
 		MeterProvider:  providers.MeterProvider,
 	})

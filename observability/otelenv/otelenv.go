@@ -23,9 +23,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"envshard.dev/envshard/internal/telemetry/attr"
+	"envshard.dev/envshard/internal/telemetry/served"
 	"envshard.dev/envshard/observability"
-	"envshard.dev/envshard/observability/internal/attr"
-	"envshard.dev/envshard/observability/internal/served"
 )
 
 // flushTimeout leaves most of a pod's grace period to the work that is draining.

@@ -17,7 +17,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // setEnv replaces all OTEL_* variables with the NAME=value pairs given.
@@ -109,12 +109,12 @@ func TestShutdownFlushesWhatTheSamplerKept(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	recorder, err := observability.New(observability.Config{TracerProvider: providers.TracerProvider, MeterProvider: providers.MeterProvider})
+	recorder, err := telemetry.New(telemetry.Config{TracerProvider: providers.TracerProvider, MeterProvider: providers.MeterProvider})
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, span := recorder.Reconcile(t.Context(), "token", observability.Object{})
-	recorder.Conflict(ctx, observability.Object{}, "label removed")
+	ctx, span := recorder.Reconcile(t.Context(), "token", telemetry.Object{})
+	recorder.Conflict(ctx, telemetry.Object{}, "label removed")
 	span.End(nil)
 	if err := providers.shutdown(t.Context()); err != nil {
 		t.Fatal(err)

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 )
 
 // cachedJWT answers with one token, and an expires_in that never counts down.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -63,7 +63,7 @@ func TestDiffOfSettledTokens(t *testing.T) {
 		t.Parallel() // At full size it compares times, and needs the machine to itself.
 	}
 	count, environment := scale(10, 1000), newEnvironment()
-	unchanged, changed := cluster.Build(t, harness.Courier), buildWith(t, "controller/courier/problem.go", `"Issued"`, `"Delivered"`)
+	unchanged, changed := cluster.Build(t, harness.Courier), buildWith(t, "internal/courier/problem.go", `"Issued"`, `"Delivered"`)
 	production, s := start(t, environment), newSpace(t, environment)
 	s.account("builder")
 	var tokens []*v1alpha1.Token

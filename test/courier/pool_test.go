@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/test/internal/harness"
 )
 

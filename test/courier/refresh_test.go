@@ -14,7 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/test/internal/harness"
 )
 

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 	"envshard.dev/envshard/deploy"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -86,7 +86,7 @@ func TestOneHelmUpgradeIsAWholeRollout(t *testing.T) {
 func brokenCourier(t *testing.T, c *Cluster) string {
 	t.Helper()
 	const signature = "Reconcile(ctx context.Context, token *v1alpha1.Token) (reconcile.Result, error) {\n"
-	original, changed, overlay := harness.Root(t, "controller", "courier", "token.go"), filepath.Join(t.TempDir(), "token.go"), filepath.Join(t.TempDir(), "overlay.json")
+	original, changed, overlay := harness.Root(t, "internal", "courier", "token.go"), filepath.Join(t.TempDir(), "token.go"), filepath.Join(t.TempDir(), "overlay.json")
 	before, after, found := strings.Cut(harness.ReadFile(t, original), signature)
 	if !found {
 		t.Fatalf("%s no longer has %q", original, signature)

@@ -82,8 +82,8 @@ func expectDocumented(t *testing.T, what string, inCode, inDocs []string) {
 func TestThePageListsWhatTheCodeHas(t *testing.T) {
 	t.Parallel()
 	p, root := readPage(t), harness.Root(t)
-	library := codeIn(t, filepath.Join(root, "observability"), "")
-	raisers := codeIn(t, filepath.Join(root, "controller"), "corev1.EventType")
+	library := codeIn(t, filepath.Join(root, "internal", "telemetry"), "")
+	raisers := codeIn(t, filepath.Join(root, "controller"), "corev1.EventType") + codeIn(t, filepath.Join(root, "internal", "courier"), "corev1.EventType")
 
 	// A write's span is named after the write.
 	spans := slices.Concat([]string{"VERB RESOURCE"}, matches(` Operation = "(.+)"`, library), matches(`\.(?:Start|keep)\(ctx, "([^"]+)"`, library))

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"envshard.dev/envshard/controller"
-	"envshard.dev/envshard/controller/courier"
+	"envshard.dev/envshard/internal/courier"
 	"envshard.dev/envshard/test/internal/harness"
 )
 

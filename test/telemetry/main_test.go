@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
 	"envshard.dev/envshard/deploy"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/test/internal/harness"
 )
 

@@ -26,7 +26,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"envshard.dev/envshard/controller"
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
 )

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -34,7 +34,7 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		return w.Apply(w.ctx, applycorev1.Secret(secret.Name, w.namespace).WithData(map[string][]byte{"applied": []byte(value)}), client.FieldOwner("applier"))
 	}
 	failedTest := jsonPatch(`[{"op":"test","path":"/metadata/uid","value":"` + value + `"},{"op":"remove","path":"/spec"}]`)
-	claim, _ := w.recorder.Begin(w.ctx, observability.Step{Operation: observability.Claim})
+	claim, _ := w.recorder.Begin(w.ctx, telemetry.Step{Operation: telemetry.Claim})
 
 	steps := []struct {
 		want   string // span | kind | outcome | field manager | paths

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -25,13 +25,13 @@ type writer struct {
 	client.Client
 	ctx       context.Context
 	namespace string // also its user
-	recorder  *observability.Recorder
+	recorder  *telemetry.Recorder
 	spans     *tracetest.SpanRecorder
 	// beforeWrite is called at the last moment before a write is sent.
 	beforeWrite func()
 
 	mu          sync.Mutex
-	wars        []observability.War
+	wars        []telemetry.War
 	traceparent string // of the last request
 }
 
@@ -52,10 +52,10 @@ func newWriter(t *testing.T) *writer {
 	t.Helper()
 	w := &writer{namespace: cluster.Namespace(t), spans: tracetest.NewSpanRecorder()}
 	var err error
-	w.recorder, err = observability.New(observability.Config{
+	w.recorder, err = telemetry.New(telemetry.Config{
 		Operator: w.namespace, Environment: "prod",
 		TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(w.spans)),
-		OnWar: func(war observability.War) {
+		OnWar: func(war telemetry.War) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.wars = append(w.wars, war)
@@ -80,11 +80,11 @@ func newWriter(t *testing.T) *writer {
 	})
 	w.Client, err = client.New(config, client.Options{Scheme: cluster.Scheme})
 	harness.Must(t, err)
-	w.ctx, _ = w.recorder.Reconcile(t.Context(), "test", observability.Object{Kind: "Parent", Namespace: w.namespace, Name: "parent"})
+	w.ctx, _ = w.recorder.Reconcile(t.Context(), "test", telemetry.Object{Kind: "Parent", Namespace: w.namespace, Name: "parent"})
 	return w
 }
 
-func (w *writer) found() []observability.War {
+func (w *writer) found() []telemetry.War {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.wars)

@@ -12,7 +12,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // This file takes a request from a controller's queue to the author's code.
@@ -115,7 +115,7 @@ func (g *Gate) enqueue(key types.NamespacedName, after time.Duration, priority e
 	if after > 0 {
 		g.retry(key, after)
 	} else {
-		g.request(key, observability.Trigger{Reason: trigger.Resumed}, priority)
+		g.request(key, telemetry.Trigger{Reason: trigger.Resumed}, priority)
 	}
 }
 
@@ -124,7 +124,7 @@ func (g *Gate) retry(key types.NamespacedName, after time.Duration) {
 	g.add(key, after, engine.Changed)
 }
 
-func (g *Gate) request(key types.NamespacedName, why observability.Trigger, priority engine.Priority) {
+func (g *Gate) request(key types.NamespacedName, why telemetry.Trigger, priority engine.Priority) {
 	if g.run.Load() != nil {
 		g.triggers.Note(key, why)
 		g.add(key, 0, priority)
@@ -133,7 +133,7 @@ func (g *Gate) request(key types.NamespacedName, why observability.Trigger, prio
 
 // enqueuer returns a scope's Enqueue, which only the informer pool calls.
 func (g *Gate) enqueuer(key types.NamespacedName) func() {
-	return func() { g.request(key, observability.Trigger{Reason: trigger.Pooled}, engine.Changed) }
+	return func() { g.request(key, telemetry.Trigger{Reason: trigger.Pooled}, engine.Changed) }
 }
 
 // add does nothing before the controller has started. That loses nothing, because

@@ -14,7 +14,7 @@ import (
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // A call is one run of one of the author's hooks, for an object that has a claim.
@@ -28,7 +28,7 @@ type call struct {
 func (d *Driver) ready() *latch { return &d.opened }
 
 // admit returns a call of the hook that the object's machine names, if it names one.
-func (d *Driver) admit(ctx context.Context, g *Gate, queued types.NamespacedName, triggers []observability.Trigger) admission {
+func (d *Driver) admit(ctx context.Context, g *Gate, queued types.NamespacedName, triggers []telemetry.Trigger) admission {
 	h := host{driver: d, key: queued}
 	if !d.Namespaced() {
 		h.key.Namespace = "" // A map function may have copied its source's.
@@ -49,12 +49,12 @@ func (d *Driver) admit(ctx context.Context, g *Gate, queued types.NamespacedName
 	first := triggers[0]
 	if job.scope != known {
 		// It is the controller's first call since the object came, so nobody has the scope yet.
-		job.scope.Enqueue, first = g.enqueuer(h.key), observability.Trigger{Reason: trigger.Acquired}
+		job.scope.Enqueue, first = g.enqueuer(h.key), telemetry.Trigger{Reason: trigger.Acquired}
 	} else if last, ok := granted.Copy.(client.Object); ok && granted.Deleted && first.Reason == trigger.Resumed {
 		first = trigger.Removed(d.GVK, last, true) // A predicate has rejected the event.
 	}
 	if first.Reason != triggers[0].Reason {
-		triggers = slices.Insert(slices.DeleteFunc(triggers, func(t observability.Trigger) bool { return t.Reason == trigger.Resumed }), 0, first)
+		triggers = slices.Insert(slices.DeleteFunc(triggers, func(t telemetry.Trigger) bool { return t.Reason == trigger.Resumed }), 0, first)
 	}
 	c := &call{Call: granted, host: h, held: job.held}
 	c.reconciling = reconciling{gate: g, scope: job.scope, since: job.held.since, triggers: triggers, claimed: c}

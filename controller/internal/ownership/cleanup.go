@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // cleanUp runs Finalize or Deleted, and tells the machine how that went. A panic
 // counts as a failure, and then goes on its way to controller-runtime.
 func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error) {
-	var span observability.Span
+	var span telemetry.Span
 	if c.Hook != engine.DeletedHook {
 		ctx, span = c.driver.beginFinalize(ctx, c.driver.identify(c.Copy), c.Deleted)
 	}

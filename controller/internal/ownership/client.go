@@ -9,14 +9,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/marks"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/wire"
-	"envshard.dev/envshard/observability"
 )
 
 // Client returns the author's client. In a reconcile it gives children their partition
 // label, which saves a patch for each. It reads as [APIReader] does.
 func (in *Instance) Client(next client.Client) client.Client {
-	in.Recorder.SetCache(func(o observability.Object) runtime.Object {
+	in.Recorder.SetCache(func(o telemetry.Object) runtime.Object {
 		return in.Marks.Hidden(in.Feeds.PeekWhole(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind), client.ObjectKey{Namespace: o.Namespace, Name: o.Name}))
 	})
 	return authorsClient{next, in}

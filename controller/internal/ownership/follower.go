@@ -10,7 +10,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // A Follower places the work of one controller whose objects carry no claim. It
@@ -148,7 +148,7 @@ func (f *Follower) enqueue(key engine.Key) {
 	f.mu.Unlock()
 	if asked {
 		// Nothing is kept for a follower, so it may also have been here before.
-		f.gate.request(key, observability.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
+		f.gate.request(key, telemetry.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
 	}
 	f.enqueueFollowers(f.kind, key)
 }

@@ -13,7 +13,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/scope"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -28,15 +28,15 @@ type followerCall struct {
 	follower *Follower
 	key      engine.Key
 	root     *engine.Key
-	subject  observability.Object
+	subject  telemetry.Object
 	// pass is nil if the key could not be placed, and err then says why.
 	pass *sharding.Pass
 	err  error
 }
 
-func (f *Follower) admit(ctx context.Context, g *Gate, key engine.Key, triggers []observability.Trigger) admission {
+func (f *Follower) admit(ctx context.Context, g *Gate, key engine.Key, triggers []telemetry.Trigger) admission {
 	var stored client.Object
-	subject := observability.Object{Namespace: key.Namespace, Name: key.Name}
+	subject := telemetry.Object{Namespace: key.Namespace, Name: key.Name}
 	if f.kind != nil {
 		if !f.kind.Namespaced() {
 			key.Namespace = "" // A map function may have copied its source's.

@@ -10,7 +10,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -45,8 +45,8 @@ func (l localSource) String() string {
 }
 
 // forward sends a request that is not this instance's to the others, unless they know of it anyway.
-func (g *Gate) forward(key types.NamespacedName, triggers []observability.Trigger) {
-	if !slices.ContainsFunc(triggers, func(t observability.Trigger) bool { return g.heardOnlyHere(key, t) }) {
+func (g *Gate) forward(key types.NamespacedName, triggers []telemetry.Trigger) {
+	if !slices.ContainsFunc(triggers, func(t telemetry.Trigger) bool { return g.heardOnlyHere(key, t) }) {
 		return
 	}
 	if err := g.in.Member.Forward(g.requestFor(key)); err != nil {
@@ -58,7 +58,7 @@ func (g *Gate) requestFor(key types.NamespacedName) sharding.Request {
 	return sharding.Request{Controller: g.Name, Namespace: key.Namespace, Name: key.Name}
 }
 
-func (g *Gate) heardOnlyHere(key types.NamespacedName, t observability.Trigger) bool {
+func (g *Gate) heardOnlyHere(key types.NamespacedName, t telemetry.Trigger) bool {
 	switch t.Reason {
 	case trigger.Source:
 		return true
@@ -86,7 +86,7 @@ func (in *Instance) Requested(requests []sharding.Request, missed bool) {
 			switch f, follows := g.placer.(*Follower); {
 			case r.Controller != g.Name:
 			case r.FreedFor == "":
-				g.request(key, observability.Trigger{Reason: trigger.Forwarded}, engine.Changed)
+				g.request(key, telemetry.Trigger{Reason: trigger.Forwarded}, engine.Changed)
 			case follows:
 				f.freed(key, r.FreedFor)
 			}

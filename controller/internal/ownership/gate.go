@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -64,7 +64,7 @@ type placer interface {
 	// ready is set once requests can be decided.
 	ready() *latch
 	// admit returns nil for a request that is not this instance's now.
-	admit(context.Context, *Gate, types.NamespacedName, []observability.Trigger) admission
+	admit(context.Context, *Gate, types.NamespacedName, []telemetry.Trigger) admission
 	placement() sharding.Controller
 	// callsEachNewOwner reports whether the controller is sure to reconcile whatever comes to an instance.
 	callsEachNewOwner() bool

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // A plain reconciler may be asked for a key that names no object: a made-up one that stands for
@@ -46,7 +46,7 @@ func (d *Driver) forgetDeparted() {
 }
 
 // admitObjectless takes a request of which the object's machine knows nothing.
-func (d *Driver) admitObjectless(ctx context.Context, g *Gate, key types.NamespacedName, triggers []observability.Trigger) admission {
+func (d *Driver) admitObjectless(ctx context.Context, g *Gate, key types.NamespacedName, triggers []telemetry.Trigger) admission {
 	d.mu.Lock()
 	known := d.entries[key] != nil || (d.departed.names != nil && d.departed.names.Contains(key))
 	d.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/health"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/observability"
 )
 
 // An OnLeader stands in front of the reconciler of a controller that is not sharded. It
@@ -50,7 +50,7 @@ func (o *OnLeader) Reconcile(ctx context.Context, request reconcile.Request) (re
 	switch result, err = o.inner.Reconcile(ctx, request); {
 	case err == nil && tracker.Tracking():
 		tracker.Succeeded(health.Task{Controller: o.name, NamespacedName: request.NamespacedName}, time.Now())
-	case err != nil && !errors.Is(err, observability.ErrFenced):
+	case err != nil && !errors.Is(err, telemetry.ErrFenced):
 		fail(err)
 	}
 	return result, err

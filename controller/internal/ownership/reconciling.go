@@ -12,7 +12,7 @@ import (
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/controller/internal/workmeter"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -30,8 +30,8 @@ type reconciling struct {
 	scope *scope.Scope
 	// since is a moment after the last owner's last write.
 	since    feed.Mark
-	triggers []observability.Trigger
-	span     observability.Span
+	triggers []telemetry.Trigger
+	span     telemetry.Span
 	metered  workmeter.Run
 	// cleanupFailure is why a cleanup did not succeed. It may have returned no error.
 	cleanupFailure error
@@ -68,7 +68,7 @@ func callFrom(ctx context.Context) *call {
 
 // under runs the author's code under a pass and a span, and ends both.
 func (r *reconciling) under(
-	ctx context.Context, pass *sharding.Pass, controller string, subject observability.Object, do func(context.Context) (reconcile.Result, error),
+	ctx context.Context, pass *sharding.Pass, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	in := r.gate.in
 	for latest := in.latestSince.Load(); latest < uint64(r.since) && !in.latestSince.CompareAndSwap(latest, uint64(r.since)); {

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -39,17 +39,17 @@ type Reporter struct {
 	Config   sharding.Config
 	Log      logr.Logger
 	Events   record.EventRecorder
-	Recorder *observability.Recorder
+	Recorder *telemetry.Recorder
 	// EventClient is for the Events that are kept up to date, which a recorder cannot do.
 	EventClient coreclient.EventsGetter
 }
 
-func (k *Kind) identify(object metav1.Object) observability.Object {
+func (k *Kind) identify(object metav1.Object) telemetry.Object {
 	return identify(k.GVK.GroupVersion().String(), k.GVK.Kind, object)
 }
 
-func identify(apiVersion, kind string, object metav1.Object) observability.Object {
-	return observability.Object{
+func identify(apiVersion, kind string, object metav1.Object) telemetry.Object {
+	return telemetry.Object{
 		APIVersion: apiVersion, Kind: kind,
 		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
 	}
@@ -59,11 +59,11 @@ func (r *Reporter) logFor(kind *Kind, key types.NamespacedName) logr.Logger {
 	return r.Log.WithValues("kind", kind.GVK.Kind, "namespace", key.Namespace, "name", key.Name)
 }
 
-func (r *Reporter) warn(object observability.Object, reason, format string, args ...any) {
+func (r *Reporter) warn(object telemetry.Object, reason, format string, args ...any) {
 	r.Events.Eventf(reference(object), corev1.EventTypeWarning, reason, format, args...)
 }
 
-func reference(o observability.Object) *corev1.ObjectReference {
+func reference(o telemetry.Object) *corev1.ObjectReference {
 	return &corev1.ObjectReference{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
 }
 
@@ -87,47 +87,47 @@ func (r *Reporter) report(kind *Kind, key types.NamespacedName, report engine.Re
 		r.warn(kind.identify(report.Copy), reasonGaveUp, message, kind.GVK.Kind, key, err.Error())
 		// The object's namespace may be terminating, and then takes no Event.
 		if c := &r.Config; key.Namespace != c.LeaseNamespace {
-			lease := observability.Object{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: c.LeaseNamespace, Name: c.Operator + "." + c.Environment}
+			lease := telemetry.Object{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: c.LeaseNamespace, Name: c.Operator + "." + c.Environment}
 			r.warn(lease, reasonGaveUp, message, kind.GVK.Kind, key, err.Error())
 		}
-	case stale(err), errors.Is(err, engine.ErrNoProgress), errors.Is(err, observability.ErrFenced):
+	case stale(err), errors.Is(err, engine.ErrNoProgress), errors.Is(err, telemetry.ErrFenced):
 		log.V(1).Info("Trying again", "reason", err.Error()) // Losing a race is no error.
 	default:
 		log.Error(err, "Cannot settle who owns an object")
 	}
 }
 
-func (r *Reporter) beginPatch(ctx context.Context, object observability.Object, patch engine.Patch) (context.Context, observability.Span) {
+func (r *Reporter) beginPatch(ctx context.Context, object telemetry.Object, patch engine.Patch) (context.Context, telemetry.Span) {
 	v, self := patch.Verdict, r.Config.Environment
-	step := observability.Step{Operation: observability.Repair, Object: object, Reason: v.Reason}
+	step := telemetry.Step{Operation: telemetry.Repair, Object: object, Reason: v.Reason}
 	switch {
 	case v.Action == engine.Disown:
-		step.Operation, step.From = observability.Handover, self
+		step.Operation, step.From = telemetry.Handover, self
 	case v.Action == sharding.Release:
-		step.Operation, step.From, step.To, step.Since = observability.Handover, self, v.Route.Environment, time.Now().Add(-patch.Waited)
+		step.Operation, step.From, step.To, step.Since = telemetry.Handover, self, v.Route.Environment, time.Now().Add(-patch.Waited)
 	case v.Action == sharding.Claim && v.Holder != "" && v.Holder != self:
-		step.Operation, step.From, step.To = observability.Takeover, v.Holder, self
+		step.Operation, step.From, step.To = telemetry.Takeover, v.Holder, self
 	case v.Action == sharding.Claim:
-		step.Operation, step.To = observability.Claim, self
+		step.Operation, step.To = telemetry.Claim, self
 	}
 	return r.Recorder.Begin(ctx, step)
 }
 
-func (r *Reporter) beginFinalize(ctx context.Context, object observability.Object, deleted bool) (context.Context, observability.Span) {
-	step := observability.Step{Operation: observability.Finalize, Object: object, Reason: "it is terminating"}
+func (r *Reporter) beginFinalize(ctx context.Context, object telemetry.Object, deleted bool) (context.Context, telemetry.Span) {
+	step := telemetry.Step{Operation: telemetry.Finalize, Object: object, Reason: "it is terminating"}
 	if deleted {
 		step.Reason = "it was deleted while it had no finalizer"
 	}
 	return r.Recorder.Begin(ctx, step)
 }
 
-func (r *Reporter) reportLabelConflict(ctx context.Context, object observability.Object, set map[string]string, remove []string) {
+func (r *Reporter) reportLabelConflict(ctx context.Context, object telemetry.Object, set map[string]string, remove []string) {
 	r.Recorder.Conflict(ctx, object, "label changed")
 	r.warn(object, reasonLabelRestored, "Something changed the label %s, by which %s finds this object. It is being restored.",
 		strings.Join(append(slices.Sorted(maps.Keys(set)), remove...), ", "), r.Config.Operator)
 }
 
-func (r *Reporter) reportDisowned(object observability.Object) {
+func (r *Reporter) reportDisowned(object telemetry.Object) {
 	r.warn(object, reasonLeftFilter, "It no longer matches the filter of %s, which has taken its claim and finalizer off. No cleanup was run.", r.Config.Operator)
 }
 
@@ -137,7 +137,7 @@ func (r *Reporter) reportQuarantine(kind *Kind, object metav1.Object) {
 		`another version runs, or somebody runs "envshard resume". To debug it, run "envshard borrow".`, r.Config.Operator)
 }
 
-func (r *Reporter) reportForeignClaim(object observability.Object, claim sharding.Reference) error {
+func (r *Reporter) reportForeignClaim(object telemetry.Object, claim sharding.Reference) error {
 	err := fmt.Errorf("%s %s has the claim %q from an instance whose Lease namespace is not %s, so this instance takes nothing. "+
 		`Give every instance the same --lease-namespace; if the others are gone for good, run "envshard release --all" with theirs`,
 		object.Kind, types.NamespacedName{Namespace: object.Namespace, Name: object.Name}, claim, r.Config.LeaseNamespace)
@@ -147,7 +147,7 @@ func (r *Reporter) reportForeignClaim(object observability.Object, claim shardin
 }
 
 // ReportWar raises the Event for a write war.
-func (r *Reporter) ReportWar(war observability.War) {
+func (r *Reporter) ReportWar(war telemetry.War) {
 	rival := "The API server has no record of who does it: its audit log will say."
 	if war.Rival != "" {
 		rival = fmt.Sprintf("The rival is the field manager %q.", war.Rival)
@@ -156,6 +156,6 @@ func (r *Reporter) ReportWar(war observability.War) {
 }
 
 // ReportWarEnd raises the Event for the end of a write war.
-func (r *Reporter) ReportWarEnd(war observability.War) {
+func (r *Reporter) ReportWarEnd(war telemetry.War) {
 	r.Events.Eventf(reference(war.Object), corev1.EventTypeNormal, reasonWriteWarEnded, "The writes of %s to %s are no longer being undone.", r.Config.Operator, war.Field)
 }

@@ -8,8 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -17,9 +17,9 @@ import (
 const finalizerRemains = "FinalizerRemains"
 
 // State counts what the instance has, and what is wrong, for metrics.
-func (in *Instance) State() observability.State {
+func (in *Instance) State() telemetry.State {
 	view := in.Member.View()
-	state := observability.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.Member.Stall().Reason}
+	state := telemetry.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.Member.Stall().Reason}
 	if health := in.health.Load(); health != nil {
 		state.Utilization, state.InstanceStuck = float64(health.Utilization)/100, health.Stuck != ""
 	}
@@ -49,7 +49,7 @@ func (in *Instance) State() observability.State {
 			}
 		}
 		d.mu.Unlock()
-		state.Objects = append(state.Objects, observability.Count{Kind: d.GVK.Kind, N: held})
+		state.Objects = append(state.Objects, telemetry.Count{Kind: d.GVK.Kind, N: held})
 		state.Ownerless = ownerless.appendTo(state.Ownerless, d.GVK.Kind)
 		state.Stuck = stuck.appendTo(state.Stuck, d.GVK.Kind)
 		state.Paused = paused.appendTo(state.Paused, d.GVK.Kind)
@@ -75,9 +75,9 @@ type tally map[cause]int
 
 // appendTo keeps one order. Only the first few wanted environments get a series
 // of their own, and they must be the same ones at each scrape.
-func (t tally) appendTo(counts []observability.Count, kind string) []observability.Count {
+func (t tally) appendTo(counts []telemetry.Count, kind string) []telemetry.Count {
 	for _, c := range slices.SortedFunc(maps.Keys(t), func(a, b cause) int { return cmp.Compare(a.wanted, b.wanted) }) {
-		counts = append(counts, observability.Count{Kind: kind, Reason: c.reason, Wanted: c.wanted, N: t[c]})
+		counts = append(counts, telemetry.Count{Kind: kind, Reason: c.reason, Wanted: c.wanted, N: t[c]})
 	}
 	return counts
 }

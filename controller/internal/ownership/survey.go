@@ -8,7 +8,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/readiness"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -173,15 +173,15 @@ func (r *Reporter) RolloutEvents() func(*sharding.View) {
 		default:
 			return
 		}
-		lease := observability.Object{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: r.Config.LeaseNamespace, Name: r.Config.Operator + ".canary.envshard.dev"}
+		lease := telemetry.Object{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: r.Config.LeaseNamespace, Name: r.Config.Operator + ".canary.envshard.dev"}
 		r.Events.Eventf(reference(lease), eventType, reason, "The canary %.900s.", c.Describe())
 	}
 }
 
 // rolloutState is zero but in the default environment's leader, so that one instance reports it.
-func rolloutState(view *sharding.View) observability.Rollout {
+func rolloutState(view *sharding.View) telemetry.Rollout {
 	if c, _ := view.Rollout(); view.Leader() && view.IsDefault() && c.State != "" {
-		return observability.Rollout{Canary: c.Environment, State: string(c.State), Percent: c.Percent}
+		return telemetry.Rollout{Canary: c.Environment, State: string(c.State), Percent: c.Percent}
 	}
-	return observability.Rollout{}
+	return telemetry.Rollout{}
 }

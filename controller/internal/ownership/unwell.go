@@ -13,8 +13,8 @@ import (
 
 	"envshard.dev/envshard/controller/internal/health"
 	"envshard.dev/envshard/controller/internal/workmeter"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/observability"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -23,7 +23,7 @@ import (
 // tracked runs the author's code, and notes how that went. A panic goes on its way with
 // its stack intact, since a deferred function runs on top of that.
 func (r *reconciling) tracked(
-	ctx context.Context, pass *sharding.Pass, subject observability.Object, do func(context.Context) (reconcile.Result, error),
+	ctx context.Context, pass *sharding.Pass, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -46,8 +46,8 @@ func (r *reconciling) tracked(
 func panicked[T any](cause T) error { return errors.New("it panicked: " + health.Text(cause)) }
 
 // noteFailure takes the wait before the next try, unless the queue's rate limiter decides that.
-func (r *reconciling) noteFailure(pass *sharding.Pass, subject observability.Object, err error, wait time.Duration) {
-	if pass.Err() != nil || r.gate.stopped() || errors.Is(err, observability.ErrFenced) {
+func (r *reconciling) noteFailure(pass *sharding.Pass, subject telemetry.Object, err error, wait time.Duration) {
+	if pass.Err() != nil || r.gate.stopped() || errors.Is(err, telemetry.ErrFenced) {
 		return // We stopped it, so it says nothing about the object.
 	}
 	now := time.Now()
@@ -121,10 +121,10 @@ func (in *Instance) announceUnwell(ctx context.Context, sampled chan struct{}) {
 
 // countUnwell adds the unwell objects to the gauges. A cleanup that fails counts as a stuck
 // deletion, and it returns those objects.
-func (in *Instance) countUnwell(state *observability.State) map[types.UID]bool {
-	counts, cleanupFailing := map[observability.Count]int{}, map[types.UID]bool{}
+func (in *Instance) countUnwell(state *telemetry.State) map[types.UID]bool {
+	counts, cleanupFailing := map[telemetry.Count]int{}, map[types.UID]bool{}
 	for _, o := range in.unwell.Unwell() {
-		counts[observability.Count{Kind: o.Kind, Reason: string(o.Reason)}]++
+		counts[telemetry.Count{Kind: o.Kind, Reason: string(o.Reason)}]++
 		cleanupFailing[o.UID] = o.Reason == unwell.CleanupFailing
 	}
 	for c, n := range counts {

@@ -8,18 +8,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"envshard.dev/envshard/controller/internal/workmeter"
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
 // This file feeds the instance's [workmeter.Meter].
 
-func metered(o observability.Object) workmeter.Object {
+func metered(o telemetry.Object) workmeter.Object {
 	return workmeter.Object{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
 }
 
 // begin is called as a reconcile begins.
-func (r *reconciling) begin(subject observability.Object, now time.Duration) {
+func (r *reconciling) begin(subject telemetry.Object, now time.Duration) {
 	r.metered.Task = workmeter.Task{Object: metered(subject), Controller: r.gate.Name, Claimed: r.claimed != nil}
 	r.metered.UID = subject.UID
 	if len(r.triggers) > 0 {
@@ -38,7 +38,7 @@ func (r *reconciling) count(pass *sharding.Pass, err error, now time.Duration) {
 	switch {
 	case err == nil:
 		outcome = workmeter.Succeeded
-	case pass.Err() != nil, r.gate.stopped(), errors.Is(err, observability.ErrFenced):
+	case pass.Err() != nil, r.gate.stopped(), errors.Is(err, telemetry.ErrFenced):
 		outcome = workmeter.Cancelled
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		outcome = workmeter.Conflicted
@@ -50,7 +50,7 @@ func (r *reconciling) count(pass *sharding.Pass, err error, now time.Duration) {
 }
 
 // CountWrite counts a write, if a reconcile made it.
-func (in *Instance) CountWrite(ctx context.Context, target observability.Object, conflict bool) {
+func (in *Instance) CountWrite(ctx context.Context, target telemetry.Object, conflict bool) {
 	if r := reconcilingFrom(ctx); r != nil {
 		in.meter.Wrote(r.metered.Object, metered(target), conflict, in.Clock().Monotonic)
 	}

@@ -12,12 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // BenchmarkEventToReconcile takes one change through a real queue, with spans off.
 func BenchmarkEventToReconcile(b *testing.B) {
-	recorder, err := observability.New(observability.Config{TracerProvider: noop.NewTracerProvider()})
+	recorder, err := telemetry.New(telemetry.Config{TracerProvider: noop.NewTracerProvider()})
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func BenchmarkEventToReconcile(b *testing.B) {
 			for b.Loop() {
 				handler.OnUpdate(before, after)
 				taken, _ := q.Get()
-				ctx, span := recorder.Reconcile(base, "configmap", observability.Object{})
+				ctx, span := recorder.Reconcile(base, "configmap", telemetry.Object{})
 				if name != "bare" {
 					ctx = recorder.Triggered(ctx, l.Take(taken.NamespacedName))
 				}

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // An event is what an informer tells a handler.
@@ -59,8 +59,8 @@ func (l *Ledger) relate(e *event, key Key) relation {
 	return unrelated
 }
 
-func (e *event) trigger(r relation) observability.Trigger {
-	t := observability.Trigger{Reason: eventReasons[r][e.verb], Object: observability.Object{
+func (e *event) trigger(r relation) telemetry.Trigger {
+	t := telemetry.Trigger{Reason: eventReasons[r][e.verb], Object: telemetry.Object{
 		Kind: e.kind.Kind, Namespace: e.object.GetNamespace(), Name: e.object.GetName(), UID: e.object.GetUID(), ResourceVersion: e.object.GetResourceVersion(),
 	}}
 	switch e.verb {
@@ -75,10 +75,10 @@ func (e *event) trigger(r relation) observability.Trigger {
 }
 
 // IsChild reports whether a trigger is an event of a child of the request's object.
-func IsChild(t observability.Trigger) bool { return slices.Contains(eventReasons[child][:], t.Reason) }
+func IsChild(t telemetry.Trigger) bool { return slices.Contains(eventReasons[child][:], t.Reason) }
 
 // Removed returns the trigger for an object that has left the cache: the request's own, or else a child.
-func Removed(kind schema.GroupVersionKind, object client.Object, own bool) observability.Trigger {
+func Removed(kind schema.GroupVersionKind, object client.Object, own bool) telemetry.Trigger {
 	e := event{kind: &kind, verb: removed, object: object}
 	if own {
 		return e.trigger(itself)
@@ -91,7 +91,7 @@ func Removed(kind schema.GroupVersionKind, object client.Object, own bool) obser
 // A handler does not say which event it adds a request for. That is plain if only one is
 // being handled, and is about the key or its child. Otherwise the timing is all that speaks
 // for an event, since a channel could be adding just then. If two fit equally, neither is named.
-func (l *Ledger) explain(key Key) observability.Trigger {
+func (l *Ledger) explain(key Key) telemetry.Trigger {
 	var best *event
 	closest, alone, tied := unrelated, true, false
 	for _, e := range l.handling {
@@ -106,7 +106,7 @@ func (l *Ledger) explain(key Key) observability.Trigger {
 		}
 	}
 	if best == nil || tied {
-		return observability.Trigger{Reason: Unknown}
+		return telemetry.Trigger{Reason: Unknown}
 	}
 	t := best.trigger(closest)
 	t.Inferred = !alone || closest == unrelated

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // The reasons, besides those of a watch's events. docs/telemetry.md explains each.
@@ -62,7 +62,7 @@ type Ledger struct {
 
 // A note is why one key is in the queue.
 type note struct {
-	triggers []observability.Trigger
+	triggers []telemetry.Trigger
 	// later is Timer or Retry, or empty. due is zero if only the queue's rate limiter knows it.
 	later string
 	due   time.Time
@@ -71,16 +71,16 @@ type note struct {
 }
 
 // Note gives the reason for a request that is about to be added.
-func (l *Ledger) Note(key Key, triggers ...observability.Trigger) {
+func (l *Ledger) Note(key Key, triggers ...telemetry.Trigger) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(key, triggers...)
 }
 
-func (l *Ledger) add(key Key, triggers ...observability.Trigger) {
+func (l *Ledger) add(key Key, triggers ...telemetry.Trigger) {
 	n := l.notes[key]
 	for _, t := range triggers {
-		same := func(known observability.Trigger) bool { return known.Reason == t.Reason && known.Object == t.Object }
+		same := func(known telemetry.Trigger) bool { return known.Reason == t.Reason && known.Object == t.Object }
 		if len(n.triggers) == maxTriggers || slices.ContainsFunc(n.triggers, same) {
 			continue
 		}
@@ -134,28 +134,28 @@ func (l *Ledger) Requeueing(key Key) {
 
 // Take returns the triggers of a request that has left the queue, and forgets them.
 // There is at least one, and the first says most.
-func (l *Ledger) Take(key Key) []observability.Trigger {
+func (l *Ledger) Take(key Key) []telemetry.Trigger {
 	l.mu.Lock()
 	n, complete := l.remove(key), l.complete
 	l.mu.Unlock()
 	if n.later != "" && !time.Now().Before(n.due) {
 		// With no known time, something else may have asked for the key before it was due.
-		n.triggers = append(n.triggers, observability.Trigger{Reason: n.later, Inferred: n.due.IsZero() && len(n.triggers) > 0})
+		n.triggers = append(n.triggers, telemetry.Trigger{Reason: n.later, Inferred: n.due.IsZero() && len(n.triggers) > 0})
 	}
 	switch {
 	case len(n.triggers) > 1:
-		slices.SortStableFunc(n.triggers, func(a, b observability.Trigger) int { return vagueness(a) - vagueness(b) })
+		slices.SortStableFunc(n.triggers, func(a, b telemetry.Trigger) int { return vagueness(a) - vagueness(b) })
 	case len(n.triggers) == 1:
 	case complete:
 		// It was added just as the last one left the queue, which then took its trigger.
-		return []observability.Trigger{{Reason: Repeat, Inferred: true}}
+		return []telemetry.Trigger{{Reason: Repeat, Inferred: true}}
 	default:
-		return []observability.Trigger{{Reason: Unknown}}
+		return []telemetry.Trigger{{Reason: Unknown}}
 	}
 	return n.triggers
 }
 
-func vagueness(t observability.Trigger) int {
+func vagueness(t telemetry.Trigger) int {
 	if t.Reason == Retry && !t.Inferred {
 		return -1
 	}
@@ -164,7 +164,7 @@ func vagueness(t observability.Trigger) int {
 
 // PutBack undoes Take for a request that is put off. The key may never be asked for again,
 // so its triggers go when onEnd calls back. That is arranged once, however often it is put off.
-func (l *Ledger) PutBack(key Key, triggers []observability.Trigger, onEnd func(func())) {
+func (l *Ledger) PutBack(key Key, triggers []telemetry.Trigger, onEnd func(func())) {
 	l.mu.Lock()
 	l.add(key, triggers...)
 	_, arranged := l.putOff[key]

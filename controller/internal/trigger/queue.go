@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 // A Queue is a controller's.
@@ -51,7 +51,7 @@ func (q *queue) note(key Key, wait time.Duration, limited bool) {
 	defer l.mu.Unlock()
 	switch waits := (wait > 0 || limited) && l.notes[key].requeueing; {
 	case q.reason != "":
-		l.add(key, observability.Trigger{Reason: q.reason})
+		l.add(key, telemetry.Trigger{Reason: q.reason})
 	case waits && limited:
 		l.addLater(key, Retry, 0)
 	case waits:

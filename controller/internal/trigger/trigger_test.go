@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/observability"
+	"envshard.dev/envshard/internal/telemetry"
 )
 
 var (
@@ -80,7 +80,7 @@ func TestATimerCountsOnlyOnceItIsDue(t *testing.T) {
 		l, q := newQueue(t)
 		l.Requeueing(request.NamespacedName)
 		q.AddAfter(request, time.Hour)
-		l.Note(request.NamespacedName, observability.Trigger{Reason: Forwarded})
+		l.Note(request.NamespacedName, telemetry.Trigger{Reason: Forwarded})
 		expect(t, l, "[forwarded]")
 		l.Requeueing(request.NamespacedName)
 		q.AddAfter(request, time.Hour)
@@ -90,7 +90,7 @@ func TestATimerCountsOnlyOnceItIsDue(t *testing.T) {
 		listener{ledger: l, kind: &kind}.begin(added, nil, object("a", "1"))
 		l.Requeueing(request.NamespacedName)
 		q.AddAfter(request, time.Hour)
-		l.Note(request.NamespacedName, observability.Trigger{Reason: Resumed})
+		l.Note(request.NamespacedName, telemetry.Trigger{Reason: Resumed})
 		time.Sleep(time.Hour)
 		expect(t, l, "[timer resumed]")
 	})
@@ -108,7 +108,7 @@ func TestARetryIsCertainOnlyWhenNothingElseHasAsked(t *testing.T) {
 	q.Add(request)
 	expect(t, l, "[unknown retry?]")
 	fail()
-	l.Note(request.NamespacedName, observability.Trigger{Reason: Resumed})
+	l.Note(request.NamespacedName, telemetry.Trigger{Reason: Resumed})
 	expect(t, l, "[resumed retry?]")
 }
 
@@ -147,7 +147,7 @@ func TestALongQueueKeepsFewCopiesAndThenNothing(t *testing.T) {
 func TestARequestThatIsPutOffKeepsItsTriggersUntilItsObjectGoes(t *testing.T) {
 	l, key := &Ledger{}, request.NamespacedName
 	var ends []func()
-	l.Note(key, observability.Trigger{Reason: Forwarded})
+	l.Note(key, telemetry.Trigger{Reason: Forwarded})
 	for range 3 {
 		taken := l.Take(key)
 		l.PutBack(key, taken, func(end func()) { ends = append(ends, end) })

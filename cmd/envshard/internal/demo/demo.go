@@ -11,7 +11,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/ui"
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 )
 
 // Run tells the story, and fails at the first figure that is wrong. With a page it

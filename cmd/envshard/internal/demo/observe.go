@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/cmd/envshard/internal/ui"
-	"envshard.dev/envshard/controller/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/sharding"
 )
