@@ -12,7 +12,6 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/sharding"
 )
@@ -29,7 +28,7 @@ type Session struct {
 	// Timeout is how long to wait while no object moves, or the cluster does not answer.
 	Timeout time.Duration
 	// Term shows progress. Program is how the user calls the CLI, for advice in errors.
-	Term    *terminal.Terminal
+	Term    cluster.Reporter
 	Program string
 
 	// number is that of the rollout that the session has started, or has found running.
@@ -92,7 +91,7 @@ func (c *Session) Abort(ctx context.Context) error {
 		if err := c.checkNoOther(stored); err != nil {
 			return stored, err
 		}
-		if unreadable == nil && (stored.Environment != c.Name || !Open(stored)) {
+		if unreadable == nil && (stored.Environment != c.Name || !open(stored)) {
 			return stored, cluster.ErrUnchanged
 		}
 		stored.Environment, stored.Number = c.Name, stored.Number+1
@@ -100,8 +99,8 @@ func (c *Session) Abort(ctx context.Context) error {
 	})
 }
 
-// Open reports whether an abort has anything to end: a rollout, or the news of its rollback.
-func Open(c sharding.Canary) bool { return c.Active() || c.State == rollout.RolledBack }
+// open reports whether an abort has anything to end: a rollout, or the news of its rollback.
+func open(c sharding.Canary) bool { return c.Active() || c.State == rollout.RolledBack }
 
 func (c *Session) checkAbort() error {
 	s, err := c.Observer.Snapshot()

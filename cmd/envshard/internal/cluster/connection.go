@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -38,6 +39,7 @@ type Connection struct {
 	config  *rest.Config
 	timeout time.Duration
 	term    Reporter
+	mapper  func() (meta.RESTMapper, error)
 	// skew is how far the server's clock is ahead of ours.
 	skew time.Duration
 
@@ -47,10 +49,10 @@ type Connection struct {
 	access   authorizationclient.SelfSubjectAccessReviewsGetter
 }
 
-// Connect fails within seconds if the API server does not answer.
-func Connect(ctx context.Context, config *rest.Config, version string, term *terminal.Terminal) (*Connection, error) {
+// Connect fails within seconds if the API server does not answer. mapper is first called when a type is looked up.
+func Connect(ctx context.Context, config *rest.Config, mapper func() (meta.RESTMapper, error), version string, term *terminal.Terminal) (*Connection, error) {
 	config = rest.CopyConfig(config)
-	c := &Connection{config: config, timeout: cmp.Or(config.Timeout, requestTimeout), term: term}
+	c := &Connection{config: config, timeout: cmp.Or(config.Timeout, requestTimeout), term: term, mapper: mapper}
 	patience := cmp.Or(config.Timeout, firstAnswerTimeout)
 	// A timeout on the client would also end watches.
 	config.Timeout, config.QPS, config.Burst = 0, 200, 400

@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
@@ -44,4 +47,41 @@ func (c *Connection) ChildKinds(owner sharding.Kind) (kinds []sharding.Kind, _ e
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource))
 	})
 	return kinds, nil
+}
+
+// An UnknownTypeError is the error for a type that the server does not have.
+type UnknownTypeError string
+
+func (t UnknownTypeError) Error() string {
+	return fmt.Sprintf("the server has no type %q. \"kubectl api-resources\" lists those that it has", string(t))
+}
+
+// Kind reads a type as kubectl does: by its plural, singular, short name or
+// kind, with or without a group and a version.
+func (c *Connection) Kind(typed string) (sharding.Kind, error) {
+	mapper, err := c.mapper()
+	if err != nil {
+		return sharding.Kind{}, err
+	}
+	full, resource := schema.ParseResourceArg(strings.ToLower(strings.TrimSpace(typed)))
+	var gvk schema.GroupVersionKind
+	if full != nil {
+		gvk, err = mapper.KindFor(*full)
+	}
+	if gvk.Empty() {
+		gvk, err = mapper.KindFor(resource.WithVersion(""))
+	}
+	var mapping *meta.RESTMapping
+	if err == nil {
+		mapping, err = mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	}
+	if meta.IsNoMatchError(err) || resource.Resource == "" {
+		return sharding.Kind{}, UnknownTypeError(typed)
+	} else if err != nil {
+		return sharding.Kind{}, Failure(fmt.Sprintf("look up the type %q", typed), err)
+	}
+	return sharding.Kind{
+		Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind,
+		Resource: mapping.Resource.Resource, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace,
+	}, nil
 }

@@ -176,3 +176,10 @@ func (o Operator) Distrust(lack string) error {
 	return fmt.Errorf("%s from the Leases in %q, and anybody may create a Lease. If that is where %s keeps them, add --lease-namespace %s",
 		lack, o.LeaseNamespace, o.Name, o.LeaseNamespace)
 }
+
+// Reconciles reports whether the operator has a sharded controller of a kind, with claims or without.
+func (o Operator) Reconciles(kind sharding.Kind) bool {
+	_, claimed := FindKind(o.Kinds, kind)
+	_, unclaimed := o.Unclaimed(kind)
+	return claimed || unclaimed
+}

@@ -55,3 +55,6 @@ func (o *Observer) AwaitPauses(ctx context.Context, timeout time.Duration) error
 		return false, nil
 	})
 }
+
+// Personal reports whether a pause is a known user's, so that others need --force to end it.
+func Personal(p sharding.Pause) bool { return p.By != "" && p.Quarantine == sharding.Quarantine{} }

@@ -14,3 +14,6 @@ func (c *Connection) ReportingTo(reporter Reporter) *Connection {
 	other.term = reporter
 	return &other
 }
+
+// Reporter returns the one that is told of this connection's work.
+func (c *Connection) Reporter() Reporter { return c.term }

@@ -6,31 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
-	"slices"
+	"os/user"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"envshard.dev/envshard/cmd/envshard/internal/child"
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/loan"
-	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
 type borrowOptions struct {
-	selection
+	target.Selection
 	writing
-	environment           string
-	period, leaseDuration time.Duration
-	command               []string
-	rerun                 bool
-	alsoRead              alsoRead
+	terms loan.Terms
 }
 
 func (a *app) borrowCommand() *cobra.Command {
@@ -58,7 +52,7 @@ envshard borrow namespace/team-a --environment jane --for 2h`),
 		ValidArgsFunction:     a.completeObjects,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				args, o.command = args[:dash], args[dash:]
+				args, o.terms.Command = args[:dash], args[dash:]
 			}
 			if err := o.check(args); err != nil {
 				return err
@@ -66,142 +60,107 @@ envshard borrow namespace/team-a --environment jane --for 2h`),
 			return a.borrow(cmd.Context(), &o)
 		},
 	}
-	o.selection.bind(cmd)
+	selectionFlags(cmd, &o.Selection)
 	o.writing.bind(cmd)
-	o.alsoRead.bind(cmd)
-	cmd.Flags().StringVarP(&o.environment, "environment", "e", "", "The environment to lend to. Defaults to $"+environmentVariable+", else to your user name.")
-	durationFlag(cmd, &o.period, "for", time.Second, "End the loan after this long, as in 2h.")
-	durationFlag(cmd, &o.leaseDuration, "lease-duration", time.Second, "How long the loan outlives this process. Defaults to production's lease duration.")
-	cmd.Flags().BoolVar(&o.rerun, "rerun", false, "When COMMAND ends, keep the loan and run it again on Enter.")
+	alsoReadFlag(cmd, &o.terms.AlsoRead)
+	cmd.Flags().StringVarP(&o.terms.Environment, "environment", "e", "", "The environment to lend to. Defaults to $"+child.EnvironmentVariable+", else to your user name.")
+	durationFlag(cmd, &o.terms.Period, "for", time.Second, "End the loan after this long, as in 2h.")
+	durationFlag(cmd, &o.terms.LeaseDuration, "lease-duration", time.Second, "How long the loan outlives this process. Defaults to production's lease duration.")
+	cmd.Flags().BoolVar(&o.terms.Rerun, "rerun", false, "When COMMAND ends, keep the loan and run it again on Enter.")
 	completeFlag(cmd, "environment", a.completeEnvironments)
 	return cmd
 }
 
 // check finds what it can find wrong before anything is lent.
 func (o *borrowOptions) check(args []string) (err error) {
-	if err := o.parse(args); err != nil && len(args) > 1 && len(o.command) == 0 {
+	if err := o.Parse(args); err != nil && len(args) > 1 && len(o.terms.Command) == 0 {
 		return fmt.Errorf("%w. A command goes after --", err)
 	} else if err != nil {
 		return err
 	}
-	if o.environment, err = borrower(o.environment); err != nil {
+	if o.terms.Environment, err = borrower(o.terms.Environment); err != nil {
 		return err
 	}
-	if err := o.alsoRead.check(); err != nil {
+	if err := cleanAlsoRead(o.terms.AlsoRead); err != nil {
 		return err
 	}
-	if o.leaseDuration > sharding.MaxLeaseDuration {
+	if o.terms.LeaseDuration > sharding.MaxLeaseDuration {
 		return fmt.Errorf("--lease-duration must be at most %s", terminal.Duration(sharding.MaxLeaseDuration))
 	}
-	if len(o.command) == 0 {
-		if o.rerun {
+	if len(o.terms.Command) == 0 {
+		if o.terms.Rerun {
 			return errors.New("--rerun needs a command, after --")
 		}
 		return nil
 	}
-	if err := child.Supported(); err != nil {
-		return fmt.Errorf("%w. Leave the command out, and start the operator in another terminal with the variables that borrow prints", err)
-	}
-	if err := child.CheckLauncher(o.command[0], o.command[1:]); err != nil {
-		return fmt.Errorf("%w. Or leave the command out, and give the build the variables that borrow prints", err)
-	}
-	program, err := exec.LookPath(o.command[0])
-	if err != nil {
-		return fmt.Errorf("cannot run the command: %w", err)
-	}
-	return new(child.Programs).Check(program)
+	return loan.CheckCommand(o.terms.Command)
 }
 
 func (a *app) borrow(ctx context.Context, o *borrowOptions) error {
-	connection, err := a.connect(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
-	if name := a.contextName(); name != "" {
-		a.term.Notef("Borrowing in the context %q, at %s.", name, connection.Server())
+	k := a.kube
+	o.terms.Version, o.terms.Context = a.version, a.contextName()
+	if o.terms.Context != "" {
+		a.term.Notef("Borrowing in the context %q, at %s.", o.terms.Context, f.Connection.Server())
 	} else {
-		a.term.Notef("Borrowing at %s.", connection.Server())
+		a.term.Notef("Borrowing at %s.", f.Connection.Server())
 	}
-	t, err := a.findIn(ctx, connection, &o.selection)
+	if *k.KubeConfig != "" || o.terms.Context != "" {
+		o.terms.Kubeconfigs = f.Kubeconfig.ConfigAccess().GetLoadingPrecedence()
+	}
+	if len(o.terms.Command) > 0 && cmp.Or(*k.APIServer, *k.ClusterName, *k.AuthInfoName, *k.BearerToken, *k.CertFile, *k.Impersonate) != "" {
+		a.term.Warnf("of the connection flags, only --kubeconfig and --context reach the command.")
+	}
+	l, err := loan.New(ctx, f, &o.Selection, o.terms, a.term)
 	if err != nil {
 		return err
 	}
-	// The watches serve the return too, which begins when ctx has ended.
-	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWatching()
-	detach := context.AfterFunc(ctx, stopWatching)
-	observer, err := t.connection.Observe(watching, t.operator)
-	if err != nil {
-		return err
-	}
-	mirror, err := t.follow(watching)
-	if err != nil {
-		return err
-	}
-	if err := t.trustForLoan(mirror); err != nil {
-		return err
-	}
-	terms, err := a.terms(o, t, observer)
-	if err != nil {
-		return err
-	}
-	detach()
+	defer l.Close()
 	// A Ctrl-C also ends a "| tee", and our next line would be our last.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	l := loan.New(terms, t.connection, observer, mirror, a.term)
-	if err = l.Begin(ctx, t.objects, o.dryRun); err == nil {
-		var changes []change
-		for _, object := range t.objects {
-			changes = append(changes, change{object, report.Lent, o.environment})
-		}
-		err = o.print(a.term, t.operator, changes)
+	changes, err := l.Begin(ctx, o.dryRun)
+	if err == nil {
+		err = o.print(a.term, l.Operator, changes)
 	}
 	if err != nil || o.dry() {
-		l.End(watching)
+		l.End(context.WithoutCancel(ctx))
 		return err
 	}
-	return a.keep(ctx, o, l, t, observer)
+	code, err := l.Run(ctx, a.streams)
+	if code != 0 {
+		return exitCode(code)
+	}
+	return err
 }
 
-// trustForLoan says why no loan may be made on the word of the operator's
-// Leases, or returns nil. An empty loan needs trust too: its command is told to
-// join those Leases.
-func (t target) trustForLoan(mirror *cluster.Mirror) error {
-	switch {
-	case len(t.objects) > 0:
-		return t.operator.Trust(t.objects...)
-	case len(t.namespaces) > 0:
-		return t.operator.Trust(t.namespaces...)
-	case t.operator.Named, slices.ContainsFunc(mirror.Objects(t.operator.Kinds...), t.operator.Claimed):
-		return nil
-	default:
-		return t.operator.Distrust("no object here has a claim")
+// borrower returns the environment to lend to, given the value of --environment.
+func borrower(flag string) (string, error) {
+	source, given := "--environment", flag
+	if flag == "" {
+		source, given = "$"+child.EnvironmentVariable, strings.TrimSpace(os.Getenv(child.EnvironmentVariable))
 	}
+	// What was typed is not rewritten: an operator given the same text would refuse it.
+	if given != "" {
+		err := cleanName(source, &given, given)
+		return given, err
+	}
+	login := os.Getenv("USER")
+	if current, err := user.Current(); login == "" && err == nil {
+		login = current.Username
+	}
+	if name := environmentOf(login); name != "" {
+		return name, nil
+	}
+	return "", fmt.Errorf("cannot make an environment's name of the user name %q. Give one with --environment", login)
 }
 
-func (a *app) terms(o *borrowOptions, t target, observer *cluster.Observer) (loan.Terms, error) {
-	terms := loan.Terms{Operator: t.operator, Environment: o.environment, LeaseDuration: o.leaseDuration, Version: a.version}
-	terms.RunsHere = len(o.command) > 0
-	snapshot, err := observer.Snapshot()
-	if err := cmp.Or(err, checkCommandLine(o.command, terms)); err != nil {
-		return terms, err
-	}
-	if o.environment == t.operator.DefaultEnvironment {
-		return terms, fmt.Errorf("%q is the default environment, and an operator started in it would join production. Choose another with --environment", o.environment)
-	}
-	if production, _ := snapshot.Environment(t.operator.DefaultEnvironment); len(production.Instances) > 0 {
-		terms.LeaseDuration = cmp.Or(terms.LeaseDuration, production.Instances[0].Duration)
-	}
-	terms.LeaseDuration = cmp.Or(terms.LeaseDuration, cluster.DefaultLeaseDuration)
-	if o.ofNamespaces() && o.selector != "" && len(t.scopes) > len(contents(t.namespaces, t.operator.Kinds)) {
-		return terms, fmt.Errorf("%s reconciles namespaces, so name those to borrow instead of selecting them", t.operator.Name)
-	}
-	if o.ofNamespaces() {
-		terms.Newcomers = labels.Everything()
-	} else if o.selector != "" || o.all {
-		terms.Newcomers, err = labels.Parse(o.selector)
-	}
-	terms.Scopes = slices.DeleteFunc(slices.Clone(t.scopes), func(s cluster.Scope) bool { return s.Name != "" })
-	return terms, err
+// environmentOf makes "jane-doe" of "Jane.Doe" and of "CORP\jane_doe".
+func environmentOf(login string) string {
+	login = strings.ToLower(login[strings.LastIndexByte(login, '\\')+1:])
+	name := strings.Join(strings.FieldsFunc(login, func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') }), "-")
+	return strings.TrimRight(name[:min(len(name), 63)], "-")
 }

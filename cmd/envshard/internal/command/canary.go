@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/cmd/envshard/internal/canary"
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/sharding"
@@ -126,54 +124,19 @@ func (o canaryOptions) plan(scope rollout.Scope) rollout.Plan {
 	}
 }
 
-// findCanary finds the operator that has the named environment, or with no name the one that has a canary.
-func (a *app) findCanary(ctx context.Context, o canaryOptions, args []string) (*canary.Session, error) {
-	name, errNoName := "", fmt.Errorf("name the canary's environment. \"%s status\" lists the environments", a.program)
+func (a *app) findCanary(ctx context.Context, o canaryOptions, args []string) (_ *canary.Session, err error) {
+	var name string
 	if len(args) > 0 {
-		var err error
 		if name, err = sharding.ParseName(args[0]); err != nil {
 			return nil, err
 		}
 	} else if len(o.percent)+len(o.steps) > 0 {
-		return nil, errNoName
+		return nil, canary.NeedsName(a.program)
 	}
-	connection, operators, err := a.findOperators(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if fitting := slices.DeleteFunc(slices.Clone(operators), func(o cluster.Operator) bool { return !slices.Contains(o.Environments, name) }); len(fitting) > 0 {
-		operators = fitting
-	}
-	if name != "" && len(operators) > 1 {
-		return nil, ambiguous(operators)
-	}
-	var session *canary.Session
-	var found []cluster.Operator
-	for _, operator := range operators {
-		observer, err := connection.Observe(ctx, operator)
-		if err != nil {
-			return nil, err
-		}
-		snapshot, err := observer.Snapshot()
-		switch {
-		case err != nil:
-			return nil, err
-		case name == operator.DefaultEnvironment && name != "" && name != snapshot.Canary.Environment:
-			return nil, fmt.Errorf("%q is the default environment. Start the new build with another --environment, and name that", name)
-		case name != "" || canary.Open(snapshot.Canary):
-			// The namespace of the kubeconfig's context limits nothing: only the flag does.
-			found, session = append(found, operator), &canary.Session{
-				Connection: connection, Observer: observer, Operator: operator, Name: cmp.Or(name, snapshot.Canary.Environment),
-				Scope: rollout.Scope{Namespace: *a.kube.Namespace, Selector: o.selector}, Timeout: o.timeout, Term: a.term, Program: a.program,
-			}
-		}
-	}
-	switch len(found) {
-	case 0:
-		return nil, fmt.Errorf("no canary has a percentage, so %w", errNoName)
-	case 1:
-		return session, nil
-	default:
-		return nil, ambiguous(found)
-	}
+	// The namespace of the kubeconfig's context limits nothing: only the flag does.
+	return canary.Find(ctx, f, name, rollout.Scope{Namespace: *a.kube.Namespace, Selector: o.selector}, o.timeout)
 }

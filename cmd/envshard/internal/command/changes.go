@@ -1,8 +1,6 @@
 package command
 
 import (
-	"slices"
-
 	"github.com/spf13/cobra"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
@@ -26,30 +24,18 @@ func (w *writing) bind(cmd *cobra.Command) {
 
 func (w *writing) dry() bool { return w.dryRun != cluster.NoDryRun }
 
-// A change is what became of an object. Its result is empty if nothing did.
-type change struct {
-	object cluster.Object
-	result report.Result
-	// to is the route or the environment that it was given.
-	to string
-}
-
-func (w *writing) print(term *terminal.Terminal, operator cluster.Operator, changes []change) error {
-	changes = slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return c.result == "" })
+func (w *writing) print(term *terminal.Terminal, operator cluster.Operator, changes []report.Change) error {
 	if w.output.Structured() {
-		result := report.Changes{Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace, DryRun: w.dry(), Changes: []report.Change{}}
-		for _, c := range changes {
-			result.Changes = append(result.Changes, report.Change{Object: report.ReferenceTo(c.object), Result: c.result, To: c.to})
-		}
+		result := report.Changes{Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace, DryRun: w.dry(), Changes: append([]report.Change{}, changes...)}
 		return terminal.Encode(term, w.output, result)
 	}
 	suffix := map[cluster.DryRun]string{cluster.ClientDryRun: " (dry run)", cluster.ServerDryRun: " (server dry run)"}[w.dryRun]
 	for _, c := range changes {
-		what := string(c.result)
-		if c.to != "" {
-			what += " to " + c.to
+		what := string(c.Result)
+		if c.To != "" {
+			what += " to " + c.To
 		}
-		term.Printf(terminal.Plain, "%s %s%s", c.object, what, suffix)
+		term.Printf(terminal.Plain, "%s %s%s", c.Object, what, suffix)
 	}
 	return nil
 }

@@ -35,12 +35,12 @@ func (a *app) lookUp(cmd *cobra.Command, prefix string, find func(context.Contex
 	timeout, _ := clientcmd.ParseTimeout(*a.kube.Timeout) // A bad one fails below.
 	ctx, cancel := context.WithTimeout(cmd.Context(), cmp.Or(timeout, completionTimeout))
 	defer cancel()
-	connection, err := a.connect(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return offer(nil, prefix)
 	}
-	operators, _ := connection.Operators(ctx, a.operator, a.leaseNamespace)
-	return offer(find(ctx, connection, operators), prefix)
+	operators, _ := f.Connection.Operators(ctx, a.operator, a.leaseNamespace)
+	return offer(find(ctx, f.Connection, operators), prefix)
 }
 
 func (a *app) completeOperators(word func(cluster.Operator) string) cobra.CompletionFunc {
@@ -106,7 +106,7 @@ func (a *app) completeObjects(cmd *cobra.Command, args []string, prefix string) 
 			typed, lead, hasType = args[0], "", true
 		}
 		if hasType {
-			if kind, err := a.kind(typed); err == nil {
+			if kind, err := connection.Kind(typed); err == nil {
 				return a.names(ctx, connection, kind, lead)
 			}
 			return nil
@@ -129,8 +129,9 @@ func (a *app) completeRoute(cmd *cobra.Command, args []string, prefix string) ([
 
 func (a *app) names(ctx context.Context, connection *cluster.Connection, kind sharding.Kind, lead string) (words []string) {
 	namespace, _, _ := a.kube.ToRawKubeConfigLoader().Namespace()
-	objects, _ := newReader(connection).read(ctx, []cluster.Scope{{Kind: kind, Namespace: namespace}})
-	for _, object := range objects {
+	mirror := connection.NewMirror()
+	_ = mirror.Add(ctx, cluster.Scope{Kind: kind, Namespace: namespace}) // Then there is nothing to offer.
+	for _, object := range mirror.Objects(kind) {
 		words = append(words, lead+object.Name)
 	}
 	return words

@@ -13,17 +13,11 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"envshard.dev/envshard/cmd/envshard/internal/child"
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/sharding"
-)
-
-// The variables that an operator reads too.
-const (
-	environmentVariable        = "ENVSHARD_ENVIRONMENT"
-	defaultEnvironmentVariable = "ENVSHARD_DEFAULT_ENVIRONMENT"
-	lentToVariable             = "ENVSHARD_LENT_TO"
-	leaseNamespaceVariable     = "ENVSHARD_LEASE_NAMESPACE"
 )
 
 func (a *app) globalFlags(root *cobra.Command) {
@@ -36,7 +30,7 @@ func (a *app) globalFlags(root *cobra.Command) {
 	flags.Lookup("request-timeout").Usage = "How long to wait for one answer. 0 means 5s for the first, and 30s after that."
 	flags.Lookup("as").Usage = "Username to impersonate. kubectl's other connection flags work too."
 	flags.StringVar(&a.operator, "operator", "", "The operator's name, if there are several.")
-	flags.StringVar(&a.leaseNamespace, "lease-namespace", "", "The namespace of the operator's Leases, which is then trusted. Defaults to $"+leaseNamespaceVariable+".")
+	flags.StringVar(&a.leaseNamespace, "lease-namespace", "", "The namespace of the operator's Leases, which is then trusted. Defaults to $"+child.LeaseNamespaceVariable+".")
 
 	completeFlag(root, "operator", a.completeOperators(func(o cluster.Operator) string { return o.Name }))
 	completeFlag(root, "lease-namespace", a.completeOperators(func(o cluster.Operator) string { return o.LeaseNamespace }))
@@ -47,7 +41,7 @@ func (a *app) globalFlags(root *cobra.Command) {
 // cleanNames reads the global flags as people type them.
 func (a *app) cleanNames() error {
 	if a.leaseNamespace == "" {
-		if err := cleanName("$"+leaseNamespaceVariable, &a.leaseNamespace, strings.TrimSpace(os.Getenv(leaseNamespaceVariable))); err != nil {
+		if err := cleanName("$"+child.LeaseNamespaceVariable, &a.leaseNamespace, strings.TrimSpace(os.Getenv(child.LeaseNamespaceVariable))); err != nil {
 			return err
 		}
 	}
@@ -68,18 +62,31 @@ func cleanName(source string, name *string, text string) (err error) {
 	return nil
 }
 
-func (a *app) connect(ctx context.Context) (*cluster.Connection, error) {
+func (a *app) connect(ctx context.Context) (f target.Finder, _ error) {
 	if err := a.cleanNames(); err != nil {
-		return nil, err
+		return f, err
 	}
 	config, err := a.kube.ToRESTConfig()
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the kubeconfig: %w", err)
+		return f, fmt.Errorf("cannot read the kubeconfig: %w", err)
 	}
 	if err := a.refuseFallback(config.Host); err != nil {
-		return nil, err
+		return f, err
 	}
-	return cluster.Connect(ctx, config, a.version, a.term)
+	connection, err := cluster.Connect(ctx, config, a.kube.ToRESTMapper, a.version, a.term)
+	return target.Finder{
+		Connection: connection, Operator: a.operator, LeaseNamespace: a.leaseNamespace, Kubeconfig: a.kube.ToRawKubeConfigLoader(), Invocation: a.invocation(),
+	}, err
+}
+
+// findOperators connects, and returns at least one.
+func (a *app) findOperators(ctx context.Context) (target.Finder, []cluster.Operator, error) {
+	f, err := a.connect(ctx)
+	if err != nil {
+		return f, nil, err
+	}
+	operators, err := f.Operators(ctx)
+	return f, operators, err
 }
 
 // refuseFallback keeps client-go from trying whatever is on localhost:8080,
@@ -107,34 +114,6 @@ func (a *app) contextName() string {
 	return cmp.Or(*a.kube.Context, raw.CurrentContext)
 }
 
-// noOperator is the error for a search that found no Lease.
-func (a *app) noOperator() error {
-	what, where := "an operator built on envshard", "any namespace"
-	if a.operator != "" {
-		what = fmt.Sprintf("the operator %q", a.operator)
-	}
-	if a.leaseNamespace != "" {
-		where = fmt.Sprintf("the namespace %q", a.leaseNamespace)
-	}
-	return fmt.Errorf("found no Lease of %s in %s. Has it been started in this cluster?", what, where)
-}
-
-// explainNoOperator is noOperator, unless the operator's instances wait for an old leader.
-func (a *app) explainNoOperator(ctx context.Context, connection *cluster.Connection) error {
-	if outsider := connection.Outsider(ctx, a.operator, a.leaseNamespace); outsider != nil {
-		return fmt.Errorf("%s. Instances with envshard wait until it has stopped, and until then there is nothing to show or to change", outsider)
-	}
-	return a.noOperator()
-}
-
-func ambiguous(operators []cluster.Operator) error {
-	var names []string
-	for _, operator := range operators {
-		names = append(names, operator.String())
-	}
-	return errors.New("several operators fit: " + strings.Join(names, ", ") + ". Choose one with --operator and --lease-namespace")
-}
-
 func (a *app) invocation() report.Invocation {
 	i := report.Invocation{Program: strings.Fields(a.program)}
 	for _, flag := range [][]string{
@@ -146,12 +125,4 @@ func (a *app) invocation() report.Invocation {
 		}
 	}
 	return i
-}
-
-// judge returns a judge of the objects in a mirror that has their namespaces.
-func (a *app) judge(connection *cluster.Connection, snapshot *cluster.Snapshot, mirror *cluster.Mirror) report.Judge {
-	return report.Judge{
-		Snapshot: snapshot, NamespaceRoutes: mirror.NamespaceRoutes(snapshot.Operator),
-		ServerTime: connection.ServerTime(), Invocation: a.invocation(),
-	}
 }

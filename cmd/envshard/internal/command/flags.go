@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 
@@ -92,4 +93,29 @@ func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc
 
 func outputFlag(cmd *cobra.Command, output *terminal.Format, allowed ...terminal.Format) {
 	choiceFlag(cmd, output, "output", "o", "Output format.", allowed...)
+}
+
+func selectionFlags(cmd *cobra.Command, s *target.Selection) {
+	cmd.Flags().StringVarP(&s.Selector, "selector", "l", "", "Choose objects by label, as in app=billing. Without a TYPE, of every kind that the operator has.")
+	cmd.Flags().BoolVar(&s.All, "all", false, "Choose every object in the namespace. Without a TYPE, of every kind that the operator has.")
+	usage := "With --selector or --all, look in every namespace."
+	if s.WholeTypes {
+		usage = "With --selector or a TYPE alone, look in every namespace."
+	}
+	cmd.Flags().BoolVarP(&s.AllNamespaces, "all-namespaces", "A", false, usage)
+}
+
+func alsoReadFlag(cmd *cobra.Command, namespaces *[]string) {
+	cmd.Flags().StringSliceVar(namespaces, "also-read", nil, "Namespaces that the build's cache needs besides those of the objects, or '*' for all.")
+}
+
+func cleanAlsoRead(namespaces []string) error {
+	for i, text := range namespaces {
+		if namespaces[i] = strings.TrimSpace(text); namespaces[i] != target.EveryNamespace {
+			if err := cleanName("--also-read", &namespaces[i], namespaces[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

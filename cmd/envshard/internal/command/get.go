@@ -13,17 +13,18 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/listing"
 	"envshard.dev/envshard/cmd/envshard/internal/survey"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 )
 
 type getOptions struct {
-	selection
+	target.Selection
 	reading
 	watch  bool
 	format listing.Format
 }
 
 func (a *app) getCommand() *cobra.Command {
-	o := getOptions{selection: selection{wholeTypes: true}}
+	o := getOptions{Selection: target.Selection{WholeTypes: true}}
 	cmd := &cobra.Command{
 		Use:   "get (TYPE[,TYPE...] | TYPE/NAME... | [TYPE] -l SELECTOR)",
 		Short: "List objects with their environment, replica, state and health",
@@ -44,7 +45,7 @@ envshard get tokens -o jsonpath='{.items[?(@.envshard.health=="Failing")].metada
 		ValidArgsFunction:     a.completeObjects,
 		RunE:                  func(cmd *cobra.Command, args []string) error { return a.get(cmd.Context(), &o, args) },
 	}
-	o.selection.bind(cmd)
+	selectionFlags(cmd, &o.Selection)
 	o.reading.bind(cmd)
 	o.format.Bind(cmd)
 	completeFlag(cmd, "output", cobra.FixedCompletions(o.format.Allowed(), cobra.ShellCompDirectiveNoFileComp))
@@ -53,36 +54,35 @@ envshard get tokens -o jsonpath='{.items[?(@.envshard.health=="Failing")].metada
 }
 
 func (a *app) get(ctx context.Context, o *getOptions, args []string) error {
-	if len(args) == 0 && o.selector == "" && !o.all {
+	if len(args) == 0 && o.Selector == "" && !o.All {
 		return errors.New("name a type, as in tokens, or an object, as in token/ci")
 	}
-	if err := o.parse(args); err != nil {
+	if err := o.Parse(args); err != nil {
 		return err
 	}
-	printer, err := o.format.NewPrinter(a.term, o.allNamespaces, len(o.refs) == 0 || slices.ContainsFunc(o.refs, func(r ref) bool { return r.typed != o.refs[0].typed }))
+	printer, err := o.format.NewPrinter(a.term, o.AllNamespaces, len(o.Refs) == 0 || slices.ContainsFunc(o.Refs, func(r target.Ref) bool { return r.Type != o.Refs[0].Type }))
 	if err != nil {
 		return err
 	}
-	connection, operators, err := a.findOperators(ctx)
+	f, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
 	}
-	t, inquiry, err := a.inquire(ctx, connection, operators, &o.selection, o.patience())
+	t, inquiry, err := survey.Inquire(ctx, f, operators, &o.Selection, o.patience())
 	if err != nil {
 		return err
 	}
 	if o.watch {
 		return a.watchListing(ctx, t, inquiry, printer)
 	}
-	objects, err := newReader(connection).read(ctx, t.scopes)
-	if err != nil {
+	if err := t.Read(ctx); err != nil {
 		return err
 	}
-	items, err := listItems(ctx, inquiry, objects)
+	items, err := listItems(ctx, inquiry, t.Objects)
 	switch {
 	case err != nil:
 		return err
-	case len(o.refs) == 1 && o.refs[0].name != "":
+	case o.OfOne():
 		return printer.Print(items...)
 	case len(items) == 0 && printer.IsTable():
 		a.term.Notef("No resources found in %s.", cmp.Or(inquiry.Namespace, "any")+" namespace")
@@ -102,15 +102,15 @@ func listItems(ctx context.Context, inquiry *survey.Inquiry, objects []cluster.O
 }
 
 // watchListing prints each item, and again whenever its row changes. An interrupt is its normal end.
-func (a *app) watchListing(ctx context.Context, t target, inquiry *survey.Inquiry, printer *listing.Printer) error {
-	mirror := t.connection.NewMirror()
-	if err := mirror.Add(ctx, t.scopes...); err != nil {
+func (a *app) watchListing(ctx context.Context, t target.Target, inquiry *survey.Inquiry, printer *listing.Printer) error {
+	mirror := t.Connection.NewMirror()
+	if err := mirror.Add(ctx, t.Scopes...); err != nil {
 		return err
 	}
 	mirror.Follow(ctx)
 	var shown map[types.UID]listing.Item
 	for cutOff := false; ; {
-		items, err := listItems(ctx, inquiry, mirror.Objects(t.kinds()...))
+		items, err := listItems(ctx, inquiry, mirror.Objects(t.Kinds()...))
 		switch {
 		case ctx.Err() != nil:
 			return nil

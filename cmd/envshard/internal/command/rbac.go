@@ -14,6 +14,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/roles"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
@@ -77,16 +78,16 @@ func (a *app) operatorForRoles(ctx context.Context, kinds []string) (cluster.Ope
 	if len(kinds) > 0 && a.operator != "" && a.leaseNamespace != "" {
 		return a.operatorFromFlags(ctx, kinds)
 	}
-	connection, err := a.connect(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return cluster.Operator{}, err
 	}
-	operators, err := a.describedOperators(ctx, connection, kinds)
+	operators, err := f.Described(ctx, kinds)
 	if err != nil {
 		return cluster.Operator{}, err
 	}
 	if len(operators) > 1 {
-		return cluster.Operator{}, ambiguous(operators)
+		return cluster.Operator{}, target.Ambiguous(operators)
 	}
 	if !operators[0].Named {
 		a.term.Warnf("the kinds are from the Leases in %q, and anybody may create a Lease. Read these Roles before you apply them.", operators[0].LeaseNamespace)
@@ -97,12 +98,12 @@ func (a *app) operatorForRoles(ctx context.Context, kinds []string) (cluster.Ope
 // operatorFromFlags asks the cluster about the kinds if there is one, but can
 // do without: Roles are often written before the CRD is installed.
 func (a *app) operatorFromFlags(ctx context.Context, typedKinds []string) (cluster.Operator, error) {
-	operator := a.unleasedOperator()
-	_, unreachable := a.connect(ctx)
+	operator := target.Unleased(a.operator, a.leaseNamespace)
+	f, unreachable := a.connect(ctx)
 	for _, typed := range typedKinds {
 		kind, err := sharding.Kind{}, unreachable
 		if err == nil {
-			kind, err = a.kind(typed)
+			kind, err = f.Connection.Kind(typed)
 		}
 		if err != nil {
 			resource := schema.ParseGroupResource(strings.TrimSpace(typed))

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -52,7 +50,7 @@ func Main(args []string, streams genericiooptions.IOStreams, version string) int
 	root := a.rootCommand()
 	root.SetArgs(args)
 
-	ctx, stop := interruptible(context.Background())
+	ctx, stop := terminal.Interruptible(context.Background())
 	defer stop()
 	err := root.ExecuteContext(ctx)
 	if err == nil {
@@ -71,15 +69,6 @@ func Main(args []string, streams genericiooptions.IOStreams, version string) int
 		a.term.Error(err)
 		return 1
 	}
-}
-
-// interruptible returns a context that ends with the next request to stop.
-func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // As it is under nohup.
-		signals = append(signals, syscall.SIGHUP)
-	}
-	return signal.NotifyContext(ctx, signals...)
 }
 
 func (a *app) rootCommand() *cobra.Command {

@@ -54,22 +54,22 @@ envshard status --operator courier --check`),
 }
 
 func (a *app) status(ctx context.Context, o statusOptions) error {
-	connection, operators, err := a.findOperators(ctx)
+	f, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
 	}
 	if a.operator == "" {
 		// An operator that is being adopted has no Lease of its own yet, so the list would leave it out.
-		outsider := connection.Outsider(ctx, "", a.leaseNamespace)
+		outsider := f.Connection.Outsider(ctx, "", a.leaseNamespace)
 		if outsider != nil && !slices.ContainsFunc(operators, func(o cluster.Operator) bool { return o.Name == outsider.Operator }) {
 			a.term.Warnf("%s. Its instances with envshard wait until that has stopped.", outsider)
 		}
 	}
-	options := survey.Options{Operators: operators, Invocation: a.invocation(), Enough: o.patience()}
+	options := survey.Options{Operators: operators, Invocation: f.Invocation, Enough: o.patience()}
 	if !o.allNamespaces {
 		options.Namespace = *a.kube.Namespace
 	}
-	s, err := survey.Start(ctx, connection, options)
+	s, err := survey.Start(ctx, f.Connection, options)
 	if err != nil {
 		return err
 	}
@@ -99,19 +99,6 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 		return err
 	}
 	return exitCode(1)
-}
-
-// findOperators returns at least one.
-func (a *app) findOperators(ctx context.Context) (*cluster.Connection, []cluster.Operator, error) {
-	connection, err := a.connect(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	operators, err := connection.Operators(ctx, a.operator, a.leaseNamespace)
-	if err == nil && len(operators) == 0 {
-		err = a.explainNoOperator(ctx, connection)
-	}
-	return connection, operators, err
 }
 
 // redraw shows a result whenever it changes. An interrupt is its normal end.

@@ -47,13 +47,13 @@ this needs no metrics and reads no object.`,
 
 func (a *app) top(ctx context.Context, o topOptions) error {
 	patience := o.patience()
-	connection, operators, err := a.findOperators(ctx)
+	f, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
 	}
 	observers := make([]*cluster.Observer, len(operators))
 	for i, operator := range operators {
-		if observers[i], err = connection.Observe(ctx, operator); err != nil {
+		if observers[i], err = f.Connection.Observe(ctx, operator); err != nil {
 			return err
 		}
 	}

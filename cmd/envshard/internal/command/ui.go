@@ -8,7 +8,6 @@ import (
 	"github.com/cli/browser"
 	"github.com/spf13/cobra"
 
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/cmd/envshard/internal/ui"
 )
@@ -53,20 +52,12 @@ Objects are shown from every namespace, unless --namespace names one.`,
 
 // openPage takes the port, prints the address, and sends a browser there. The caller serves it.
 func (a *app) openPage(ctx context.Context, o pageOptions) (*ui.Server, error) {
-	connection, err := a.connect(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	server, err := ui.Listen(ui.Options{
-		Connection: connection, Cluster: cmp.Or(a.contextName(), connection.Server()), Port: int(o.port),
-		Namespace: *a.kube.Namespace, Invocation: a.invocation(), Kind: a.kind,
-		Operators: func(ctx context.Context) ([]cluster.Operator, error) {
-			operators, err := connection.Operators(ctx, a.operator, a.leaseNamespace)
-			if err == nil && len(operators) == 0 {
-				err = a.noOperator()
-			}
-			return operators, err
-		},
+		Finder: f, Cluster: cmp.Or(a.contextName(), f.Connection.Server()), Namespace: *a.kube.Namespace, Port: int(o.port),
 	})
 	if err != nil {
 		return nil, err

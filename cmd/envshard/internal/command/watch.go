@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/survey"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/cmd/envshard/internal/timeline"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -46,48 +49,48 @@ envshard watch deployment/web --children replicasets,pods`),
 }
 
 func (a *app) watch(ctx context.Context, o watchOptions, args []string) error {
-	var s selection
-	if err := s.parse(args); err != nil {
+	var s target.Selection
+	if err := s.Parse(args); err != nil {
 		return err
 	}
-	if len(s.refs) > 1 {
+	if len(s.Refs) > 1 {
 		return errors.New("name one object")
 	}
-	connection, err := a.connect(ctx)
+	f, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
-	if err := a.locate(&s); err != nil {
+	if err := f.Locate(&s); err != nil {
 		return err
 	}
-	object, err := connection.Get(ctx, s.refs[0].kind, s.namespace, s.refs[0].name)
+	object, err := f.Connection.Get(ctx, s.Refs[0].Kind, s.Namespace, s.Refs[0].Name)
 	if err != nil {
 		return err
 	}
-	kinds, err := a.childKinds(connection, object, o.children)
+	kinds, err := childKinds(f.Connection, object, o.children)
 	if err != nil {
 		return err
 	}
 	// The writes are worth showing even if no operator has the object, or its Leases cannot be read.
-	tracker, err := a.trackOwner(ctx, connection, &s, object)
+	tracker, err := survey.TrackOwner(ctx, f, &s, object)
 	if err != nil && ctx.Err() == nil {
 		a.term.Notef("Its owner and route are not shown: %v", err)
 	}
-	watch, err := survey.StartWatch(ctx, connection, object, kinds)
+	watch, err := survey.StartWatch(ctx, f.Connection, object, kinds)
 	if err != nil {
 		return err
 	}
 	a.term.Notef("Watching %s. Ctrl-C ends it.", object)
 
 	printer := timelinePrinter{term: a.term, format: o.output, namespace: object.Namespace}
-	err = cluster.Poll(ctx, func() (bool, error) { return false, printer.print(watch.Take(ctx, tracker.explainer(ctx))) })
+	err = cluster.Poll(ctx, func() (bool, error) { return false, printer.print(watch.Take(ctx, tracker.Explainer(ctx))) })
 	if ctx.Err() != nil {
 		return nil
 	}
 	return err
 }
 
-func (a *app) childKinds(connection *cluster.Connection, owner cluster.Object, types []string) (kinds []sharding.Kind, _ error) {
+func childKinds(connection *cluster.Connection, owner cluster.Object, types []string) (kinds []sharding.Kind, _ error) {
 	types = slices.DeleteFunc(types, func(typed string) bool { return strings.TrimSpace(typed) == "" })
 	if len(types) == 0 {
 		return connection.ChildKinds(owner.Kind)
@@ -96,7 +99,7 @@ func (a *app) childKinds(connection *cluster.Connection, owner cluster.Object, t
 		return nil, nil
 	}
 	for _, typed := range types {
-		kind, err := a.kind(typed)
+		kind, err := connection.Kind(typed)
 		if err != nil {
 			return nil, fmt.Errorf("--children: %w", err)
 		}
@@ -106,4 +109,39 @@ func (a *app) childKinds(connection *cluster.Connection, owner cluster.Object, t
 		kinds = append(kinds, kind)
 	}
 	return kinds, nil
+}
+
+// A timelinePrinter prints entries in columns, which widen as they must.
+type timelinePrinter struct {
+	term   *terminal.Terminal
+	format terminal.Format
+	// namespace is the watched object's, and goes without saying.
+	namespace                string
+	objectWidth, writerWidth int
+}
+
+func (p *timelinePrinter) print(entries []timeline.Entry) error {
+	for _, e := range entries {
+		p.objectWidth, p.writerWidth = max(p.objectWidth, len(p.object(e))), max(p.writerWidth, len(e.Who()))
+	}
+	for _, e := range entries {
+		if p.format.Structured() {
+			if err := terminal.Encode(p.term, p.format, e); err != nil {
+				return err
+			}
+			continue
+		}
+		when := e.Time.Local().Format(time.DateTime)
+		when = strings.TrimPrefix(when, time.Now().Format(time.DateOnly)+" ")
+		style, what := e.What(p.format == terminal.Wide)
+		p.term.Printf(style, "%s  %-*s  %-*s  %s", when, p.objectWidth, p.object(e), p.writerWidth, e.Who(), what)
+	}
+	return p.term.Lost()
+}
+
+func (p *timelinePrinter) object(e timeline.Entry) string {
+	if e.Object.Namespace == p.namespace {
+		e.Object.Namespace = ""
+	}
+	return e.Object.String()
 }

@@ -43,7 +43,7 @@ func (l *Loan) exclusive(ctx context.Context) error {
 func (l *Loan) isRival(i sharding.Instance) bool {
 	isKeeper := i.Role == sharding.Keeping
 	if i.Host != l.host {
-		return isKeeper || l.RunsHere
+		return isKeeper || l.runsHere()
 	}
-	return isKeeper && l.RunsHere && (l.keeper == nil || i.ID != l.keeper.reference.Token)
+	return isKeeper && l.runsHere() && (l.keeper == nil || i.ID != l.keeper.reference.Token)
 }

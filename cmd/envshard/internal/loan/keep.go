@@ -20,12 +20,12 @@ import (
 
 // The ways in which a loan can end by itself.
 var (
-	ErrLapsed  = errors.New("the loan has lapsed: its Lease was lost, as happens when the machine sleeps or is offline. Run the command again for a new one")
-	ErrRemoved = errors.New("nothing is on loan any more. Run the command again for a new loan")
-	ErrDeleted = errors.New("everything that was on loan has been deleted")
+	errLapsed  = errors.New("the loan has lapsed: its Lease was lost, as happens when the machine sleeps or is offline. Run the command again for a new one")
+	errRemoved = errors.New("nothing is on loan any more. Run the command again for a new loan")
+	errDeleted = errors.New("everything that was on loan has been deleted")
 )
 
-// A vigil is the state of one [Loan.Keep].
+// A vigil is the state of one [Loan.keep].
 type vigil struct {
 	*Loan
 	// removed says that somebody took a loan away.
@@ -34,9 +34,9 @@ type vigil struct {
 	told map[string]string
 }
 
-// Keep tells what becomes of the objects, until ctx ends or the loan lapses.
+// keep tells what becomes of the objects, until ctx ends or the loan lapses.
 // Unless it is to stay, it also returns once nothing is or can be on loan.
-func (l *Loan) Keep(ctx context.Context, stay bool) error {
+func (l *Loan) keep(ctx context.Context, stay bool) error {
 	v := &vigil{Loan: l, told: map[string]string{}}
 	ticker := time.NewTicker(250 * time.Millisecond)
 	defer ticker.Stop()
@@ -45,7 +45,7 @@ func (l *Loan) Keep(ctx context.Context, stay bool) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-l.keeper.done:
-			return ErrLapsed
+			return errLapsed
 		case <-ticker.C:
 		}
 		if !l.keeper.holding() {
@@ -54,12 +54,12 @@ func (l *Loan) Keep(ctx context.Context, stay bool) error {
 		}
 		current := v.review(ctx)
 		switch {
-		case len(l.lent) > 0, l.Newcomers != nil, stay:
+		case len(l.lent) > 0, l.newcomers != nil, stay:
 			v.describe(current)
 		case v.removed:
-			return ErrRemoved
+			return errRemoved
 		default:
-			return ErrDeleted
+			return errDeleted
 		}
 	}
 }
@@ -71,7 +71,7 @@ func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
 	for _, object := range v.mirror.Objects(v.Operator.Kinds...) {
 		if _, lent := v.lent[object.UID]; lent && v.carries(object) {
 			current, confirmed[object.UID] = append(current, object), true
-		} else if !v.met[object.UID] && v.Newcomers != nil && v.Newcomers.Matches(labels.Set(object.Labels)) && v.mayAnnotate(object) {
+		} else if !v.met[object.UID] && v.newcomers != nil && v.newcomers.Matches(labels.Set(object.Labels)) && v.mayAnnotate(object) {
 			v.welcome(ctx, object)
 		}
 	}
@@ -80,7 +80,7 @@ func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
 			continue
 		}
 		// The mirror may only be behind our own patch.
-		switch object, err := v.connection.Reread(ctx, object); {
+		switch object, err := v.Connection.Reread(ctx, object); {
 		case errors.Is(err, cluster.ErrGone):
 			v.term.Notef("%s has been deleted.", object)
 			delete(v.lent, uid)

@@ -31,14 +31,14 @@ type keeper struct {
 
 // startKeeper returns once every instance can see the keeper. ctx bounds only
 // that wait: the keeper must outlast an interrupt, to end the loan in order.
-func startKeeper(ctx context.Context, connection *cluster.Connection, terms Terms, host string, scopes []sharding.LoanScope) (*keeper, error) {
-	client, err := connection.LeaseClient(terms.Operator, terms.LeaseDuration/2)
+func (l *Loan) startKeeper(ctx context.Context, scopes []sharding.LoanScope) (*keeper, error) {
+	client, err := l.Connection.LeaseClient(l.Operator, l.LeaseDuration/2)
 	if err != nil {
 		return nil, err
 	}
-	k := &keeper{duration: terms.LeaseDuration, done: make(chan struct{}), member: sharding.NewMember(sharding.Config{
-		Operator: terms.Operator.Name, Environment: terms.Environment, LeaseNamespace: terms.Operator.LeaseNamespace,
-		LeaseDuration: terms.LeaseDuration, Profile: terms.Operator.Profile, Version: terms.Version, Host: host,
+	k := &keeper{duration: l.LeaseDuration, done: make(chan struct{}), member: sharding.NewMember(sharding.Config{
+		Operator: l.Operator.Name, Environment: l.Environment, LeaseNamespace: l.Operator.LeaseNamespace,
+		LeaseDuration: l.LeaseDuration, Profile: l.Operator.Profile, Version: l.Version, Host: l.host,
 		Keeper: true, LoanScopes: scopes,
 	})}
 	var running context.Context
@@ -49,14 +49,14 @@ func startKeeper(ctx context.Context, connection *cluster.Connection, terms Term
 	}()
 
 	ctx, cancel := context.WithTimeoutCause(ctx, joinTimeout,
-		fmt.Errorf("cannot hold a Lease in %s: its renewals fail, or do not come back on the watch", terms.Operator.LeaseNamespace))
+		fmt.Errorf("cannot hold a Lease in %s: its renewals fail, or do not come back on the watch", l.Operator.LeaseNamespace))
 	defer cancel()
 	err = cluster.Poll(ctx, func() (bool, error) {
 		if k.lost() {
 			return false, cmp.Or(k.err, errors.New("the keeper's Lease was revoked as soon as it was made. Try a longer --lease-duration"))
 		}
 		view := k.member.View()
-		k.reference = sharding.Reference{Environment: terms.Environment, Token: view.Identity()}
+		k.reference = sharding.Reference{Environment: l.Environment, Token: view.Identity()}
 		return view.Ready() == nil, nil
 	})
 	if err != nil {

@@ -7,45 +7,34 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
-// Terms say what is lent, and to whom.
-type Terms struct {
-	Operator    cluster.Operator
-	Environment string
-	// LeaseDuration and Version are the keeper's.
-	LeaseDuration time.Duration
-	Version       string
-	// RunsHere says that the borrower's operator runs on this host, so that an
-	// instance on any other is somebody else's.
-	RunsHere bool
-	// Newcomers selects which of the objects that appear in the mirror are
-	// lent too. Nil means none.
-	Newcomers labels.Selector
-	// Scopes are where those newcomers can appear.
-	Scopes []cluster.Scope
-}
-
 // A Loan is one run of "envshard borrow".
 type Loan struct {
 	Terms
-	connection *cluster.Connection
-	observer   *cluster.Observer
-	mirror     *cluster.Mirror
-	term       *terminal.Terminal
-	keeper     *keeper
-	host       string
+	target.Target
+	// newcomers selects which of the objects that appear in the mirror are lent too. Nil means none.
+	newcomers labels.Selector
+
+	observer *cluster.Observer
+	// mirror follows the objects to be lent, whatever becomes of their labels.
+	mirror *cluster.Mirror
+	// stopWatching ends the watches of those two.
+	stopWatching context.CancelFunc
+	term         *terminal.Terminal
+	keeper       *keeper
+	host         string
 	// unrecorded warns of the first Event that could not be created.
 	unrecorded sync.Once
 
@@ -61,52 +50,44 @@ type Loan struct {
 	met map[types.UID]bool
 }
 
-// New returns a loan of nothing yet. The mirror must follow the objects to be
-// lent, whatever becomes of their labels.
-func New(terms Terms, connection *cluster.Connection, observer *cluster.Observer, mirror *cluster.Mirror, term *terminal.Terminal) *Loan {
-	host, _ := os.Hostname() // Without one, the empty name stands for this host.
-	return &Loan{
-		Terms: terms, connection: connection, observer: observer, mirror: mirror, term: term, host: host,
-		void: map[string]bool{}, lent: map[types.UID]cluster.Object{}, met: map[types.UID]bool{},
-	}
-}
-
 // Begin lends the objects, provided that none is lent already and the
-// environment is ours alone. [Loan.End] must follow, also after an error.
-func (l *Loan) Begin(ctx context.Context, objects []cluster.Object, dryRun cluster.DryRun) error {
-	for _, object := range objects {
+// environment is ours alone. [Loan.Run] or [Loan.End] must follow, and the latter after an error.
+func (l *Loan) Begin(ctx context.Context, dryRun cluster.DryRun) ([]report.Change, error) {
+	changes := make([]report.Change, len(l.Objects))
+	for i, object := range l.Objects {
 		if err := l.available(ctx, object); err != nil {
-			return err
+			return nil, err
 		}
+		changes[i] = report.Change{Object: report.ReferenceTo(object), Result: report.Lent, To: l.Environment}
 	}
 	if err := l.exclusive(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	reference := sharding.Reference{Environment: l.Environment, Token: "dry-run"}
 	if dryRun == cluster.NoDryRun {
 		scopes, err := l.loanScopes(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if l.keeper, err = startKeeper(ctx, l.connection, l.Terms, l.host, scopes); err != nil {
-			return err
+		if l.keeper, err = l.startKeeper(ctx, scopes); err != nil {
+			return nil, err
 		}
 		// Of two that began together, at least one now sees the other's keeper.
 		if err := l.exclusive(ctx); err != nil {
-			return err
+			return nil, err
 		}
 		reference = l.keeper.reference
-		for _, object := range objects {
+		for _, object := range l.Objects {
 			l.lent[object.UID], l.met[object.UID] = object, true
 		}
 	}
-	return l.connection.Each(ctx, "Lending", objects, func(_ int, object cluster.Object) error {
+	return changes, l.Connection.Each(ctx, "Lending", l.Objects, func(_ int, object cluster.Object) error {
 		return l.lend(ctx, object, reference, dryRun)
 	})
 }
 
 func (l *Loan) lend(ctx context.Context, object cluster.Object, reference sharding.Reference, dryRun cluster.DryRun) error {
-	_, err := l.connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
+	_, err := l.Connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
 		if err := l.available(ctx, object); err != nil {
 			return nil, err
 		}
@@ -120,7 +101,7 @@ func (l *Loan) lend(ctx context.Context, object cluster.Object, reference shardi
 
 // record raises an Event for "kubectl describe". The loan goes on without one.
 func (l *Loan) record(ctx context.Context, object cluster.Object, reason, words string) {
-	err := l.connection.Record(ctx, object, reason, fmt.Sprintf("%s the environment %q, on the host %q.", words, l.Environment, l.host))
+	err := l.Connection.Record(ctx, object, reason, fmt.Sprintf("%s the environment %q, on the host %q.", words, l.Environment, l.host))
 	if err != nil && ctx.Err() == nil {
 		l.unrecorded.Do(func() { l.term.Warnf("the loan leaves no record: %v", err) })
 	}
@@ -177,12 +158,12 @@ func (l *Loan) End(ctx context.Context) []cluster.Object {
 	}
 	defer l.keeper.release()
 	objects := slices.SortedFunc(maps.Values(l.lent), cluster.Object.Compare)
-	err := l.connection.Each(ctx, "Returning", objects, func(_ int, object cluster.Object) error {
-		object, err := l.connection.Reread(ctx, object)
+	err := l.Connection.Each(ctx, "Returning", objects, func(_ int, object cluster.Object) error {
+		object, err := l.Connection.Reread(ctx, object)
 		if err != nil {
 			return err
 		}
-		returned, err := l.connection.Edit(ctx, object, cluster.NoDryRun, func(object cluster.Object) (sharding.Patch, error) {
+		returned, err := l.Connection.Edit(ctx, object, cluster.NoDryRun, func(object cluster.Object) (sharding.Patch, error) {
 			if !l.carries(object) {
 				return nil, nil
 			}

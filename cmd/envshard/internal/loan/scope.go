@@ -16,10 +16,13 @@ import (
 func (l *Loan) loanScopes(ctx context.Context) ([]sharding.LoanScope, error) {
 	var allowed []cluster.Scope
 	for _, scope := range l.Scopes {
+		if scope.Name != "" {
+			continue
+		}
 		if !scope.Kind.Namespaced {
 			scope.Namespace = ""
 		}
-		switch may, err := l.connection.MayPatch(ctx, scope.Kind, scope.Namespace); {
+		switch may, err := l.Connection.MayPatch(ctx, scope.Kind, scope.Namespace); {
 		case err != nil:
 			return nil, err
 		case may:

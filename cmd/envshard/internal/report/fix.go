@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"strings"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
@@ -16,6 +17,9 @@ type Invocation struct {
 	// Flags choose the cluster.
 	Flags []string
 }
+
+// Name returns the program as the user types it.
+func (i Invocation) Name() string { return strings.Join(i.Program, " ") }
 
 // envshard leaves out a Lease namespace that nothing vouches for, since whoever
 // pasted the flag would.
@@ -52,11 +56,11 @@ func (j Judge) fix(object cluster.Object, verdict sharding.Verdict) string {
 		return j.Invocation.kubectl(object, "annotate", operator.Keys.Claim+"-")
 	}
 
-	staffed := j.View("").Environments(sharding.Staffed)
+	running := j.View("").Environments(sharding.Staffed)
 	target, misspelt := Nearest(route.Environment, j.View("").Environments(sharding.Absent))
 	switch {
-	case misspelt && verdict.Problem == sharding.UnknownEnvironment && slices.Contains(staffed, target):
-	case slices.Contains(staffed, operator.DefaultEnvironment):
+	case misspelt && verdict.Problem == sharding.UnknownEnvironment && slices.Contains(running, target):
+	case slices.Contains(running, operator.DefaultEnvironment):
 		target = operator.DefaultEnvironment
 	default:
 		// Production's objects are not to be sent to whoever happens to be there.

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/cmd/envshard/internal/pausing"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
@@ -78,7 +77,7 @@ func (e *Explanation) setPauses(pauses []Pause) {
 func (j Judge) resumeCommand(object cluster.Object, e Explanation) string {
 	p := e.Pauses[0]
 	var force []string
-	if pausing.Personal(p.Pause) {
+	if cluster.Personal(p.Pause) {
 		force = []string{"--force"}
 	}
 	switch p.Of {

@@ -24,8 +24,6 @@ type Inquiry struct {
 	Namespace  string
 	Invocation report.Invocation
 	Observer   *cluster.Observer
-	// Warnf is told of Events that cannot be read.
-	Warnf func(format string, args ...any)
 
 	namespaces *cluster.Mirror
 	roots      map[schema.GroupResource]*cluster.Mirror
@@ -58,7 +56,7 @@ func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answ
 	if snapshot.AnyUnwell() && time.Since(q.noticesAt) >= eventsEvery {
 		first := q.noticesAt.IsZero()
 		if q.notices, err = q.Connection.Notices(ctx, q.Operator, q.Namespace); err != nil && first {
-			q.Warnf("the errors of unwell objects are missing: %v", err)
+			q.Connection.Reporter().Warnf("the errors of unwell objects are missing: %v", err)
 		}
 		q.noticesAt = time.Now()
 	}
@@ -79,7 +77,7 @@ func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answ
 		namespace = cmp.Or(answers[0].Top.Namespace, metav1.NamespaceDefault)
 	}
 	if q.warnings, err = q.Connection.Warnings(ctx, namespace, report.EventReasons...); err != nil && first {
-		q.Warnf("an Event may say more: %v", err)
+		q.Connection.Reporter().Warnf("an Event may say more: %v", err)
 	}
 	judge.Warnings, q.warningsAt = q.warnings, time.Now()
 	return q.answer(ctx, judge, objects)
@@ -128,23 +126,4 @@ func (q *Inquiry) rootReader() getter {
 		}
 		return cluster.Object{}, apierrors.NewNotFound(resource, name)
 	}
-}
-
-// ReconciledOwner goes up an object's owner references, and returns the first owner whose
-// kind is wanted. It returns false if there is none.
-func (f RootFinder) ReconciledOwner(ctx context.Context, object cluster.Object, wanted func(sharding.Kind) bool) (cluster.Object, bool, error) {
-	for range maxOwners {
-		if len(object.OwnerReferences) == 0 {
-			break
-		}
-		owner := cmp.Or(metav1.GetControllerOfNoCopy(&object.ObjectMeta), &object.OwnerReferences[0])
-		kind, err := f.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
-		if err == nil {
-			object, err = f.Connection.Get(ctx, kind, object.Namespace, owner.Name)
-		}
-		if err != nil || wanted(kind) {
-			return object, err == nil, err
-		}
-	}
-	return cluster.Object{}, false, nil
 }

@@ -28,8 +28,6 @@ type Lineage struct {
 type RootFinder struct {
 	Connection *cluster.Connection
 	Operator   cluster.Operator
-	// Kind looks a type up by its name.
-	Kind func(string) (sharding.Kind, error)
 	// get reads an owner. If it is nil, the API server is asked.
 	get getter
 }
@@ -80,7 +78,7 @@ func (f RootFinder) findOwner(ctx context.Context, object cluster.Object, c shar
 		if !isRoot && !c.CustomRoot {
 			break
 		} else if !isRoot {
-			if kind, err = f.Kind(gvk.GroupKind().String()); err != nil {
+			if kind, err = f.Connection.Kind(gvk.GroupKind().String()); err != nil {
 				return cluster.Object{}, false, err
 			}
 		}

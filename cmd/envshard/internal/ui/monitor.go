@@ -62,6 +62,7 @@ type frame struct {
 }
 
 func startMonitor(ctx context.Context, o Options) *monitor {
+	o.Connection = o.Connection.ReportingTo(&notices{}) // Nothing goes to the terminal.
 	m := &monitor{options: o, wanted: make(chan struct{}, 1)}
 	m.secrets = &secrets{ctx: ctx, connection: o.Connection, namespaces: map[string]*namespaceSecrets{}}
 	m.source.Store(&source{notices: &notices{}})

@@ -17,23 +17,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 )
 
 // Options say what to show, and where.
 type Options struct {
-	Connection *cluster.Connection
+	// Finder finds the operators to show.
+	target.Finder
 	// Cluster names the cluster for a person.
 	Cluster string
-	// Operators finds those to show. It returns an error if there is none.
-	Operators func(context.Context) ([]cluster.Operator, error)
 	// Namespace limits the objects. It is empty for all.
-	Namespace  string
-	Invocation report.Invocation
-	// Kind looks a type up by its name.
-	Kind func(string) (sharding.Kind, error)
+	Namespace string
 	// Port is on 127.0.0.1. With 0 the system chooses one.
 	Port int
 }

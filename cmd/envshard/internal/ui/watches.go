@@ -121,7 +121,7 @@ func (all *watches) follow(ctx context.Context, key subject, w *watch) error {
 	if err != nil {
 		return err
 	}
-	kind, err := all.options.Kind(key.kind)
+	kind, err := connection.Kind(key.kind)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (all *watches) follow(ctx context.Context, key subject, w *watch) error {
 	if err != nil {
 		return err
 	}
-	tracker, err := all.track(ctx, connection, judge.Operator, object)
+	tracker, err := track(ctx, connection, judge.Operator, object)
 	if err != nil {
 		w.notices.Warnf("its owner and route are not shown: %v", err)
 	}
@@ -164,12 +164,11 @@ func (all *watches) follow(ctx context.Context, key subject, w *watch) error {
 	return ctx.Err()
 }
 
-func (all *watches) track(ctx context.Context, connection *cluster.Connection, operator cluster.Operator, object cluster.Object) (*survey.Tracker, error) {
-	_, claimed := cluster.FindKind(operator.Kinds, object.Kind)
-	if _, unclaimed := operator.Unclaimed(object.Kind); !claimed && !unclaimed {
+func track(ctx context.Context, connection *cluster.Connection, operator cluster.Operator, object cluster.Object) (*survey.Tracker, error) {
+	if !operator.Reconciles(object.Kind) {
 		return nil, errors.New(operator.Name + " does not reconcile its kind")
 	}
-	tracker, err := survey.RootFinder{Connection: connection, Operator: operator, Kind: all.options.Kind}.Track(ctx, object)
+	tracker, err := survey.RootFinder{Connection: connection, Operator: operator}.Track(ctx, object)
 	if err != nil {
 		return nil, err
 	}

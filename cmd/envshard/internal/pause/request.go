@@ -1,11 +1,10 @@
-// Package pausing decides what "envshard pause" and "envshard resume" make of the pauses
-// that are there already. It does no I/O.
-package pausing
+package pause
 
 import (
 	"slices"
 	"time"
 
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -36,11 +35,8 @@ func (r Request) Apply(stored sharding.Pauses, namespace string) (_ sharding.Pau
 	case !slices.ContainsFunc(current, own):
 		// A quarantine is nobody's, and a plain annotation does not say whose it is. Whoever
 		// has no pause of their own there can only mean those.
-		ends = func(p sharding.Pause) bool { return p.Namespace == namespace && !Personal(p) }
+		ends = func(p sharding.Pause) bool { return p.Namespace == namespace && !cluster.Personal(p) }
 	}
 	next := slices.DeleteFunc(slices.Clone(current), ends)
 	return next, len(next) != len(current)
 }
-
-// Personal reports whether a pause is a known user's, so that others need --force to end it.
-func Personal(p sharding.Pause) bool { return p.By != "" && p.Quarantine == sharding.Quarantine{} }

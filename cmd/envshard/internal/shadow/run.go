@@ -1,4 +1,4 @@
-package command
+package shadow
 
 import (
 	"context"
@@ -19,16 +19,19 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/dryrun"
 	"envshard.dev/envshard/cmd/envshard/internal/mask"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/launch"
 	"envshard.dev/envshard/internal/shadowapi"
 )
 
 // logTail is how many lines of a command that went wrong are shown.
 const logTail = 20
 
-// runShadow runs diff's command behind a proxy, until it has reconciled the target's objects.
-func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record dryrun.Record, secrets mask.Mask, _ error) {
-	proxy, err := startProxy(t, o.maxReconciles)
+// run runs the command behind a proxy, until it has reconciled the target's objects.
+func (b *Build) run(ctx context.Context, t target.Target, namespace string) (record dryrun.Record, secrets mask.Mask, _ error) {
+	term := t.Connection.Reporter()
+	proxy, err := startProxy(t, b.MaxReconciles)
 	if err != nil {
 		return record, secrets, err
 	}
@@ -39,13 +42,13 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 	}
 	defer os.RemoveAll(dir)
 	home := filepath.Join(dir, "home")
-	kubeconfig, err := makeHome(home, proxy.Kubeconfig(a.contextName(), o.namespace))
+	kubeconfig, err := makeHome(home, proxy.Kubeconfig(b.Context, namespace))
 	if err != nil {
 		return record, secrets, fmt.Errorf("cannot write a kubeconfig for the command: %w", err)
 	}
-	v := append(shadowVariables(t.operator, proxy.URL, kubeconfig), o.alsoRead.variable(t))
+	v := append(shadowVariables(t.Operator, proxy.URL, kubeconfig), t.CacheVariable(b.AlsoRead))
 	// Only the build gets the other home. A compiler would miss its cache there.
-	guard, err := child.NewGuard(&o.programs, slices.Concat(v, variables{"HOME=" + home}))
+	guard, err := child.NewGuard(&b.programs, slices.Concat(v, []string{"HOME=" + home}))
 	if err != nil {
 		return record, secrets, err
 	}
@@ -57,35 +60,35 @@ func (a *app) runShadow(ctx context.Context, o *diffOptions, t target) (record d
 	}
 	defer logs.Close()
 
-	cmd := exec.Command(o.command[0], o.command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), v, variables{guard.Path()}), logs, logs
+	cmd := exec.Command(b.Command[0], b.Command[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), v, []string{guard.Path()}), logs, logs
 	run, err := child.Start(cmd)
 	if err != nil {
 		return record, secrets, err
 	}
-	a.term.Notef("Trying the command on %s at %s. Its writes there are dry runs.", terminal.Count(len(t.objects), "object"), t.connection.Server())
-	showTail, err := a.awaitShadow(ctx, o, run, guard, proxy.Session)
-	a.term.EndProgress()
-	stopping, stop := interruptible(context.WithoutCancel(ctx))
+	term.Notef("Trying the command on %s at %s. Its writes there are dry runs.", terminal.Count(len(t.Objects), "object"), t.Connection.Server())
+	showTail, err := b.await(ctx, term, run, guard, proxy.Session)
+	term.EndProgress()
+	stopping, stop := terminal.Interruptible(context.WithoutCancel(ctx))
 	defer stop()
 	run.Stop(stopping, 0)
 
 	secrets = proxy.Secrets.Mask()
-	if o.showLogs || showTail {
-		a.printLogs(logs.Name(), secrets, o.showLogs)
+	if b.ShowLogs || showTail {
+		printLogs(term, logs.Name(), secrets, b.ShowLogs)
 	}
 	return proxy.Record(), secrets, err
 }
 
-func startProxy(t target, maxReconciles int) (*dryrun.Proxy, error) {
-	session := &dryrun.Session{Operator: t.operator.Name, MaxReconciles: maxReconciles}
-	for _, object := range t.objects {
+func startProxy(t target.Target, maxReconciles int) (*dryrun.Proxy, error) {
+	session := &dryrun.Session{Operator: t.Operator.Name, MaxReconciles: maxReconciles}
+	for _, object := range t.Objects {
 		session.Objects = append(session.Objects, shadowapi.Object(report.ReferenceTo(object)))
 	}
-	for _, kind := range t.operator.Kinds {
+	for _, kind := range t.Operator.Kinds {
 		session.Groups = append(session.Groups, kind.Group)
 	}
-	server, transport, err := t.connection.Transport()
+	server, transport, err := t.Connection.Transport()
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
@@ -107,18 +110,18 @@ func makeHome(home string, config clientcmdapi.Config) (kubeconfig string, _ err
 	return kubeconfig, errors.Join(errs...)
 }
 
-func shadowVariables(operator cluster.Operator, proxy, kubeconfig string) variables {
-	return variables{
+func shadowVariables(operator cluster.Operator, proxy, kubeconfig string) []string {
+	return []string{
 		shadowapi.Variable + "=" + proxy, clientcmd.RecommendedConfigPathEnvVar + "=" + kubeconfig,
-		environmentVariable + "=" + shadowapi.Environment, lentToVariable + "=",
-		leaseNamespaceVariable + "=" + operator.LeaseNamespace, defaultEnvironmentVariable + "=" + operator.DefaultEnvironment,
+		child.EnvironmentVariable + "=" + shadowapi.Environment, launch.LentToVariable + "=",
+		child.LeaseNamespaceVariable + "=" + operator.LeaseNamespace, child.DefaultEnvironmentVariable + "=" + operator.DefaultEnvironment,
 		// In a pod, these would lead a client past the proxy.
 		"KUBERNETES_SERVICE_HOST=", "KUBERNETES_SERVICE_PORT=",
 	}
 }
 
-// awaitShadow returns nil once the shadow has finished. showTail says that its log may explain the error.
-func (a *app) awaitShadow(ctx context.Context, o *diffOptions, run *child.Child, guard *child.Guard, session *dryrun.Session) (showTail bool, _ error) {
+// await returns nil once the shadow has finished. showTail says that its log may explain the error.
+func (b *Build) await(ctx context.Context, term cluster.Reporter, run *child.Child, guard *child.Guard, session *dryrun.Session) (showTail bool, _ error) {
 	supervising, stop := context.WithCancel(ctx)
 	defer stop()
 	ended := make(chan error, 1)
@@ -142,13 +145,13 @@ func (a *app) awaitShadow(ctx context.Context, o *diffOptions, run *child.Child,
 			}
 			showTail = true
 			return false, errEndedEarly(run.ExitCode(), p)
-		case time.Since(changed) > o.timeout:
+		case time.Since(changed) > b.Timeout:
 			showTail = true
-			return false, fmt.Errorf("gave up waiting for %s after %s (--timeout waits longer)", awaited(p), terminal.Duration(o.timeout))
+			return false, fmt.Errorf("gave up waiting for %s after %s (--timeout waits longer)", awaited(p), terminal.Duration(b.Timeout))
 		case p.Reconciles > 0 && p.AwaitedKind == "":
-			a.term.Progressf("Reconciles so far: %d", p.Reconciles)
+			term.Progressf("Reconciles so far: %d", p.Reconciles)
 		case time.Since(changed) > 2*time.Second:
-			a.term.Progressf("Waiting for %s.", awaited(p))
+			term.Progressf("Waiting for %s.", awaited(p))
 		}
 		return false, nil
 	})
@@ -173,18 +176,18 @@ func errEndedEarly(code int, p dryrun.Progress) error {
 	return fmt.Errorf("the command exited with %d before it had reconciled the objects", code)
 }
 
-func (a *app) printLogs(file string, secrets mask.Mask, whole bool) {
+func printLogs(term cluster.Reporter, file string, secrets mask.Mask, whole bool) {
 	content, err := os.ReadFile(file)
 	if err != nil {
-		a.term.Warnf("cannot read the command's output: %v", err)
+		term.Warnf("cannot read the command's output: %v", err)
 	}
 	// It is masked in one piece, since a value may have several lines.
 	lines := slices.Collect(strings.Lines(secrets.Text(string(content))))
 	if !whole && len(lines) > logTail {
 		lines = lines[len(lines)-logTail:]
-		a.term.Notef("The command's output ends as follows. --show-logs prints all of it.")
+		term.Notef("The command's output ends as follows. --show-logs prints all of it.")
 	}
 	for _, line := range lines {
-		a.term.Notef("| %s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "  "))
+		term.Notef("| %s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "  "))
 	}
 }

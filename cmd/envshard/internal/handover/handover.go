@@ -1,4 +1,5 @@
-package command
+// Package handover waits for objects to get to the environment that a route or a loan has sent them to.
+package handover
 
 import (
 	"context"
@@ -11,24 +12,26 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/sharding"
 )
 
-// awaitHandover waits, with progress, until none of the target's objects is
+// Await waits, with progress, until none of the target's objects is
 // between owners any more, and says where they are.
-func (a *app) awaitHandover(ctx context.Context, t target, observer *cluster.Observer, timeout time.Duration) error {
-	defer a.term.EndProgress()
+func Await(ctx context.Context, t target.Target, observer *cluster.Observer, timeout time.Duration) error {
+	term := t.Connection.Reporter()
+	defer term.EndProgress()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// A new mirror is sure to have our own writes.
-	mirror, err := t.follow(ctx)
+	mirror, err := t.Follow(ctx)
 	if err != nil {
 		return err
 	}
 	claims := map[types.UID]string{}
-	for _, object := range t.objects {
-		claims[object.UID] = object.Annotations[t.operator.Keys.Claim]
+	for _, object := range t.Objects {
+		claims[object.UID] = object.Annotations[t.Operator.Keys.Claim]
 	}
 
 	deadline := time.Now().Add(timeout)
@@ -38,10 +41,10 @@ func (a *app) awaitHandover(ctx context.Context, t target, observer *cluster.Obs
 		if err != nil {
 			return false, err
 		}
-		judge := a.judge(t.connection, snapshot, mirror)
+		judge := t.Judge(snapshot, mirror)
 		var moving []placed
 		arrived = nil
-		for _, object := range mirror.Objects(t.operator.Kinds...) {
+		for _, object := range mirror.Objects(t.Operator.Kinds...) {
 			before, ours := claims[object.UID]
 			if !ours {
 				continue
@@ -55,15 +58,15 @@ func (a *app) awaitHandover(ctx context.Context, t target, observer *cluster.Obs
 		}
 		if len(moving) > 0 && time.Now().After(deadline) {
 			return false, fmt.Errorf("the handover of %s has not ended after %s: %s. It goes on by itself, and \"%s explain\" shows how far it is",
-				moving[0].object, terminal.Duration(timeout), moving[0].Verdict.Reason, a.program)
+				moving[0].object, terminal.Duration(timeout), moving[0].Verdict.Reason, t.Invocation.Name())
 		}
 		if len(moving) > 0 {
-			a.term.Progressf("Waiting for the handover: %d of %d done", len(arrived), len(arrived)+len(moving))
+			term.Progressf("Waiting for the handover: %d of %d done", len(arrived), len(arrived)+len(moving))
 		}
 		return len(moving) == 0, nil
 	})
 	if err == nil {
-		a.tellPlaces(arrived)
+		tellPlaces(term, arrived)
 	}
 	return err
 }
@@ -75,7 +78,7 @@ type placed struct {
 }
 
 // tellPlaces gives one line for each place that any object is in.
-func (a *app) tellPlaces(objects []placed) {
+func tellPlaces(term cluster.Reporter, objects []placed) {
 	owned, ownerless := map[string][]placed{}, map[string][]placed{}
 	for _, p := range objects {
 		switch {
@@ -96,10 +99,10 @@ func (a *app) tellPlaces(objects []placed) {
 	}
 	for _, place := range slices.Sorted(maps.Keys(owned)) {
 		who, are := subject(owned[place])
-		a.term.Notef("%s %s with %s.", who, are, place)
+		term.Notef("%s %s with %s.", who, are, place)
 	}
 	for _, why := range slices.Sorted(maps.Keys(ownerless)) {
 		who, _ := subject(ownerless[why])
-		a.term.Warnf("nobody works on %s. %s", who, why)
+		term.Warnf("nobody works on %s. %s", who, why)
 	}
 }

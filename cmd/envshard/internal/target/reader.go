@@ -1,0 +1,39 @@
+package target
+
+import (
+	"context"
+	"slices"
+
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+)
+
+// A reader reads each scope once, however many operators have its kind.
+type reader struct {
+	connection *cluster.Connection
+	done       map[cluster.Scope][]cluster.Object
+}
+
+func newReader(connection *cluster.Connection) reader {
+	return reader{connection, map[cluster.Scope][]cluster.Object{}}
+}
+
+func (r reader) read(ctx context.Context, scopes []cluster.Scope) (objects []cluster.Object, _ error) {
+	for _, scope := range scopes {
+		if _, done := r.done[scope]; !done && scope.Name != "" {
+			object, err := r.connection.Get(ctx, scope.Kind, scope.Namespace, scope.Name)
+			if err != nil {
+				return nil, err
+			}
+			r.done[scope] = []cluster.Object{object}
+		} else if !done {
+			mirror := r.connection.NewMirror()
+			if err := mirror.Add(ctx, scope); err != nil {
+				return nil, err
+			}
+			r.done[scope] = mirror.Objects(scope.Kind)
+		}
+		objects = append(objects, r.done[scope]...)
+	}
+	slices.SortFunc(objects, cluster.Object.Compare)
+	return slices.CompactFunc(objects, func(a, b cluster.Object) bool { return a.UID == b.UID }), nil
+}
