@@ -57,7 +57,7 @@ func TestAPauseRunsOut(t *testing.T) {
 	s.refuse("pause token/a --for 0s", "give at least 1s")
 }
 
-func TestPauseAndDrainNameTheInstancesThatAreTooOld(t *testing.T) {
+func TestAWidePauseNamesTheInstancesThatAreTooOld(t *testing.T) {
 	s, _ := newProduction(t, "a")
 	old := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
@@ -74,11 +74,6 @@ func TestPauseAndDrainNameTheInstancesThatAreTooOld(t *testing.T) {
 			time.Sleep(leaseDuration / 20)
 		}
 	}()
-	s.refuse("pause token/a", "too old to pause", "v0.1.0", "old-pod")
-	for _, i := range s.status().Environments[0].Instances {
-		if i.Role == "working" {
-			s.refuse("drain "+i.ID, "too old to drain", "old-pod")
-		}
-	}
-	s.expectAnnotation("a", "paused", "")
+	s.refuse("pause namespace/"+s.name, "too old to pause a namespace", "v0.1.0", "old-pod")
+	cluster.ExpectWrites(t, s.byCLI("leases"), 0)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // Require fails if an instance of some environments runs a release that cannot do
-// something, and names those that do. verb is what it cannot, as in "pause objects".
+// something, and names those that do. verb is what it cannot, as in "pause a namespace".
 func (o *Observer) Require(ctx context.Context, environments []string, verb string, can func(sharding.Instance) bool) error {
 	var tooOld []string
 	// The Lease of an old instance may be one that is about to run out.

@@ -30,9 +30,6 @@ func (r Replica) String() string { return r.name }
 
 // Drain asks the replica to give up its partitions, provided that a peer can take them.
 func (r Replica) Drain(ctx context.Context) error {
-	if err := r.observer.Require(ctx, []string{r.environment.Name}, "drain an instance", func(i sharding.Instance) bool { return i.CanDrain }); err != nil {
-		return err
-	}
 	if !slices.ContainsFunc(r.environment.Instances, func(peer sharding.Instance) bool {
 		return peer.ID != r.instance.ID && peer.Role == sharding.Working && !peer.Drained && peer.Stuck == ""
 	}) {

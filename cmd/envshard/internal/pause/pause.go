@@ -42,8 +42,8 @@ func Prepare(ctx context.Context, f target.Finder, selection *target.Selection, 
 	if s.observer, err = s.Connection.Observe(ctx, s.Operator); err != nil {
 		return nil, err
 	}
-	if !r.Resume {
-		if err := s.checkReleases(ctx); err != nil {
+	if !r.Resume && len(s.wide) > 0 {
+		if err := s.observer.Require(ctx, s.Operator.Environments, "pause a namespace or an operator", func(i sharding.Instance) bool { return i.CanPauseAll }); err != nil {
 			return nil, err
 		}
 	}
@@ -73,20 +73,6 @@ func (s *Session) find(ctx context.Context, f target.Finder, selection *target.S
 		s.wide = append(s.wide, namespace.Name)
 	}
 	return s.NonEmpty()
-}
-
-func (s *Session) checkReleases(ctx context.Context) error {
-	if len(s.wide) > 0 {
-		return s.observer.Require(ctx, s.Operator.Environments, "pause a namespace or an operator", func(i sharding.Instance) bool { return i.CanPauseAll })
-	}
-	// Any object can fall back to the default environment.
-	environments := []string{s.Operator.DefaultEnvironment}
-	for _, object := range s.Objects {
-		if claim, ok := sharding.ParseReference(object.Annotations[s.Operator.Keys.Claim]); ok {
-			environments = append(environments, claim.Environment)
-		}
-	}
-	return s.observer.Require(ctx, environments, "pause objects", func(i sharding.Instance) bool { return i.CanPause })
 }
 
 // Write returns what became of each thing that it got to, also beside an error.

@@ -124,7 +124,7 @@ func (j Judge) WithHealth(e Explanation, object cluster.Object) Explanation {
 		e.Health = Stuck
 	case e.Owner == nil, e.Pause != nil:
 		e.Health = Unknown
-	case owner.Unwell == nil && (owner.Work != nil || !owner.CanPause): // One that has just started has neither report.
+	case owner.Unwell == nil && owner.Work != nil: // One that has just started has neither report.
 		e.Health, e.Doubt = Unknown, "its instance's release of envshard does not say whether reconciles fail"
 	case unsure:
 		e.unsure = true
