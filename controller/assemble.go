@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"path"
-	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -31,7 +30,7 @@ const probeName = "envshard"
 // assemble makes controller-runtime's manager, with the fence and the guard of the marks in its transport.
 func (m *shardedManager) assemble(config *rest.Config, options manager.Options) (err error) {
 	in := m.instance
-	if in.Partitioned && readsItsWrites(options.Client.Cache) {
+	if in.Partitioned && m.inspector.readsItsWrites(options.Client.Cache) {
 		return errors.New("EnableReadYourWritesConsistency would wait for objects that a partitioned cache never gets: turn it off, or use the full cache")
 	}
 	if ptr.Deref(options.Client.DryRun, false) {
@@ -67,12 +66,6 @@ func (m *shardedManager) assemble(config *rest.Config, options manager.Options) 
 	in.Routes = nsroute.New(namespaces, in.Config.Profile.Keys.Route, in.Review)
 	// With no health check at all, /healthz would answer 404 and fail a liveness probe.
 	return errors.Join(m.AddReadyzCheck(probeName, m.Ready), m.AddHealthzCheck(probeName, healthz.Ping), m.Manager.Add(everyInstance(m.run)), m.startEvents())
-}
-
-// readsItsWrites looks its field up by name, because controller-runtime has it only from 0.25.
-func readsItsWrites(options *client.CacheOptions) bool {
-	field := reflect.ValueOf(ptr.Deref(options, client.CacheOptions{})).FieldByName("EnableReadYourWritesConsistency")
-	return field.IsValid() && !field.IsNil() && field.Elem().Bool()
 }
 
 // startEvents makes the recorder of the library's Events. NewManager calls it,

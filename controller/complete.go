@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -88,7 +87,7 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	gate.Unmanaged = true
 	for _, runnable := range added {
 		// If the builder failed after adding it, it is not returned, and must not run.
-		if do := controllerField(runnable, "Do"); sameRunnable(runnable, built) || (do.IsValid() && do.Equal(reflect.ValueOf(gate))) {
+		if fields := m.inspector.fields(runnable); sameRunnable(runnable, built) || (fields != nil && *fields.reconciler == gate) {
 			gate.Unmanaged = false
 		} else {
 			err = errors.Join(err, m.Add(runnable))
@@ -99,12 +98,16 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	} else if built == nil {
 		return nil, errors.New("the function given to controller.Build must return the controller, and returned nil")
 	}
-	if workers := controllerField(built, "MaxConcurrentReconciles"); workers.CanInt() {
-		gate.SetWorkers(int(workers.Int()))
-	}
-	gate.Name, _ = nameOf(built)
-	if err := wrapSources(built, gate); err != nil {
-		return nil, err
+	gate.Name, _ = m.inspector.name(built)
+	// A controller of another make keeps its queue, so it counts every request, and most triggers
+	// are unknown. Its sources must be watched through the controller that Build returns.
+	if fields := m.inspector.fields(built); fields != nil {
+		gate.SetWorkers(fields.workers)
+		for i, s := range fields.sources {
+			fields.sources[i] = gate.Source(s)
+		}
+		newQueue, direct := *fields.newQueue, *fields.reconciler == gate
+		*fields.newQueue = func(name string, l limiter) queue { return gate.WrapQueue(newQueue(name, gate.WrapLimiter(l)), direct) }
 	}
 	place := func() error {
 		err := m.instance.Add(gate, shape, m.started)
@@ -121,7 +124,6 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	} else if err := place(); err != nil {
 		return nil, err
 	}
-	wrapQueue(built, gate)
 	sharded := shardedController{built, gate}
 	if gate.Unmanaged {
 		return sharded, nil

@@ -39,7 +39,8 @@ import (
 // for up to the GracefulShutdownTimeout and then until its Lease has run out.
 //
 // A GracefulShutdownTimeout that would cut the DrainTimeout short is raised.
-// Client.DryRun is refused, because the library's own writes must be real.
+// Client.DryRun is refused, because the library's own writes must be real. So is
+// a version of controller-runtime whose controllers the library cannot wrap.
 //
 // The manager's own leader election is not used. If it is turned on, the
 // instance waits while a process without envshard holds its Lease, and then
@@ -53,8 +54,12 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	if config == nil {
 		return nil, errors.New("NewManager needs a rest.Config, and got nil")
 	}
+	inspector, err := newInspector()
+	if err != nil {
+		return nil, err
+	}
 	if IsShadow(context.Background()) {
-		return o.newShadowManager(config, managerOptions)
+		return o.newShadowManager(config, managerOptions, inspector)
 	}
 	resolved, err := o.resolve()
 	if err != nil {
@@ -69,7 +74,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 	in.Reporter = ownership.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
 	in.GiveUpAfter, in.Partitioned, in.CacheOptions = o.GiveUpAfter, o.Cache == PartitionedCache, managerOptions.Cache
 	in.SyncTimeout = cmp.Or(managerOptions.Controller.CacheSyncTimeout, 2*time.Minute) // controller-runtime's default
-	m := &shardedManager{instance: in, limit: limit, singletons: newSingletons(in), aborted: make(chan error, 1), notePath: o.crashNotePath()}
+	m := &shardedManager{instance: in, inspector: inspector, limit: limit, singletons: newSingletons(in), aborted: make(chan error, 1), notePath: o.crashNotePath()}
 	m.shutdownTimeout = shutdownTimeout(managerOptions.GracefulShutdownTimeout, resolved)
 	m.plugin.Log = in.Log
 	if m.leases, err = lease.NewClient(m.plugin.Config(config), resolved.LeaseNamespace, resolved.Operator, resolved.LeaseDuration/2); err != nil {
@@ -95,8 +100,9 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 
 type shardedManager struct {
 	manager.Manager
-	instance *ownership.Instance
-	leases   *lease.Client
+	instance  *ownership.Instance
+	inspector inspector
+	leases    *lease.Client
 	// limit is set under "envshard borrow".
 	limit lent.Limit
 	// config has the fence. The library's own clients use it through plugin.

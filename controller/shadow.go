@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -39,7 +37,8 @@ func IsShadow(context.Context) bool { return shadow.Active() }
 // run. It has no Lease and never leads, and it listens on no port.
 type shadowManager struct {
 	manager.Manager
-	shadow *shadow.Shadow
+	shadow    *shadow.Shadow
+	inspector inspector
 	// webhooks takes registrations, and is never started.
 	webhooks webhook.Server
 
@@ -47,7 +46,7 @@ type shadowManager struct {
 	notRun []manager.Runnable
 }
 
-func (o Options) newShadowManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
+func (o Options) newShadowManager(config *rest.Config, options manager.Options, inspector inspector) (manager.Manager, error) {
 	o.Environment = cmp.Or(strings.TrimSpace(o.Environment), shadowapi.Environment)
 	resolved, err := o.resolve()
 	if err != nil {
@@ -57,7 +56,7 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	if err != nil {
 		return nil, err
 	}
-	m := &shadowManager{shadow: s, webhooks: options.WebhookServer}
+	m := &shadowManager{shadow: s, inspector: inspector, webhooks: options.WebhookServer}
 	if m.webhooks == nil {
 		m.webhooks = webhook.NewServer(webhook.Options{})
 	}
@@ -69,7 +68,7 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	config.Wrap(wrap)
 	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)
 	options.Cache.HTTPClient = wrapClient(options.Cache.HTTPClient, guard.Transport)
-	options.Client.Cache = withoutReadingItsWrites(options.Client.Cache)
+	options.Client.Cache = inspector.withoutReadingItsWrites(options.Client.Cache) // The cache will never show a dry run.
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
 	limit, newCache := lent.Narrow(&options.Cache), options.NewCache
@@ -87,15 +86,6 @@ func (o Options) newShadowManager(config *rest.Config, options manager.Options) 
 	}
 	s.Live = m.GetAPIReader()
 	return m, nil
-}
-
-// withoutReadingItsWrites keeps a client from waiting for its cache to show a dry run.
-func withoutReadingItsWrites(options *client.CacheOptions) *client.CacheOptions {
-	if readsItsWrites(options) {
-		options = new(*options)
-		reflect.ValueOf(options).Elem().FieldByName("EnableReadYourWritesConsistency").Set(reflect.ValueOf(new(false)))
-	}
-	return options
 }
 
 // ownKeys has the route only under the library's key. One of the author's is the author's to write.
@@ -126,7 +116,7 @@ func (m *shadowManager) Start(ctx context.Context) error {
 // Add leaves out what needs a leader, and a controller that is not built with
 // [Complete], which would reconcile objects that were not chosen.
 func (m *shadowManager) Add(runnable manager.Runnable) error {
-	if _, isController := nameOf(runnable); !isController && !isSingleton(runnable) {
+	if _, isController := m.inspector.name(runnable); !isController && !isSingleton(runnable) {
 		return m.Manager.Add(runnable)
 	}
 	m.mu.Lock()
@@ -148,7 +138,7 @@ func (m *shadowManager) namesNotRun() (names []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, runnable := range m.notRun {
-		name, _ := nameOf(runnable)
+		name, _ := m.inspector.name(runnable)
 		names = append(names, name)
 	}
 	return names
@@ -172,8 +162,8 @@ func (m *shadowManager) buildController(hooks ownership.Hooks, build func(reconc
 	if err != nil {
 		return nil, err
 	}
-	workers := controllerField(built, "MaxConcurrentReconciles")
-	if workers.Kind() != reflect.Int {
+	fields := m.inspector.fields(built)
+	if fields == nil {
 		return nil, errors.New("in a shadow, the function given to controller.Build must return controller-runtime's own controller, unwrapped")
 	}
 	for _, s := range append([]source.Source{gate}, shape.Forwarded...) {
@@ -181,8 +171,8 @@ func (m *shadowManager) buildController(hooks ownership.Hooks, build func(reconc
 			return nil, err
 		}
 	}
-	name, _ := nameOf(built)
-	if m.shadow.Add(gate, name, int(workers.Int())); !m.takeBack(built) {
+	name, _ := m.inspector.name(built)
+	if m.shadow.Add(gate, name, fields.workers); !m.takeBack(built) {
 		return built, nil // It is the author's to start.
 	}
 	return built, m.Manager.Add(built)

@@ -71,8 +71,8 @@ func (s *singletons) update(change func()) {
 	}
 }
 
-func (s *singletons) add(runnable manager.Runnable) {
-	stoppable := wrapReconciler(runnable, s.whileLeading)
+// add takes a Runnable that has not started. It is stoppable if its reconciler is behind [singletons.whileLeading].
+func (s *singletons) add(runnable manager.Runnable, stoppable bool) {
 	s.update(func() {
 		s.waiting, s.wanted, s.unstoppable = append(s.waiting, runnable), true, s.unstoppable || !stoppable
 	})
