@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/controller/internal/marks"
 	"envshard.dev/envshard/controller/internal/nsroute"
-	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -116,7 +116,7 @@ func (m *shardedManager) hookCache(options *manager.Options) {
 			return nil, err
 		}
 		in.Cache, err = newCache(config, options)
-		return in.Marks.Cache(m.limit.Guard(in.Reader(), options, ownership.InEventHandler)), err
+		return in.Marks.Cache(m.limit.Guard(in.Reader(), options, driver.InEventHandler)), err
 	}
 	if newClient == nil {
 		newClient = client.New

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/controller/internal/driver"
 )
 
 // Complete builds a controller that reconciles only the objects that this
@@ -44,7 +44,7 @@ func Build(
 	mgr manager.Manager, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error),
 	object client.Object, reconciler reconcile.Reconciler, options ...KindOption,
 ) (ctrlcontroller.Controller, error) {
-	chosen := kindOptions{shape: ownership.Shape{Object: object}}
+	chosen := kindOptions{shape: driver.Shape{Object: object}}
 	for _, option := range options {
 		if option != nil {
 			option(&chosen)
@@ -59,7 +59,7 @@ func Build(
 	case (chosen.follows && shape.Root == nil) || slices.Contains(shape.Children, nil) || slices.Contains(shape.Forwarded, nil):
 		return nil, errors.New("the root of Follows, a kind of Children or the source of Forward is nil")
 	}
-	hooks := ownership.Hooks{Ordinary: reconciler}
+	hooks := driver.Hooks{Ordinary: reconciler}
 	if l, ok := reconciler.(hooked); ok {
 		var err error
 		if hooks, err = l.hooks(object); err != nil {
@@ -74,21 +74,21 @@ func Build(
 
 // A controllerBuilder is a manager from [Options.NewManager]: an instance's, or a shadow's.
 type controllerBuilder interface {
-	buildController(ownership.Hooks, func(reconcile.Reconciler) (ctrlcontroller.Controller, error), ownership.Shape) (ctrlcontroller.Controller, error)
+	buildController(driver.Hooks, func(reconcile.Reconciler) (ctrlcontroller.Controller, error), driver.Shape) (ctrlcontroller.Controller, error)
 }
 
-func (m *shardedManager) buildController(hooks ownership.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape ownership.Shape) (_ ctrlcontroller.Controller, err error) {
-	gate := m.instance.NewGate(hooks)
+func (m *shardedManager) buildController(hooks driver.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape driver.Shape) (_ ctrlcontroller.Controller, err error) {
+	dispatcher := m.instance.NewDispatcher(hooks)
 	m.building.Lock()
 	defer m.building.Unlock()
 	// build may add the controller to the manager, which would take it for a singleton.
 	var built ctrlcontroller.Controller
-	added := m.intercept(func() { built, err = build(gate) })
-	gate.Unmanaged = true
+	added := m.intercept(func() { built, err = build(dispatcher) })
+	dispatcher.Unmanaged = true
 	for _, runnable := range added {
 		// If the builder failed after adding it, it is not returned, and must not run.
-		if fields := m.inspector.fields(runnable); sameRunnable(runnable, built) || (fields != nil && *fields.reconciler == gate) {
-			gate.Unmanaged = false
+		if fields := m.inspector.fields(runnable); sameRunnable(runnable, built) || (fields != nil && *fields.reconciler == dispatcher) {
+			dispatcher.Unmanaged = false
 		} else {
 			err = errors.Join(err, m.Add(runnable))
 		}
@@ -98,34 +98,36 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 	} else if built == nil {
 		return nil, errors.New("the function given to controller.Build must return the controller, and returned nil")
 	}
-	gate.Name, _ = m.inspector.name(built)
+	dispatcher.Name, _ = m.inspector.name(built)
 	// A controller of another make keeps its queue, so it counts every request, and most triggers
 	// are unknown. Its sources must be watched through the controller that Build returns.
 	if fields := m.inspector.fields(built); fields != nil {
-		gate.SetWorkers(fields.workers)
+		dispatcher.SetWorkers(fields.workers)
 		for i, s := range fields.sources {
-			fields.sources[i] = gate.Source(s)
+			fields.sources[i] = dispatcher.Source(s)
 		}
-		newQueue, direct := *fields.newQueue, *fields.reconciler == gate
-		*fields.newQueue = func(name string, l limiter) queue { return gate.WrapQueue(newQueue(name, gate.WrapLimiter(l)), direct) }
+		newQueue, direct := *fields.newQueue, *fields.reconciler == dispatcher
+		*fields.newQueue = func(name string, l limiter) queue {
+			return dispatcher.WrapQueue(newQueue(name, dispatcher.WrapLimiter(l)), direct)
+		}
 	}
 	place := func() error {
-		err := m.instance.Add(gate, shape, m.started)
+		err := m.instance.Add(dispatcher, shape, m.started)
 		for _, source := range shape.Forwarded {
-			err = errors.Join(err, built.Watch(gate.Source(source)))
+			err = errors.Join(err, built.Watch(dispatcher.Source(source)))
 		}
 		if err != nil {
 			return err
 		}
-		return built.Watch(gate)
+		return built.Watch(dispatcher)
 	}
 	if !m.started && m.instance.GetsCopies(shape) {
 		m.unplaced = append(m.unplaced, place)
 	} else if err := place(); err != nil {
 		return nil, err
 	}
-	sharded := shardedController{built, gate}
-	if gate.Unmanaged {
+	sharded := shardedController{built, dispatcher}
+	if dispatcher.Unmanaged {
 		return sharded, nil
 	}
 	return sharded, m.Manager.Add(sharded)
@@ -135,11 +137,13 @@ func (m *shardedManager) buildController(hooks ownership.Hooks, build func(recon
 // election is off, therefore starts it at once and stops it after the drain.
 type shardedController struct {
 	ctrlcontroller.Controller
-	gate *ownership.Gate
+	dispatcher *driver.Dispatcher
 }
 
-func (c shardedController) Watch(s source.Source) error { return c.Controller.Watch(c.gate.Source(s)) }
+func (c shardedController) Watch(s source.Source) error {
+	return c.Controller.Watch(c.dispatcher.Source(s))
+}
 
 func (c shardedController) Start(ctx context.Context) error {
-	return c.Controller.Start(c.gate.InController(ctx))
+	return c.Controller.Start(c.dispatcher.InController(ctx))
 }

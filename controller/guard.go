@@ -13,15 +13,15 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/controller/internal/election"
-	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/internal/oldlease"
 	"envshard.dev/envshard/sharding"
 )
 
 // newGuard returns the guard of the Lease that the operator used for leader
 // election before it had envshard. It returns nil if there is no such Lease.
-func newGuard(config *rest.Config, options manager.Options, in *ownership.Instance) (*election.Guard, error) {
+func newGuard(config *rest.Config, options manager.Options, in *driver.Instance) (*election.Guard, error) {
 	if options.LeaderElectionID == "" {
 		if options.LeaderElection {
 			return nil, errors.New("leader election is on, but its Lease has no name: set LeaderElectionID, also beside a lock of your own")
@@ -53,6 +53,6 @@ func (m *shardedManager) onElectionChange(state election.State) {
 	if state == election.Taken && m.instance.Member.HasWork() {
 		m.abort(sharding.ErrOverrun)
 	}
-	m.joinGate.setElection(state)
+	m.joinCondition.setElection(state)
 	m.singletons.setOutsiderLeads(state == election.Taken)
 }

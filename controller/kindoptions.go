@@ -4,14 +4,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/controller/internal/driver"
 )
 
 // A KindOption changes how [Complete] treats a controller's kind.
 type KindOption func(*kindOptions)
 
 type kindOptions struct {
-	shape ownership.Shape
+	shape driver.Shape
 	// follows says that Follows was given, perhaps with a nil root.
 	follows bool
 }

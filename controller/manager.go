@@ -18,9 +18,9 @@ import (
 
 	"envshard.dev/envshard/controller/internal/crashnote"
 	"envshard.dev/envshard/controller/internal/credentials"
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/controller/internal/lent"
-	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
@@ -70,8 +70,8 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 		logger = log.Log
 	}
 	limit := lent.Narrow(&managerOptions.Cache)
-	in := ownership.NewInstance()
-	in.Reporter = ownership.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
+	in := driver.NewInstance()
+	in.Reporter = driver.Reporter{Config: resolved, Log: logger.WithName("envshard").WithValues("environment", resolved.Environment)}
 	in.GiveUpAfter, in.Partitioned, in.CacheOptions = o.GiveUpAfter, o.Cache == PartitionedCache, managerOptions.Cache
 	in.SyncTimeout = cmp.Or(managerOptions.Controller.CacheSyncTimeout, 2*time.Minute) // controller-runtime's default
 	m := &shardedManager{instance: in, inspector: inspector, limit: limit, singletons: newSingletons(in), aborted: make(chan error, 1), notePath: o.crashNotePath()}
@@ -100,7 +100,7 @@ func (o Options) NewManager(config *rest.Config, managerOptions manager.Options)
 
 type shardedManager struct {
 	manager.Manager
-	instance  *ownership.Instance
+	instance  *driver.Instance
 	inspector inspector
 	leases    *lease.Client
 	// limit is set under "envshard borrow".
@@ -109,12 +109,12 @@ type shardedManager struct {
 	config *rest.Config
 	plugin credentials.Backoff
 	// guard is nil for an operator that never had leader election.
-	guard      *election.Guard
-	singletons *singletons
-	joinGate   joinGate
-	membership *membership
-	aborted    chan error
-	events     record.EventBroadcaster
+	guard         *election.Guard
+	singletons    *singletons
+	joinCondition joinCondition
+	membership    *membership
+	aborted       chan error
+	events        record.EventBroadcaster
 	// note is nil unless notePath could be opened.
 	note     *crashnote.File
 	notePath string
@@ -149,7 +149,7 @@ func (m *shardedManager) GetConfig() *rest.Config { return m.config }
 // GetAPIReader returns a reader that protects a reconcile from two live copies of
 // its object: a new object of the same name, and one that has lost the claim.
 func (m *shardedManager) GetAPIReader() client.Reader {
-	return ownership.APIReader(m.Manager.GetAPIReader())
+	return driver.APIReader(m.Manager.GetAPIReader())
 }
 
 // Elected is closed when the instance starts the singletons.
@@ -207,7 +207,7 @@ func (m *shardedManager) prepare() error {
 	in := m.instance
 	m.openCrashNote()
 	m.started, in.Member = true, sharding.NewMember(in.Config)
-	m.joinGate.init(in.Member, m.guard != nil)
+	m.joinCondition.init(in.Member, m.guard != nil)
 	in.Refresh()
 	m.hasMember.Store(true)
 	return nil
@@ -222,13 +222,13 @@ func (m *shardedManager) state() telemetry.State {
 }
 
 // Instance is for package shardtest.
-func (m *shardedManager) Instance() *ownership.Instance { return m.instance }
+func (m *shardedManager) Instance() *driver.Instance { return m.instance }
 
 // Ready is the readiness check.
 func (m *shardedManager) Ready(probe *http.Request) error {
 	err := errStarting
 	if m.hasMember.Load() {
-		err = m.joinGate.ready()
+		err = m.joinCondition.ready()
 	}
 	// A Service sends nothing to a pod that is not ready. The cluster depends on a webhook
 	// whether or not the instance can work, and so may the instance's own caches and Leases.

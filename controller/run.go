@@ -20,7 +20,7 @@ type membership struct {
 	err           error
 }
 
-// startMember runs the member, which stands by until the joinGate opens. The
+// startMember runs the member, which stands by until the joinCondition opens. The
 // informers wait for its first list of the Leases. If that shows nobody at work,
 // their own lists come after every write of the last owners, and need no catch-up.
 func (m *shardedManager) startMember(ctx context.Context) *membership {
@@ -133,7 +133,7 @@ func (m *shardedManager) startUp(ctx context.Context, tasks *sync.WaitGroup) err
 		return nil
 	}
 	m.awaitRightLeaseNamespace(ctx)
-	m.joinGate.setStartupErr(nil)
+	m.joinCondition.setStartupErr(nil)
 	return nil
 }
 
@@ -147,7 +147,7 @@ func (m *shardedManager) awaitRightLeaseNamespace(ctx context.Context) {
 		if err == nil {
 			return
 		}
-		if m.joinGate.setStartupErr(err); !logged && ctx.Err() == nil {
+		if m.joinCondition.setStartupErr(err); !logged && ctx.Err() == nil {
 			in.Log.Error(err, "Not joining")
 		}
 		select {

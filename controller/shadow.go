@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/controller/internal/lent"
 	"envshard.dev/envshard/controller/internal/marks"
-	"envshard.dev/envshard/controller/internal/ownership"
 	"envshard.dev/envshard/controller/internal/shadow"
 	"envshard.dev/envshard/internal/shadowapi"
 	"envshard.dev/envshard/sharding"
@@ -149,16 +149,16 @@ func (m *shadowManager) GetWebhookServer() webhook.Server { return m.webhooks }
 // Elected is never closed.
 func (m *shadowManager) Elected() <-chan struct{} { return make(chan struct{}) }
 
-func (m *shadowManager) buildController(hooks ownership.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape ownership.Shape) (ctrlcontroller.Controller, error) {
+func (m *shadowManager) buildController(hooks driver.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape driver.Shape) (ctrlcontroller.Controller, error) {
 	if shape.Object == nil {
 		// Its keys name no object, so none can be chosen.
 		return build(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
 	}
-	gate, err := m.shadow.NewGate(m.GetScheme(), hooks, shape)
+	picker, err := m.shadow.NewPicker(m.GetScheme(), hooks, shape)
 	if err != nil {
 		return nil, err
 	}
-	built, err := build(gate)
+	built, err := build(picker)
 	if err != nil {
 		return nil, err
 	}
@@ -166,13 +166,13 @@ func (m *shadowManager) buildController(hooks ownership.Hooks, build func(reconc
 	if fields == nil {
 		return nil, errors.New("in a shadow, the function given to controller.Build must return controller-runtime's own controller, unwrapped")
 	}
-	for _, s := range append([]source.Source{gate}, shape.Forwarded...) {
+	for _, s := range append([]source.Source{picker}, shape.Forwarded...) {
 		if err := built.Watch(s); err != nil {
 			return nil, err
 		}
 	}
 	name, _ := m.inspector.name(built)
-	if m.shadow.Add(gate, name, fields.workers); !m.takeBack(built) {
+	if m.shadow.Add(picker, name, fields.workers); !m.takeBack(built) {
 		return built, nil // It is the author's to start.
 	}
 	return built, m.Manager.Add(built)

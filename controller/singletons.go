@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -24,7 +24,7 @@ var (
 // out an outage. Any other Runnable, and whatever waits for Elected, may start goroutines that nothing
 // can stop. A leader that has such work ends when its Lease lapses, as it would under leader election.
 type singletons struct {
-	in *ownership.Instance
+	in *driver.Instance
 	// elected is closed when they start.
 	elected chan struct{}
 	// updated wakes run after a change to the fields under mu.
@@ -44,7 +44,7 @@ type singletons struct {
 	outsiderLeads bool
 }
 
-func newSingletons(in *ownership.Instance) *singletons {
+func newSingletons(in *driver.Instance) *singletons {
 	return &singletons{in: in, view: &sharding.View{}, elected: make(chan struct{}), updated: make(chan struct{}, 1)}
 }
 

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"envshard.dev/envshard/controller/internal/ownership"
+	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
@@ -21,7 +21,7 @@ import (
 // sharded is what package controller's managers really are.
 type sharded interface {
 	manager.Manager
-	Instance() *ownership.Instance
+	Instance() *driver.Instance
 	Ready(*http.Request) error
 }
 

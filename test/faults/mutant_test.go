@@ -22,7 +22,7 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
-			"pass in the context", "controller/internal/ownership/gate.go", "pass.Bind(ctx)", "ctx",
+			"pass in the context", "controller/internal/driver/dispatcher.go", "pass.Bind(ctx)", "ctx",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
@@ -30,7 +30,7 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{
-			"catch-up by a list", "controller/internal/ownership/watch.go", "d.Feeds.CaughtUp(d.Example, mark)", "true",
+			"catch-up by a list", "controller/internal/driver/watch.go", "d.Feeds.CaughtUp(d.Example, mark)", "true",
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{

@@ -124,7 +124,7 @@ func (f *Feeds) listVersions(ctx context.Context, g *group, scopes []scope) (ver
 	listed := versions{}
 	for _, s := range scopes {
 		pages := pager.ListPager{PageSize: largePage, PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return Outlast(ctx, func() (runtime.Object, error) {
+			return RetryWhileAway(ctx, func() (runtime.Object, error) {
 				return f.metadata.Resource(g.resource).Namespace(s.namespace).List(ctx, options)
 			})
 		}}

@@ -234,7 +234,7 @@ func TestOnlyARunningInformerOfTheSameFormCounts(t *testing.T) {
 func TestOutlastWaitsAsLongAsTheServerAsks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, replies := time.Now(), []error{apierrors.NewTooManyRequests("busy", 20), apierrors.NewBadRequest("final")}
-		_, err := Outlast(t.Context(), func() (_ int, err error) {
+		_, err := RetryWhileAway(t.Context(), func() (_ int, err error) {
 			err, replies = replies[0], replies[1:]
 			return 0, err
 		})

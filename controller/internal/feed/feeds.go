@@ -70,7 +70,7 @@ func (f *Feeds) Install(config *rest.Config, options *cache.Options) (err error)
 		if err != nil {
 			return newInformer(source, example, resync, indexers)
 		}
-		in := &informer{feeds: f, server: Patient(source), group: newGroup(scheme, example, mapping)}
+		in := &informer{feeds: f, server: Retrying(source), group: newGroup(scheme, example, mapping)}
 		in.SharedIndexInformer = newInformer(&toolscache.ListWatch{ListWithContextFunc: in.list, WatchFuncWithContext: in.watch}, example, resync, indexers)
 		return in
 	}

@@ -33,7 +33,7 @@ type Routes struct {
 // when one does.
 func New(client metadata.Interface, key string, changed func()) *Routes {
 	r := &Routes{key: key, client: client.Resource(corev1.SchemeGroupVersion.WithResource("namespaces"))}
-	r.source = feed.Patient(&toolscache.ListWatch{
+	r.source = feed.Retrying(&toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return r.client.List(ctx, options)
 		},

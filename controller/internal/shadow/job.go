@@ -23,8 +23,8 @@ const staleRetry = 100 * time.Millisecond
 
 // A job is all the reconciles of one chosen object in one controller.
 type job struct {
-	gate *Gate
-	key  client.ObjectKey
+	picker *Picker
+	key    client.ObjectKey
 	// ctx has the values of the controller's first request, and lasts as long as the controller.
 	ctx    context.Context
 	result shadowapi.Reconciled
@@ -48,39 +48,39 @@ func jobFrom(ctx context.Context) *job {
 }
 
 // startJob gives an object its first reconcile, unless it has had one.
-func (g *Gate) startJob(ctx context.Context, key client.ObjectKey) {
-	object, err := g.cached(ctx, key)
+func (p *Picker) startJob(ctx context.Context, key client.ObjectKey) {
+	object, err := p.cached(ctx, key)
 	if err != nil {
 		if !apierrors.IsNotFound(err) {
 			log.FromContext(ctx).Error(err, "Cannot read a chosen object")
 		}
 		return
 	}
-	j := &job{gate: g, key: client.ObjectKeyFromObject(object)}
-	j.result = shadowapi.Reconciled{ID: strconv.FormatInt(g.shadow.lastID.Add(1), 10), Controller: g.name, Object: identify(g.kind, j.key)}
-	if _, again := g.seen.LoadOrStore(j.result.Object, true); again {
+	j := &job{picker: p, key: client.ObjectKeyFromObject(object)}
+	j.result = shadowapi.Reconciled{ID: strconv.FormatInt(p.shadow.lastID.Add(1), 10), Controller: p.name, Object: identify(p.kind, j.key)}
+	if _, again := p.seen.LoadOrStore(j.result.Object, true); again {
 		return
 	}
 	s := &scope.Scope{UID: object.GetUID(), Enqueue: func() {}}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	context.AfterFunc(g.life, func() {
+	context.AfterFunc(p.life, func() {
 		cancel()
 		s.End()
 	})
 	j.ctx = context.WithValue(context.WithValue(ctx, scope.Key{}, s), jobKey{}, j)
 	j.reconcile()
-	g.shadow.update(func() { g.shadow.jobs = append(g.shadow.jobs, j) })
+	p.shadow.update(func() { p.shadow.jobs = append(p.shadow.jobs, j) })
 }
 
 // reconcile runs the author's code once, and tells the command how that went.
 func (j *job) reconcile() {
-	g, s := j.gate, j.gate.shadow
-	g.slots <- struct{}{}
-	defer func() { <-g.slots }()
+	p, s := j.picker, j.picker.shadow
+	p.slots <- struct{}{}
+	defer func() { <-p.slots }()
 
 	j.reconciles++
 	j.known = s.dryRuns.known()
-	object, err := g.cached(j.ctx, j.key)
+	object, err := p.cached(j.ctx, j.key)
 	if j.gone = apierrors.IsNotFound(err); j.gone {
 		err = nil
 	} else if err == nil {
@@ -105,7 +105,7 @@ func (j *job) invoke(object client.Object) (err error) {
 			log.FromContext(j.ctx).Error(err, "A reconcile panicked", "stack", string(debug.Stack()))
 		}
 	}()
-	switch hooks := j.gate.hooks; {
+	switch hooks := j.picker.hooks; {
 	case hooks.Ordinary != nil:
 		_, err = hooks.Ordinary.Reconcile(j.ctx, reconcile.Request{NamespacedName: j.key})
 	case hooks.Finalize != nil && object.GetDeletionTimestamp() != nil:
@@ -120,7 +120,7 @@ func (j *job) invoke(object client.Object) (err error) {
 
 // settled reports whether the job's last reconcile saw every change that there is, and made none.
 func (j *job) settled() bool {
-	return j.gone || (!j.stale && j.known == j.gate.shadow.dryRuns.known())
+	return j.gone || (!j.stale && j.known == j.picker.shadow.dryRuns.known())
 }
 
 func (s *Shadow) allJobs() []*job {

@@ -33,7 +33,7 @@ type reader struct {
 func (r reader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
 	err := r.shadow.get(ctx, key, object, options)
 	// As in production, a child that the cache misses is looked for on the server.
-	if j := jobFrom(ctx); j != nil && apierrors.IsNotFound(err) && j.gate.hasChild(object) {
+	if j := jobFrom(ctx); j != nil && apierrors.IsNotFound(err) && j.picker.hasChild(object) {
 		return r.shadow.Live.Get(ctx, key, object, options...)
 	}
 	return err
@@ -158,14 +158,14 @@ func (r reader) selects(options *client.ListOptions, kind schema.GroupVersionKin
 	})
 }
 
-func (g *Gate) hasChild(object client.Object) bool {
-	wanted, _ := apiutil.GVKForObject(object, g.scheme) // The cache has found its kind.
-	g.shadow.mu.Lock()
-	defer g.shadow.mu.Unlock()
+func (p *Picker) hasChild(object client.Object) bool {
+	wanted, _ := apiutil.GVKForObject(object, p.scheme) // The cache has found its kind.
+	p.shadow.mu.Lock()
+	defer p.shadow.mu.Unlock()
 	// Children holds for all the controllers of a kind.
-	return slices.ContainsFunc(g.shadow.gates, func(peer *Gate) bool {
-		return peer.kind == g.kind && slices.ContainsFunc(peer.shape.Children, func(child client.Object) bool {
-			gvk, _ := apiutil.GVKForObject(child, g.scheme)
+	return slices.ContainsFunc(p.shadow.pickers, func(peer *Picker) bool {
+		return peer.kind == p.kind && slices.ContainsFunc(peer.shape.Children, func(child client.Object) bool {
+			gvk, _ := apiutil.GVKForObject(child, p.scheme)
 			return gvk.GroupKind() == wanted.GroupKind()
 		})
 	})

@@ -51,12 +51,12 @@ type Shadow struct {
 	// lifeline is the rest of the reply to the hello. It ends when the command does.
 	lifeline io.ReadCloser
 	lastID   atomic.Int64
-	// changed wakes Run after a gate was added or has finished.
+	// changed wakes Run after a picker was added or has finished.
 	changed chan struct{}
 
-	mu    sync.Mutex
-	gates []*Gate
-	jobs  []*job
+	mu      sync.Mutex
+	pickers []*Picker
+	jobs    []*job
 	// unreported is why the command has not heard of a reconcile, which would make its result incomplete.
 	unreported error
 }
@@ -172,11 +172,11 @@ func (s *Shadow) Run(ctx context.Context, notRun func() []string) error {
 func (s *Shadow) progress(kinds sets.Set[schema.GroupKind]) (busy bool, awaited string, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, g := range s.gates {
-		busy = busy || (!g.finished && (kinds.Has(g.kind) || g.shape.Root != nil))
+	for _, p := range s.pickers {
+		busy = busy || (!p.finished && (kinds.Has(p.kind) || p.shape.Root != nil))
 	}
 	for kind := range kinds {
-		if !slices.ContainsFunc(s.gates, func(g *Gate) bool { return g.kind == kind }) {
+		if !slices.ContainsFunc(s.pickers, func(p *Picker) bool { return p.kind == kind }) {
 			awaited = max(awaited, kind.String())
 		}
 	}

@@ -1,0 +1,173 @@
+package driver
+
+import (
+	"context"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/internal/telemetry"
+)
+
+// A Follower places the work of one controller whose objects carry no claim. It
+// gives each key to the instance that has its root, or else its partition.
+type Follower struct {
+	*Instance
+	dispatcher *Dispatcher
+	// kind is nil if the keys name no object, and root if they have no root.
+	kind, root *Kind
+	// absent is a claimed kind, if the keys are those of its controller that name no object.
+	absent *Kind
+	// find is the author's, or nil.
+	find     func(client.Object) (client.ObjectKey, bool)
+	attached latch
+	unwatch  func()
+	overflow sync.Once
+
+	mu   sync.Mutex
+	keys *engine.Followers
+}
+
+func newFollower(in *Instance, disp *Dispatcher, kind *Kind, find func(client.Object) (client.ObjectKey, bool)) *Follower {
+	return &Follower{Instance: in, dispatcher: disp, kind: kind, find: find, attached: latch{done: make(chan struct{})}, unwatch: func() {}, keys: engine.NewFollowers(in.Config.LeaseDuration)}
+}
+
+func (f *Follower) ready() *latch { return &f.attached }
+
+func (f *Follower) attach(ctx context.Context, _ *Dispatcher) (err error) {
+	if err := f.awaitKinds(ctx, f.kind, f.root); err != nil {
+		return err
+	}
+	if f.root != nil {
+		if d := f.driverOf(f.root.GVK.GroupKind()); d != nil {
+			d.mu.Lock()
+			d.rules.Followed = true
+			d.mu.Unlock()
+		}
+	}
+	f.unclaimed.start(f.Instance)
+	if f.kind != nil {
+		if f.unwatch, err = f.listen(ctx, f.kind, f.changed, f.dropped); err != nil {
+			return err
+		}
+	}
+	f.attached.set()
+	return nil
+}
+
+func (f *Follower) detach(*Dispatcher) { f.unwatch() }
+
+func (f *Follower) changed(object client.Object) {
+	key, root := client.ObjectKeyFromObject(object), f.rootOf(object)
+	f.mu.Lock()
+	moved, rerooted := f.keys.Changed(key, root)
+	f.mu.Unlock()
+	if rerooted {
+		f.changedHands(key, true)
+	}
+	if moved {
+		f.enqueue(key)
+	}
+}
+
+// changedHands notes that a key and its own followers may have another owner now, with no drain.
+func (f *Follower) changedHands(key engine.Key, elsewhere bool) {
+	f.mu.Lock()
+	f.tellPeers(key, f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()))
+	f.mu.Unlock()
+	f.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
+}
+
+func (f *Follower) dropped(last client.Object) {
+	key := client.ObjectKeyFromObject(last)
+	// If the store has a new object of this name, the controller may have asked for it already.
+	if successor, _ := f.Feeds.Peek(f.kind.Example, key); successor == nil {
+		f.mu.Lock()
+		f.keys.Dropped(key)
+		f.mu.Unlock()
+	}
+	f.enqueueFollowers(f.kind, key)
+	f.Recorder.Forget(f.kind.identify(last))
+}
+
+// tellPeers needs the lock, which keeps one key's notices in order.
+func (f *Follower) tellPeers(key engine.Key, notice engine.Notice) {
+	if notice == (engine.Notice{}) {
+		return
+	}
+	request := f.dispatcher.requestFor(key)
+	f.Member.SetFinishing(request, notice.Finishing)
+	if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
+		_ = f.Member.Forward(request) // Without it, the next owner waits for a lease duration.
+	}
+}
+
+// freed takes a peer's notice that it has finished with a key.
+func (f *Follower) freed(key engine.Key, freedFor string) {
+	f.mu.Lock()
+	f.keys.Freed(key, freedFor, f.Clock())
+	f.mu.Unlock()
+	f.enqueue(key)
+}
+
+// rootOf returns the key of an object's root, or nil if it has none.
+func (f *Follower) rootOf(object client.Object) *engine.Key {
+	if f.root == nil {
+		return nil
+	}
+	var root engine.Key
+	if f.find != nil {
+		if key, ok := f.find(f.Marks.Hidden(object)); ok {
+			root = key
+		}
+	} else if owner := metav1.GetControllerOfNoCopy(object); owner != nil && f.root.is(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) {
+		root.Name = owner.Name
+	}
+	switch {
+	case root.Name == "":
+		return nil
+	case !f.root.Namespaced():
+		root.Namespace = ""
+	case root.Namespace == "":
+		root.Namespace = object.GetNamespace()
+	}
+	if f.root.Namespaced() && root.Namespace == "" {
+		return nil // A cluster-scoped object has no namespace in which to look.
+	}
+	return new(root)
+}
+
+// enqueue enqueues a key that may have come to this instance, and its own followers.
+func (f *Follower) enqueue(key engine.Key) {
+	f.mu.Lock()
+	asked := f.keys.Asked(key)
+	f.mu.Unlock()
+	if asked {
+		// Nothing is kept for a follower, so it may also have been here before.
+		f.dispatcher.request(key, telemetry.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
+	}
+	f.enqueueFollowers(f.kind, key)
+}
+
+// enqueueFollowers enqueues all that follows one object.
+func (in *Instance) enqueueFollowers(kind *Kind, root engine.Key) {
+	in.eachFollower(kind, root, (*Follower).enqueue)
+}
+
+// eachFollower does something for all that follows one object. The kind may be nil.
+func (in *Instance) eachFollower(kind *Kind, root engine.Key, do func(*Follower, engine.Key)) {
+	for _, f := range in.followers.all() {
+		if kind != nil && f.root.is(kind.GVK.GroupKind()) {
+			f.mu.Lock()
+			keys := f.keys.Of(root)
+			f.mu.Unlock()
+			for _, key := range keys {
+				do(f, key)
+			}
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/feed"
+	"envshard.dev/envshard/sharding"
+)
+
+// A placing is the instance as [engine.Place] sees it for one request. It makes the live reads.
+type placing struct {
+	follower *Follower
+	ctx      context.Context
+	// namespace is that of the request.
+	namespace string
+
+	// since is a moment after the last owner's last write, once there is a pass.
+	since feed.Mark
+	err   error
+}
+
+func (p *placing) place(key engine.Key, root *engine.Key) engine.Placed {
+	f := p.follower
+	placed := engine.Place(key, root, p)
+	kind := cmp.Or(f.root, f.absent)
+	if f.absent != nil && key.Name != "" && len(rest.IsValidPathSegmentName(key.Namespace+key.Name)) == 0 && (key.Namespace != "") == f.absent.Namespaced() {
+		placed.IfGone = &key
+	}
+	if placed.Pass == nil || placed.IfGone == nil {
+		return placed
+	}
+	err := f.Live.Get(p.ctx, *placed.IfGone, kind.newMetadata())
+	// A made-up key may name a namespace that the operator may not read, and so has no object in.
+	if apierrors.IsNotFound(err) || (f.absent != nil && apierrors.IsForbidden(err)) {
+		return placed
+	}
+	if placed.Pass.End(f.Clock()); err != nil {
+		p.err = fmt.Errorf("cannot tell whether %s %s exists: %w", kind.GVK.GroupKind(), placed.IfGone, err)
+	}
+	return engine.Placed{Elsewhere: true}
+}
+
+// AskRoot goes up from root to root, as far as a kind that is claimed.
+func (p *placing) AskRoot(root engine.Key) engine.Effect {
+	f := p.follower
+	kind := f.root.GVK.GroupKind()
+	if d := f.driverOf(kind); d != nil {
+		job := host{driver: d, key: root}.step(engine.FollowerRequested{})
+		if job.held != nil {
+			p.since = job.held.since
+		}
+		return job.effect
+	}
+	parent := f.followerOf(kind)
+	if parent == nil || !parent.attached.isSet() {
+		p.err = fmt.Errorf("it follows %s, whose controller does not run", kind)
+		return nil
+	}
+	var grandparent *engine.Key
+	if object := f.stored(parent.kind, root); object != nil {
+		grandparent = parent.rootOf(object)
+	} else {
+		object = parent.kind.copyOf(parent.kind.Example)
+		switch err := f.Live.Get(p.ctx, root, object); {
+		case err == nil:
+			grandparent = parent.rootOf(object)
+		case !apierrors.IsNotFound(err):
+			p.err = fmt.Errorf("cannot read %s %s, which it follows: %w", kind, root, err)
+			return nil
+		}
+	}
+	p.follower = parent
+	placed := p.place(root, grandparent)
+	switch p.follower = f; {
+	case placed.Pass != nil:
+		return engine.Follow{Pass: placed.Pass}
+	case placed.Elsewhere:
+		return engine.RootElsewhere{}
+	default:
+		return nil
+	}
+}
+
+func (p *placing) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
+	f := p.follower
+	partition := f.partitionOf(key)
+	pass := f.unclaimed.custodies[partition].BeginIn(p.namespace, f.Clock())
+	if pass != nil {
+		p.since = f.Refresh()
+	}
+	return pass, pass == nil && engine.UnclaimedElsewhere(partition, f.Member.View())
+}

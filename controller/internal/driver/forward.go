@@ -1,0 +1,121 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/internal/telemetry"
+	"envshard.dev/envshard/sharding"
+)
+
+// Every instance hears an informer's event, so all but the owner can drop its request. This
+// file takes the requests that only one instance knows of to their owners.
+
+// Source returns what the controller is to watch in place of one of the author's sources.
+func (disp *Dispatcher) Source(s source.Source) source.Source {
+	switch s.(type) {
+	case nil, source.SyncingSource, *source.Informer:
+		return s
+	}
+	disp.hasLocalSource.Store(true)
+	return localSource{s, disp}
+}
+
+// A localSource may be fed in one instance alone, as a channel is by the leader.
+type localSource struct {
+	source.Source
+	dispatcher *Dispatcher
+}
+
+func (l localSource) Start(ctx context.Context, own queue) error {
+	return l.Source.Start(ctx, l.dispatcher.triggers.Because(trigger.Source, l.dispatcher.unwrapped(own)))
+}
+
+func (l localSource) String() string {
+	if named, ok := l.Source.(fmt.Stringer); ok {
+		return named.String()
+	}
+	return fmt.Sprintf("%T", l.Source)
+}
+
+// forward sends a request that is not this instance's to the others, unless they know of it anyway.
+func (disp *Dispatcher) forward(key types.NamespacedName, triggers []telemetry.Trigger) {
+	if !slices.ContainsFunc(triggers, func(t telemetry.Trigger) bool { return disp.heardOnlyHere(key, t) }) {
+		return
+	}
+	if err := disp.in.Member.Forward(disp.requestFor(key)); err != nil {
+		disp.in.Log.Error(err, "Cannot forward a request", "controller", disp.Name)
+	}
+}
+
+func (disp *Dispatcher) requestFor(key types.NamespacedName) sharding.Request {
+	return sharding.Request{Controller: disp.Name, Namespace: key.Namespace, Name: key.Name}
+}
+
+func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trigger) bool {
+	switch t.Reason {
+	case trigger.Source:
+		return true
+	case trigger.Timer, trigger.Retry:
+		return !disp.placer.callsEachNewOwner()
+	case trigger.Unknown:
+		return disp.in.Partitioned
+	}
+	if !disp.in.Partitioned || t.Object.Kind == "" || (t.Object.Kind == disp.triggers.Kind.Kind && t.Object.Name == key.Name) {
+		return false
+	}
+	// A Partitioned cache shows a claimed object to its owner alone, and a child to its parent's.
+	return slices.ContainsFunc(disp.in.drivers.all(), func(d *Driver) bool {
+		return d.GVK.Kind == t.Object.Kind ||
+			(!trigger.IsChild(t) && slices.ContainsFunc(d.Children, func(child *Kind) bool { return child.GVK.Kind == t.Object.Kind }))
+	})
+}
+
+// Requested takes the requests that peers have forwarded. If some were missed, each
+// controller that could have been sent one reconciles all that the instance has.
+func (in *Instance) Requested(requests []sharding.Request, missed bool) {
+	for _, disp := range in.dispatchers.all() {
+		for _, r := range requests {
+			key := types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
+			switch f, follows := disp.placer.(*Follower); {
+			case r.Controller != disp.Name:
+			case r.FreedFor == "":
+				disp.request(key, telemetry.Trigger{Reason: trigger.Forwarded}, engine.Changed)
+			case follows:
+				f.freed(key, r.FreedFor)
+			}
+		}
+		if missed && disp.placer.ready().isSet() && (disp.hasLocalSource.Load() || in.Partitioned || !disp.placer.callsEachNewOwner()) {
+			go disp.placer.enqueueAll()
+		}
+	}
+}
+
+// callsEachNewOwner holds for a kind's only controller, since the claim shows that it has asked for the object.
+func (d *Driver) callsEachNewOwner() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.rules.All.Several()
+}
+
+func (d *Driver) enqueueAll() { d.tellAll(engine.ChildDropped{}) }
+
+func (*Follower) callsEachNewOwner() bool { return false }
+
+func (f *Follower) enqueueAll() {
+	var keys []engine.Key
+	f.mu.Lock()
+	for key := range f.keys.All() {
+		keys = append(keys, key)
+	}
+	f.mu.Unlock()
+	for _, key := range keys {
+		f.enqueue(key)
+	}
+}
