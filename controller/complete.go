@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"context"
 	"errors"
 	"slices"
 
@@ -10,9 +9,9 @@ import (
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"envshard.dev/envshard/controller/internal/driver"
+	"envshard.dev/envshard/controller/internal/shardmanager"
+	"envshard.dev/envshard/controller/internal/spec"
 )
 
 // Complete builds a controller that reconciles only the objects that this
@@ -44,106 +43,30 @@ func Build(
 	mgr manager.Manager, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error),
 	object client.Object, reconciler reconcile.Reconciler, options ...KindOption,
 ) (ctrlcontroller.Controller, error) {
-	chosen := kindOptions{shape: driver.Shape{Object: object}}
+	chosen := kindOptions{Options: spec.Options{Object: object}}
 	for _, option := range options {
 		if option != nil {
 			option(&chosen)
 		}
 	}
-	m, ok := mgr.(controllerBuilder)
-	switch shape := chosen.shape; {
+	m, ok := mgr.(shardmanager.Builder)
+	switch {
 	case !ok:
 		return nil, errors.New("a sharded controller needs a manager from controller.Options.NewManager")
 	case build == nil || reconciler == nil:
 		return nil, errors.New("a sharded controller needs a function to build it and a reconciler, and got nil")
-	case (chosen.follows && shape.Root == nil) || slices.Contains(shape.Children, nil) || slices.Contains(shape.Forwarded, nil):
+	case (chosen.follows && chosen.Root == nil) || slices.Contains(chosen.Children, nil) || slices.Contains(chosen.Forwarded, nil):
 		return nil, errors.New("the root of Follows, a kind of Children or the source of Forward is nil")
 	}
-	hooks := driver.Hooks{Ordinary: reconciler}
+	hooks := spec.Hooks{Ordinary: reconciler}
 	if l, ok := reconciler.(hooked); ok {
 		var err error
 		if hooks, err = l.hooks(object); err != nil {
 			return nil, err
 		}
 	}
-	if err := chosen.shape.Check(hooks); err != nil {
+	if err := chosen.Validate(hooks); err != nil {
 		return nil, err
 	}
-	return m.buildController(hooks, build, chosen.shape)
-}
-
-// A controllerBuilder is a manager from [Options.NewManager]: an instance's, or a shadow's.
-type controllerBuilder interface {
-	buildController(driver.Hooks, func(reconcile.Reconciler) (ctrlcontroller.Controller, error), driver.Shape) (ctrlcontroller.Controller, error)
-}
-
-func (m *shardedManager) buildController(hooks driver.Hooks, build func(reconcile.Reconciler) (ctrlcontroller.Controller, error), shape driver.Shape) (_ ctrlcontroller.Controller, err error) {
-	dispatcher := m.instance.NewDispatcher(hooks)
-	m.building.Lock()
-	defer m.building.Unlock()
-	// build may add the controller to the manager, which would take it for a singleton.
-	var built ctrlcontroller.Controller
-	added := m.intercept(func() { built, err = build(dispatcher) })
-	dispatcher.Unmanaged = true
-	for _, runnable := range added {
-		// If the builder failed after adding it, it is not returned, and must not run.
-		if fields := m.inspector.fields(runnable); sameRunnable(runnable, built) || (fields != nil && *fields.reconciler == dispatcher) {
-			dispatcher.Unmanaged = false
-		} else {
-			err = errors.Join(err, m.Add(runnable))
-		}
-	}
-	if err != nil {
-		return nil, err
-	} else if built == nil {
-		return nil, errors.New("the function given to controller.Build must return the controller, and returned nil")
-	}
-	dispatcher.Name, _ = m.inspector.name(built)
-	// A controller of another make keeps its queue, so it counts every request, and most triggers
-	// are unknown. Its sources must be watched through the controller that Build returns.
-	if fields := m.inspector.fields(built); fields != nil {
-		dispatcher.SetWorkers(fields.workers)
-		for i, s := range fields.sources {
-			fields.sources[i] = dispatcher.Source(s)
-		}
-		newQueue, direct := *fields.newQueue, *fields.reconciler == dispatcher
-		*fields.newQueue = func(name string, l limiter) queue {
-			return dispatcher.WrapQueue(newQueue(name, dispatcher.WrapLimiter(l)), direct)
-		}
-	}
-	place := func() error {
-		err := m.instance.Add(dispatcher, shape, m.started)
-		for _, source := range shape.Forwarded {
-			err = errors.Join(err, built.Watch(dispatcher.Source(source)))
-		}
-		if err != nil {
-			return err
-		}
-		return built.Watch(dispatcher)
-	}
-	if !m.started && m.instance.GetsCopies(shape) {
-		m.unplaced = append(m.unplaced, place)
-	} else if err := place(); err != nil {
-		return nil, err
-	}
-	sharded := shardedController{built, dispatcher}
-	if dispatcher.Unmanaged {
-		return sharded, nil
-	}
-	return sharded, m.Manager.Add(sharded)
-}
-
-// A shardedController has no NeedLeaderElection. The embedded manager, whose own
-// election is off, therefore starts it at once and stops it after the drain.
-type shardedController struct {
-	ctrlcontroller.Controller
-	dispatcher *driver.Dispatcher
-}
-
-func (c shardedController) Watch(s source.Source) error {
-	return c.Controller.Watch(c.dispatcher.Source(s))
-}
-
-func (c shardedController) Start(ctx context.Context) error {
-	return c.Controller.Start(c.dispatcher.InController(ctx))
+	return m.BuildController(hooks, build, chosen.Options)
 }

@@ -4,14 +4,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"envshard.dev/envshard/controller/internal/driver"
+	"envshard.dev/envshard/controller/internal/spec"
 )
 
 // A KindOption changes how [Complete] treats a controller's kind.
 type KindOption func(*kindOptions)
 
 type kindOptions struct {
-	shape driver.Shape
+	spec.Options
 	// follows says that Follows was given, perhaps with a nil root.
 	follows bool
 }
@@ -28,7 +28,7 @@ type kindOptions struct {
 // An object that has no root, or whose root is gone, is treated as [Unclaimed].
 func Follows(root client.Object, find func(client.Object) (client.ObjectKey, bool)) KindOption {
 	return func(o *kindOptions) {
-		o.follows, o.shape.Unclaimed, o.shape.Root, o.shape.Find = true, true, root, find
+		o.follows, o.Unclaimed, o.Root, o.Find = true, true, root, find
 	}
 }
 
@@ -36,13 +36,13 @@ func Follows(root client.Object, find func(client.Object) (client.ObjectKey, boo
 // and writes nothing on its objects. They cannot be routed or borrowed. Its keys need
 // not name objects, and if none does, the object given to [Complete] may be nil.
 func Unclaimed() KindOption {
-	return func(o *kindOptions) { o.shape.Unclaimed = true }
+	return func(o *kindOptions) { o.Unclaimed = true }
 }
 
 // Forward has the controller watch a source, as the builder's WatchesRawSource does. Either
 // way, a request that only one instance hears reaches the instance that has its object.
 func Forward(src source.Source) KindOption {
-	return func(o *kindOptions) { o.shape.Forwarded = append(o.shape.Forwarded, src) }
+	return func(o *kindOptions) { o.Forwarded = append(o.Forwarded, src) }
 }
 
 // RestoreLabels gives an object that leaves the cache's label filter its labels
@@ -50,7 +50,7 @@ func Forward(src source.Source) KindOption {
 // filter, the object is released: its claim and finalizer come off, and no
 // cleanup runs. It holds for all the controllers of the kind.
 func RestoreLabels() KindOption {
-	return func(o *kindOptions) { o.shape.RestoreLabels = true }
+	return func(o *kindOptions) { o.RestoreLabels = true }
 }
 
 // Children names kinds of which the reconciler makes objects, with its own
@@ -59,5 +59,5 @@ func RestoreLabels() KindOption {
 // it back. A [PartitionedCache] keeps only the instance's share of them. It holds
 // for all the controllers of the kind.
 func Children(kinds ...client.Object) KindOption {
-	return func(o *kindOptions) { o.shape.Children = append(o.shape.Children, kinds...) }
+	return func(o *kindOptions) { o.Children = append(o.Children, kinds...) }
 }

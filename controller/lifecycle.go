@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/controller/internal/driver"
+	"envshard.dev/envshard/controller/internal/spec"
 )
 
 // A Finalizer cleans up before its object goes. Having this method is what puts
@@ -52,23 +52,23 @@ type lifecycle[T client.Object] struct {
 
 // hooked is a lifecycle of any type.
 type hooked interface {
-	hooks(example client.Object) (driver.Hooks, error)
+	hooks(example client.Object) (spec.Hooks, error)
 }
 
 func (lifecycle[T]) Reconcile(context.Context, reconcile.Request) (reconcile.Result, error) {
 	return reconcile.Result{}, reconcile.TerminalError(errors.New("the result of controller.Lifecycle must be passed to controller.Complete, unwrapped"))
 }
 
-func (l lifecycle[T]) hooks(example client.Object) (driver.Hooks, error) {
+func (l lifecycle[T]) hooks(example client.Object) (spec.Hooks, error) {
 	if l.reconciler == nil {
-		return driver.Hooks{}, errors.New("controller.Lifecycle needs a reconciler, and got nil")
+		return spec.Hooks{}, errors.New("controller.Lifecycle needs a reconciler, and got nil")
 	}
 	if _, ok := example.(T); !ok {
-		return driver.Hooks{}, fmt.Errorf("the reconciler takes a %s, so pass controller.Complete one of those, not a %T", reflect.TypeFor[T](), example)
+		return spec.Hooks{}, fmt.Errorf("the reconciler takes a %s, so pass controller.Complete one of those, not a %T", reflect.TypeFor[T](), example)
 	}
 	// Every object that the driver passes is a copy of the example's type.
 	typed := func(object client.Object) T { t, _ := object.(T); return t }
-	hooks := driver.Hooks{Reconcile: func(ctx context.Context, object client.Object) (reconcile.Result, error) {
+	hooks := spec.Hooks{Reconcile: func(ctx context.Context, object client.Object) (reconcile.Result, error) {
 		return l.reconciler.Reconcile(ctx, typed(object))
 	}}
 	finalizer, finalizeErr := optional[Finalizer[T]](l.reconciler)

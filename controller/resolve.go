@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -40,7 +41,6 @@ func (o Options) resolve() (sharding.Config, error) {
 		LeaseDuration:  cmp.Or(o.LeaseDuration, defaultLeaseDuration),
 		DrainTimeout:   cmp.Or(o.DrainTimeout, defaultDrainTimeout),
 		Version:        cmp.Or(o.Version, buildVersion()),
-		Build:          binaryID(),
 		Profile: sharding.Profile{
 			DefaultEnvironment: name(o.source("DefaultEnvironment", "default-environment"),
 				cmp.Or(strings.TrimSpace(o.DefaultEnvironment), defaultEnvironment)),
@@ -81,6 +81,18 @@ func (o Options) resolve() (sharding.Config, error) {
 	config.Profile.Keys = keys
 	// One error at a time: later ones often follow from the first.
 	return config, cmp.Or(append(errs, err)...)
+}
+
+// crashNotePath returns "" for no crash note.
+func (o Options) crashNotePath() string {
+	switch path := strings.TrimSpace(o.CrashNote); {
+	case strings.EqualFold(path, "off"):
+		return ""
+	case path == "" && deployed():
+		return corev1.TerminationMessagePathDefault
+	default:
+		return path
+	}
 }
 
 func deployed() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && !hasKubeconfig() }

@@ -14,7 +14,7 @@ func TestAPodNeedsTwoOptions(t *testing.T) {
 	got, err := Options{Operator: " Guestbook ", LeaseNamespace: "system"}.resolve()
 	want := sharding.Config{
 		Operator: "guestbook", Environment: "prod", LeaseNamespace: "system",
-		LeaseDuration: 10 * time.Second, DrainTimeout: 5 * time.Second, Version: got.Version, Host: got.Host, Build: got.Build,
+		LeaseDuration: 10 * time.Second, DrainTimeout: 5 * time.Second, Version: got.Version, Host: got.Host,
 		Profile: sharding.Profile{DefaultEnvironment: "prod", OrphanGraceSeconds: 300, Keys: sharding.DefaultKeys("guestbook")},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {

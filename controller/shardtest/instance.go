@@ -3,7 +3,6 @@ package shardtest
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -11,22 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"envshard.dev/envshard/controller/internal/driver"
+	"envshard.dev/envshard/controller/internal/shardmanager"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
 
-// sharded is what package controller's managers really are.
-type sharded interface {
-	manager.Manager
-	Instance() *driver.Instance
-	Ready(*http.Request) error
-}
-
 type instance struct {
-	sharded
+	*shardmanager.Manager
 	environment string
 	// done is closed when the manager's Start has returned.
 	done chan struct{}
@@ -66,10 +57,10 @@ func (o *Operator) newInstance(environment string) *instance {
 	options.Controller.SkipNameValidation = new(true)
 	mgr, err := shards.NewManager(o.config, options)
 	o.must(err)
-	in := &instance{sharded: mgr.(sharded), environment: environment, done: make(chan struct{})}
-	in.Instance().Reconciled = func(uid types.UID) { o.record(uid, environment) }
+	in := &instance{Manager: mgr.(*shardmanager.Manager), environment: environment, done: make(chan struct{})}
+	in.OnReconciled(func(uid types.UID) { o.record(uid, environment) })
 	if err := o.options.Setup(mgr); err != nil {
-		in.Instance().Recorder.Close()
+		in.Discard()
 		o.t.Fatalf("shardtest: Setup failed: %v", err)
 	}
 	return in
@@ -91,7 +82,7 @@ func (o *Operator) settled() error {
 		if err := in.Ready(nil); err != nil {
 			return fmt.Errorf("%s is not ready: %w", in.environment, err)
 		}
-		view := in.Instance().Member.View()
+		view := in.View()
 		if view.Partitions().Len() == 0 {
 			return fmt.Errorf("an instance of %s has no partitions", in.environment)
 		}

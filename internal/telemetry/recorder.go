@@ -34,6 +34,8 @@ type Config struct {
 
 	// State is read whenever metrics are collected.
 	State func() State
+	// Cached returns a cache's copy of an object, or nil. With it, the span of an update can name the fields that change.
+	Cached func(Object) runtime.Object
 	// OnWar is called when a war is found, and every five minutes while it lasts.
 	// A write waits for it, so it must not block.
 	OnWar func(War)
@@ -55,9 +57,7 @@ type Recorder struct {
 	seed maphash.Seed
 	wars *war.Detector
 	// kinds maps a resource to its kind, for the replies that do not give it.
-	kinds sync.Map
-	// lookUp is nil unless there is a cache.
-	lookUp    func(Object) runtime.Object
+	kinds     sync.Map
 	ownWrites ownWrites
 	steps     tally
 }

@@ -25,10 +25,6 @@ type knownCopy struct {
 	reply  []byte
 }
 
-// SetCache gives a function that returns a cache's copy of an object, or nil. With
-// it, the span of an update can name the fields that change. Call it before any write.
-func (r *Recorder) SetCache(lookUp func(Object) runtime.Object) { r.lookUp = lookUp }
-
 // Read takes an object that a reconcile has just read, for the spans of updates that
 // build on it: by then the cache may have another version, or it may never have had one.
 func (s Span) Read(object runtime.Object) {
@@ -70,8 +66,8 @@ func (w *write) basis(ctx context.Context) []byte {
 			return wire.JSON(c.reply)
 		}
 	}
-	if w.recorder.lookUp != nil {
-		cached := w.recorder.lookUp(w.object())
+	if w.recorder.config.Cached != nil {
+		cached := w.recorder.config.Cached(w.object())
 		if meta, ok := cached.(metav1.Object); ok && meta.GetResourceVersion() == wanted {
 			return encode(cached)
 		}

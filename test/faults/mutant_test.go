@@ -17,8 +17,8 @@ var mutants = flag.Bool("mutants", false, "remove safeguards from the library, a
 func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
-			"fence in the transport", "controller/assemble.go", "return in.Recorder.Transport(in.Marks.Transport(sharding.Fence(next, in.Clock, m.passFor)))",
-			"_ = sharding.Fence; return in.Recorder.Transport(in.Marks.Transport(next))",
+			"fence in the transport", "controller/internal/shardmanager/new.go", "return m.recorder.Transport(m.marks.Transport(sharding.Fence(next, m.clock, m.passFor)))",
+			"_ = sharding.Fence; return m.recorder.Transport(m.marks.Transport(next))",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
@@ -30,7 +30,7 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{
-			"catch-up by a list", "controller/internal/driver/watch.go", "d.Feeds.CaughtUp(d.Example, mark)", "true",
+			"catch-up by a list", "controller/internal/driver/watch.go", "d.Store.Feeds.CaughtUp(d.Example, mark)", "true",
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{

@@ -24,9 +24,14 @@ var errTaken = errors.New("something else has written to the termination log")
 // A File is a termination log, mapped into memory so that an update costs no system
 // call. It gives way to anybody else who writes the log. Its first write must be the
 // longest. It is safe for concurrent use.
+//
+// The zero File keeps what it is given in memory until it is opened. A program that
+// fails before it starts its manager thus leaves the log empty, for its own message.
 type File struct {
-	mu   sync.Mutex
-	file *os.File
+	mu sync.Mutex
+	// file is nil until Open has succeeded, and unsaved has the writes until then.
+	file    *os.File
+	unsaved []byte
 	// memory is nil after Close.
 	memory []byte
 	// title is the start of the first write.
@@ -34,25 +39,40 @@ type File struct {
 }
 
 // Open maps a termination log, which must exist and be empty.
-func Open(path string) (*File, error) {
+func (f *File) Open(path string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	f := &File{file: file}
 	if info, err := file.Stat(); err != nil || info.Size() > 0 {
-		return nil, errors.Join(err, errTaken, file.Close())
+		return errors.Join(err, errTaken, file.Close())
 	}
 	if f.memory, err = mapFile(file); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot map %s: %w", path, err), file.Close())
+		return errors.Join(fmt.Errorf("cannot map %s: %w", path, err), file.Close())
 	}
-	return f, nil
+	if f.file = file; f.unsaved != nil {
+		_, _ = f.write(f.unsaved, 0) // If this fails, so does every later write, and peers find no note.
+		f.unsaved = nil
+	}
+	return nil
 }
 
 // WriteAt implements [io.WriterAt].
-func (f *File) WriteAt(data []byte, at int64) (n int, err error) {
+func (f *File) WriteAt(data []byte, at int64) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.file != nil {
+		return f.write(data, at)
+	}
+	if missing := int(at) + len(data) - len(f.unsaved); missing > 0 {
+		f.unsaved = append(f.unsaved, make([]byte, missing)...)
+	}
+	return copy(f.unsaved[at:], data), nil
+}
+
+func (f *File) write(data []byte, at int64) (int, error) {
 	if f.title == nil {
 		f.title = bytes.Clone(data[:min(len(data), titleLength)])
 		return f.file.WriteAt(data, at) // Unlike a store, this makes the file longer.
@@ -76,7 +96,7 @@ func (f *File) ifOurs(do func()) (err error) {
 	return nil
 }
 
-// Close takes the note out of the log, so that the kubelet can fall back on the
+// Close takes the note out of a log that is open, so that the kubelet can fall back on the
 // container's output, and the program can leave a message of its own.
 func (f *File) Close() (err error) {
 	f.mu.Lock()

@@ -14,10 +14,10 @@ const note = "a note with a title, and a mark: ."
 func open(t *testing.T) (_ *File, path string, read func() string) {
 	path = filepath.Join(t.TempDir(), "termination-log")
 	must(t, os.WriteFile(path, nil, 0o600))
-	f, err := Open(path)
+	f := &File{}
+	_, err := f.WriteAt([]byte(note), 0)
 	must(t, err)
-	_, err = f.WriteAt([]byte(note), 0)
-	must(t, err)
+	must(t, f.Open(path))
 	return f, path, func() string {
 		text, err := os.ReadFile(path)
 		must(t, err)
@@ -63,7 +63,7 @@ func TestTheProgramsOwnMessageWins(t *testing.T) {
 func TestALogThatHasTextIsLeftAlone(t *testing.T) {
 	f, path, _ := open(t)
 	defer f.Close()
-	if _, err := Open(path); !errors.Is(err, errTaken) {
+	if err := new(File).Open(path); !errors.Is(err, errTaken) {
 		t.Errorf("a second Open gives %v", err)
 	}
 }

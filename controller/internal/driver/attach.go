@@ -8,7 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/scope"
 )
 
@@ -20,9 +22,9 @@ import (
 func (d *Driver) reserve(disp *Dispatcher, late bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	finalizes := disp.Hooks.Finalize != nil
-	// It takes over from one that has stopped, and inherits the cleanups that it owes.
-	disp.index = slices.IndexFunc(d.reserved, func(old *Dispatcher) bool { return old.stopped() && (old.Hooks.Finalize != nil) == finalizes })
+	finalizes := disp.hooks.Finalize != nil
+	// If a controller has stopped, the new one takes its number, and with that the cleanups that it owed.
+	disp.index = slices.IndexFunc(d.reserved, func(old *Dispatcher) bool { return old.stopped() && (old.hooks.Finalize != nil) == finalizes })
 	switch {
 	case disp.index >= 0:
 		d.reserved[disp.index] = disp
@@ -50,12 +52,12 @@ func (d *Driver) attach(ctx context.Context, disp *Dispatcher) error {
 		}
 	}
 	d.stop(disp.index)
-	h := disp.Hooks
+	h := disp.hooks
 	d.mu.Lock()
 	d.dispatchers[disp.index] = disp
 	d.rules.Start(disp.index, engine.Hooks{Ordinary: h.Ordinary != nil, Finalize: h.Finalize != nil, Deleted: h.Deleted != nil, Released: h.Released != nil})
 	d.mu.Unlock()
-	d.tellAll(engine.ControllersChanged{Started: engine.Only(disp.index)})
+	d.notifyAll(engine.ControllersChanged{Started: engine.Only(disp.index)})
 	if d.unwatch != nil {
 		return nil
 	}
@@ -63,18 +65,18 @@ func (d *Driver) attach(ctx context.Context, disp *Dispatcher) error {
 		d.stop(disp.index) // The next controller must not count on these listeners.
 		return err
 	}
-	signal(d.reviews)
-	signal(d.sweeps)
+	concurrent.Signal(d.reviews)
+	concurrent.Signal(d.sweeps)
 	return nil
 }
 
 // start does what the kind needs once. The work goes on for the instance's life.
 func (d *Driver) start(ctx context.Context) error {
-	if err := d.awaitKinds(ctx, append([]*Kind{d.Kind}, d.Children...)...); err != nil {
+	if err := d.Store.Await(ctx, append([]*kinds.Kind{d.Kind}, d.Children...)...); err != nil {
 		return err
 	}
 	if d.Namespaced() {
-		if err := d.startRoutes(); err != nil {
+		if err := d.routes.start(); err != nil {
 			return err
 		}
 	}
@@ -84,12 +86,12 @@ func (d *Driver) start(ctx context.Context) error {
 	d.mu.Lock()
 	d.rules.Filtered, d.queue = d.Filter().Selective(), priorityqueue.New[types.NamespacedName]("")
 	d.mu.Unlock()
-	context.AfterFunc(d.life, d.queue.ShutDown)
-	d.tasks.Go(func() { d.work(d.life) })
-	d.tasks.Go(func() { repeat(d.life, d.reviews, 0, d.review) })
-	d.tasks.Go(func() { repeat(d.life, d.catchUps, 0, d.catchUp) })
+	context.AfterFunc(d.tasks.ctx, d.queue.ShutDown)
+	d.tasks.group.Go(func() { d.runWorkers(d.tasks.ctx) })
+	d.tasks.repeat(d.reviews, 0, d.review)
+	d.tasks.repeat(d.catchUps, 0, d.catchUp)
 	if d.Filter().Selective() {
-		d.tasks.Go(func() { repeat(d.life, d.sweeps, sweepEvery, d.sweep) })
+		d.tasks.repeat(d.sweeps, sweepEvery, d.sweep)
 	}
 	return nil
 }
@@ -105,7 +107,7 @@ func (d *Driver) detach(disp *Dispatcher) {
 	}
 }
 
-// stop ends the work of the controller that runs under a number, if one does. It needs attaching.
+// stop ends the work of the controller that runs under a number, if one does. The caller holds d.attaching.
 func (d *Driver) stop(controller int) {
 	d.mu.Lock()
 	if d.dispatchers[controller] == nil {
@@ -130,7 +132,7 @@ func (d *Driver) stop(controller int) {
 		}
 		d.unwatch = nil
 	}
-	d.tellAll(engine.ControllersChanged{})
+	d.notifyAll(engine.ControllersChanged{})
 }
 
 // running reports whether the kind has a controller that runs.

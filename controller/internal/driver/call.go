@@ -11,6 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/authorview"
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/controller/internal/trigger"
@@ -19,13 +21,15 @@ import (
 
 // A call is one run of one of the author's hooks, for an object that has a claim.
 type call struct {
-	reconciling
+	reconcileContext
 	engine.Call
 	host
 	held *held
 }
 
-func (d *Driver) ready() *latch { return &d.opened }
+var _ authorview.Claimed = (*call)(nil)
+
+func (d *Driver) ready() *concurrent.Latch { return d.opened }
 
 // admit returns a call of the hook that the object's machine names, if it names one.
 func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.NamespacedName, triggers []telemetry.Trigger) admission {
@@ -38,17 +42,17 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 	granted, ok := job.effect.(engine.Call)
 	if !ok {
 		if job.held != nil {
-			d.logFor(d.Kind, h.key).V(1).Info("Putting a reconcile off, since the object's ownership is changing", "controller", disp.Name)
+			d.Reporter.LogFor(d.Kind, h.key).V(1).Info("Putting a reconcile off, since the object's ownership is changing", "controller", disp.name)
 		}
 		if known != nil {
-			// If the object stays, the machine asks again, and these are still the reasons.
+			// If the object stays here, its machine enqueues it again, and the reconcile must still show these triggers.
 			disp.triggers.PutBack(queued, triggers, known.OnEnd)
 		}
 		return d.admitObjectless(ctx, disp, h.key, triggers)
 	}
 	first := triggers[0]
 	if job.scope != known {
-		// It is the controller's first call since the object came, so nobody has the scope yet.
+		// It is the controller's first call since the object came. No other goroutine has the scope yet, so it may be changed.
 		job.scope.Enqueue, first = disp.enqueuer(h.key), telemetry.Trigger{Reason: trigger.Acquired}
 	} else if last, ok := granted.Copy.(client.Object); ok && granted.Deleted && first.Reason == trigger.Resumed {
 		first = trigger.Removed(d.GVK, last, true) // A predicate has rejected the event.
@@ -57,7 +61,7 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 		triggers = slices.Insert(slices.DeleteFunc(triggers, func(t telemetry.Trigger) bool { return t.Reason == trigger.Resumed }), 0, first)
 	}
 	c := &call{Call: granted, host: h, held: job.held}
-	c.reconciling = reconciling{dispatcher: disp, scope: job.scope, since: job.held.since, triggers: triggers, claimed: c}
+	c.reconcileContext = reconcileContext{dispatcher: disp, scope: job.scope, since: job.held.since, triggers: triggers, outer: c}
 	return c
 }
 
@@ -73,11 +77,11 @@ func (d *Driver) existingScope(key types.NamespacedName, controller int) *scope.
 
 func (c *call) run(ctx context.Context) (_ reconcile.Result, err error) {
 	d := c.driver
-	c.held.track.begin(c.Copy)
+	c.held.progress.begin(c.Copy)
 	err = errPanicked
-	defer func() { c.held.track.end(c.dispatcher.index, err) }()
-	return c.under(ctx, c.Pass, d.name, identify(d.apiVersion, d.GVK.Kind, c.Copy), func(ctx context.Context) (reconcile.Result, error) {
-		if given, ok := c.Copy.(client.Object); ok && c.dispatcher.Hooks.Ordinary == nil {
+	defer func() { c.held.progress.end(c.dispatcher.index, err) }()
+	return c.runWithPass(ctx, c.Pass, d.name, d.Identify(c.Copy), func(ctx context.Context) (reconcile.Result, error) {
+		if given, ok := c.Copy.(client.Object); ok && c.dispatcher.hooks.Ordinary == nil {
 			c.span.Read(d.Marks.Hidden(given))
 		}
 		c.recoverChildren(ctx)
@@ -92,28 +96,43 @@ func (c *call) invoke(ctx context.Context) (reconcile.Result, error) {
 	switch {
 	case c.Hook == engine.NoHook:
 		return reconcile.Result{}, nil
-	case c.dispatcher.Hooks.Ordinary != nil:
-		return c.dispatcher.Hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
+	case c.dispatcher.hooks.Ordinary != nil:
+		return c.dispatcher.hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
 	case c.Hook == engine.FinalizeHook:
-		return c.dispatcher.Hooks.Finalize(ctx, c.driver.forAuthor(c.Copy))
+		return c.dispatcher.hooks.Finalize(ctx, c.driver.forAuthor(c.Copy))
 	case c.Hook == engine.DeletedHook:
-		return reconcile.Result{}, c.dispatcher.Hooks.Deleted(ctx, c.driver.forAuthor(c.Copy))
+		return reconcile.Result{}, c.dispatcher.hooks.Deleted(ctx, c.driver.forAuthor(c.Copy))
 	default:
-		return c.dispatcher.Hooks.Reconcile(ctx, c.driver.forAuthor(c.Copy))
+		return c.dispatcher.hooks.Reconcile(ctx, c.driver.forAuthor(c.Copy))
 	}
+}
+
+// Own implements [authorview.Claimed].
+func (c *call) Own() authorview.Own {
+	return authorview.Own{Kind: c.driver.Claimed, Key: c.key, Copy: c.Copy, Deleted: c.Deleted}
+}
+
+// CheckClaim implements [authorview.Claimed].
+func (c *call) CheckClaim(object metav1.Object) error {
+	return c.Check(object, &c.driver.Config.Profile.Keys)
+}
+
+func (c *call) stillOwned() func() bool {
+	pass, disp := c.Pass, c.dispatcher
+	return func() bool { return pass.Err() == nil && !disp.stopped() }
 }
 
 // forAuthor returns a copy of one of the kind's objects for a hook.
 func (d *Driver) forAuthor(object metav1.Object) client.Object {
 	original, _ := object.(client.Object)
-	return d.copyOf(d.Marks.Hidden(original))
+	return d.CopyOf(d.Marks.Hidden(original))
 }
 
 // callReleased has a goroutine to itself, where controller-runtime is not there
 // to catch a panic.
 func (d *Driver) callReleased(key types.NamespacedName, effect engine.CallReleased, dispatchers []*Dispatcher) {
-	log := d.logFor(d.Kind, key)
-	ctx, cancel := context.WithTimeout(logr.NewContext(d.life, log), d.Config.DrainTimeout)
+	log := d.Reporter.LogFor(d.Kind, key)
+	ctx, cancel := context.WithTimeout(logr.NewContext(d.tasks.ctx, log), d.Config.DrainTimeout)
 	defer cancel()
 	for i := range effect.Controllers.Each() {
 		func() {
@@ -122,8 +141,8 @@ func (d *Driver) callReleased(key types.NamespacedName, effect engine.CallReleas
 					log.Error(fmt.Errorf("panic: %v", cause), "Released panicked")
 				}
 			}()
-			dispatchers[i].Hooks.Released(ctx, d.forAuthor(effect.Last))
+			dispatchers[i].hooks.Released(ctx, d.forAuthor(effect.Last))
 		}()
 	}
-	d.tell(key, engine.ReleasedReturned{CallReleased: effect})
+	d.notify(key, engine.ReleasedReturned{CallReleased: effect})
 }

@@ -2,42 +2,26 @@ package driver
 
 import (
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/sharding"
 )
 
 // A lostChild has left the cache: it was deleted, or lost a label.
 type lostChild struct {
-	kind   *Kind
+	kind   *kinds.Kind
 	key    client.ObjectKey
 	labels map[string]string
 }
 
-func findKind(kinds []*Kind, wanted schema.GroupKind) (*Kind, bool) {
-	if i := slices.IndexFunc(kinds, func(kind *Kind) bool { return kind.is(wanted) }); i >= 0 {
-		return kinds[i], true
-	}
-	return nil, false
-}
-
-// child returns a kind if it is one of the call's children. The call may be nil.
-func (c *call) child(kind schema.GroupKind) (*Kind, bool) {
-	if c == nil {
-		return nil, false
-	}
-	return findKind(c.driver.Children, kind)
-}
-
-// childDropped has the next reconcile of a child's controller look for it.
-func (d *Driver) childDropped(kind *Kind, child client.Object) {
+// childDropped takes a child that has left the cache. The next reconcile of its owner looks for it.
+func (d *Driver) childDropped(kind *kinds.Kind, child client.Object) {
 	owner := metav1.GetControllerOfNoCopy(child)
 	if owner == nil {
 		return
@@ -59,7 +43,7 @@ func (d *Driver) childDropped(kind *Kind, child client.Object) {
 	}
 	d.mu.Unlock()
 	if ours {
-		d.tell(key, engine.ChildDropped{})
+		d.notify(key, engine.ChildDropped{})
 	}
 }
 
@@ -75,8 +59,12 @@ func (c *call) recoverChildren(ctx context.Context) {
 	c.held.lost = nil
 	d.mu.Unlock()
 	for _, lost := range all {
-		child := lost.kind.copyOf(lost.kind.Example)
-		if err := c.getChild(ctx, lost.kind, lost.key, child, true, lost.labels); client.IgnoreNotFound(err) != nil {
+		child := lost.kind.CopyOf(lost.kind.Example)
+		err := d.Store.Live.Get(ctx, lost.key, child)
+		if err == nil {
+			err = c.repairChild(ctx, lost.kind, child, lost.labels)
+		}
+		if client.IgnoreNotFound(err) != nil {
 			log.FromContext(ctx).Error(err, "Cannot look for a child that left the cache", "childKind", lost.kind.GVK.Kind, "child", lost.key)
 		} else if !c.keeps(child) || lost.kind.Filter().MatchesLabels(child) {
 			continue
@@ -88,16 +76,15 @@ func (c *call) recoverChildren(ctx context.Context) {
 	}
 }
 
-// getChild finishes a cached read of a child kind: a miss asks the API server,
-// and a child of this reconcile's object gets the labels that it should have.
-func (c *call) getChild(ctx context.Context, kind *Kind, key client.ObjectKey, child client.Object, missed bool, lastLabels map[string]string) (err error) {
+// RepairChild implements [authorview.Claimed].
+func (c *call) RepairChild(ctx context.Context, kind *kinds.Kind, child client.Object) error {
+	return c.repairChild(ctx, kind, child, nil)
+}
+
+// repairChild takes the labels that the child had when it left the cache, if those are known.
+func (c *call) repairChild(ctx context.Context, kind *kinds.Kind, child client.Object, lastLabels map[string]string) (err error) {
 	d := c.driver
-	if missed {
-		if err := d.Live.Get(ctx, key, child); err != nil {
-			return err
-		}
-	}
-	label, value, partitioned := c.partitionLabel(kind)
+	label, value, partitioned := c.PartitionLabel(kind)
 	outside := !kind.Filter().MatchesLabels(child)
 	switch {
 	case !c.keeps(child), !outside && (!partitioned || child.GetLabels()[label] == value):
@@ -107,9 +94,9 @@ func (c *call) getChild(ctx context.Context, kind *Kind, key client.ObjectKey, c
 	case outside:
 		err = d.restoreLabels(ctx, kind, child, lastLabels)
 	default:
-		err = d.patch(ctx, child, sharding.LabelsPatch(sharding.Object{Meta: child}, map[string]string{label: value}, nil))
+		err = d.Store.Patch(ctx, child, sharding.LabelsPatch(sharding.Object{Meta: child}, map[string]string{label: value}, nil))
 	}
-	if stale(err) {
+	if kinds.IsStale(err) {
 		return nil // What was read is as good as any cached copy.
 	}
 	return err
@@ -133,9 +120,8 @@ func (c *call) keeps(child client.Object) bool {
 	return metav1.IsControlledBy(child, c.Copy) && !c.Deleted && child.GetDeletionTimestamp() == nil
 }
 
-// partitionLabel returns the label that keeps a child out of other instances'
-// caches, if its kind is to have one.
-func (c *call) partitionLabel(kind *Kind) (key, value string, ok bool) {
+// PartitionLabel implements [authorview.Claimed].
+func (c *call) PartitionLabel(kind *kinds.Kind) (key, value string, ok bool) {
 	d := c.driver
-	return d.Config.Profile.Keys.Partition, d.partitionOf(c.key).String(), d.Partitioned && !d.sharded(kind.GVK.GroupKind())
+	return d.Config.Profile.Keys.Partition, d.partitionOf(c.key).String(), d.Share.Partitioned() && !d.Sharded.Has(kind.GVK.GroupKind())
 }

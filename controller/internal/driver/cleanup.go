@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/internal/telemetry"
 )
 
@@ -30,7 +31,7 @@ const (
 func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error) {
 	var span telemetry.Span
 	if c.Hook != engine.DeletedHook {
-		ctx, span = c.driver.beginFinalize(ctx, c.driver.identify(c.Copy), c.Deleted)
+		ctx, span = c.driver.Reporter.BeginFinalize(ctx, c.driver.Identify(c.Copy), c.Deleted)
 	}
 	err = errPanicked
 	defer func() {
@@ -61,7 +62,7 @@ func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error)
 
 func (c *call) outcome(result reconcile.Result, err error) engine.Outcome {
 	switch {
-	case err == nil && (result.IsZero() || c.dispatcher.Hooks.Ordinary != nil):
+	case err == nil && (result.IsZero() || c.dispatcher.hooks.Ordinary != nil):
 		// Some ordinary reconcilers always ask to be requeued, which must not pin the name.
 		return engine.Finished
 	case c.Pass.Err() != nil, c.dispatcher.stopped():
@@ -79,11 +80,11 @@ func (c *call) removeFinalizer(ctx context.Context, over engine.CleanupOver) (re
 	if over.RemoveFinalizer == nil {
 		return reconcile.Result{}, nil
 	}
-	err := client.IgnoreNotFound(c.driver.patch(ctx, c.driver.copyOf(c.Copy), over.RemoveFinalizer))
+	err := client.IgnoreNotFound(c.driver.Store.Patch(ctx, c.driver.CopyOf(c.Copy), over.RemoveFinalizer))
 	if err == nil {
 		return reconcile.Result{}, nil
 	}
-	if c.step(engine.FinalizerStays{Call: c.Call, Stale: stale(err)}); stale(err) {
+	if c.step(engine.FinalizerStays{Call: c.Call, Stale: kinds.IsStale(err)}); kinds.IsStale(err) {
 		return reconcile.Result{RequeueAfter: staleFinalizerRetry}, nil
 	}
 	return reconcile.Result{}, fmt.Errorf("cannot remove the finalizer: %w", err)

@@ -5,6 +5,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/controller/internal/kinds"
+	"envshard.dev/envshard/controller/internal/spec"
 )
 
 // copiedFrom has the kinds onto which Kubernetes copies another kind's labels or annotations. If both
@@ -17,27 +20,27 @@ var copiedFrom = map[schema.GroupKind][]schema.GroupKind{
 }
 
 // GetsCopies reports whether a controller's placement depends on the operator's other controllers.
-func (in *Instance) GetsCopies(shape Shape) bool {
-	if shape.Object == nil || shape.Unclaimed {
+func (in *Instance) GetsCopies(options spec.Options) bool {
+	if options.Object == nil || options.Unclaimed {
 		return false
 	}
-	gvk, _ := in.Live.GroupVersionKindFor(shape.Object) // Add reports an unknown kind.
+	gvk, _ := in.deps.Store.Live.GroupVersionKindFor(options.Object) // Add reports an unknown kind.
 	return copiedFrom[gvk.GroupKind()] != nil
 }
 
 // followOriginal makes a kind that gets copies follow the kind that they come from, if that is claimed.
-func (in *Instance) followOriginal(kind *Kind, shape Shape, hooks Hooks) (Shape, error) {
+func (in *Instance) followOriginal(kind *kinds.Kind, options spec.Options, hooks spec.Hooks) (spec.Options, error) {
 	for _, original := range copiedFrom[kind.GVK.GroupKind()] {
-		d := in.driverOf(original)
-		if d == nil || shape.Unclaimed {
+		d := in.registry.driverOf(original)
+		if d == nil || options.Unclaimed {
 			continue
 		}
-		if shape.Unclaimed, shape.Root = true, d.Example; kind.GVK.Kind == "Endpoints" {
-			shape.Find = func(o client.Object) (client.ObjectKey, bool) { return client.ObjectKeyFromObject(o), true }
+		if options.Unclaimed, options.Root = true, d.Example; kind.GVK.Kind == "Endpoints" {
+			options.Find = func(o client.Object) (client.ObjectKey, bool) { return client.ObjectKeyFromObject(o), true }
 		}
-		if err := shape.Check(hooks); err != nil {
-			return shape, fmt.Errorf("the cluster copies the claim of a %s to its %s, so that must follow it: %w", original.Kind, kind.GVK.Kind, err)
+		if err := options.Validate(hooks); err != nil {
+			return options, fmt.Errorf("the cluster copies the claim of a %s to its %s, so that must follow it: %w", original.Kind, kind.GVK.Kind, err)
 		}
 	}
-	return shape, nil
+	return options, nil
 }

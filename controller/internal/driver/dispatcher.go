@@ -6,37 +6,33 @@ import (
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/authorview"
+	"envshard.dev/envshard/controller/internal/concurrent"
+	"envshard.dev/envshard/controller/internal/monitor"
+	"envshard.dev/envshard/controller/internal/spec"
 	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
 
-// Hooks are the author's code. Either Ordinary or Reconcile is set; the rest are
-// optional, and go with Reconcile.
-type Hooks struct {
-	// Ordinary is a plain reconciler, which reads its object for itself.
-	Ordinary  reconcile.Reconciler
-	Reconcile func(context.Context, client.Object) (reconcile.Result, error)
-	Finalize  func(context.Context, client.Object) (reconcile.Result, error)
-	Deleted   func(context.Context, client.Object) error
-	Released  func(context.Context, client.Object)
-}
-
 // A Dispatcher stands between one controller and the author's code. It is that
 // controller's reconciler, and one of its sources.
 type Dispatcher struct {
-	Name  string
-	Hooks Hooks
-	// Unmanaged says that the author starts and stops the controller.
-	Unmanaged bool
+	in    *Instance
+	hooks spec.Hooks
 
-	in *Instance
-	// early says that the manager starts the controller, and the instance waits for it.
-	early bool
-	// placer is the kind's driver, in which the controller has the number index, or its follower.
+	// name, unmanaged and monitor are set by [Dispatcher.SetController].
+	name string
+	// unmanaged says that the author starts and stops the controller.
+	unmanaged bool
+	monitor   *monitor.Controller
+
+	// atStart says that the manager starts the controller, and the instance waits for it.
+	atStart bool
+	// placer is the kind's driver, in which the controller has the number index, or else the controller's follower.
 	placer placer
 	index  int
 	// objectless has the keys of a claimed kind that name no object. Only a plain reconciler is called for them.
@@ -46,8 +42,7 @@ type Dispatcher struct {
 	// run is nil until the controller starts.
 	run atomic.Pointer[run]
 	// started is set when a worker runs, and so every source has synced.
-	started latch
-	workers workerMeter
+	started *concurrent.Latch
 
 	triggers trigger.Ledger
 	// inner is the queue that [Dispatcher.WrapQueue] took, or nil. It is set before any source starts.
@@ -62,7 +57,7 @@ type placer interface {
 	attach(context.Context, *Dispatcher) error
 	detach(*Dispatcher)
 	// ready is set once requests can be decided.
-	ready() *latch
+	ready() *concurrent.Latch
 	// admit returns nil for a request that is not this instance's now.
 	admit(context.Context, *Dispatcher, types.NamespacedName, []telemetry.Trigger) admission
 	placement() sharding.Controller
@@ -77,28 +72,29 @@ type run struct {
 	queue queue
 }
 
-// A latch is set once. It can be waited for, and tested cheaply.
-type latch struct {
-	done  chan struct{}
-	once  sync.Once
-	value atomic.Bool
-}
-
-func (l *latch) isSet() bool { return l.value.Load() }
-
-func (l *latch) set() {
-	l.once.Do(func() {
-		l.value.Store(true)
-		close(l.done)
-	})
-}
-
 // NewDispatcher returns a dispatcher for [Instance.Add].
-func (in *Instance) NewDispatcher(hooks Hooks) *Dispatcher {
-	return &Dispatcher{Hooks: hooks, in: in, started: latch{done: make(chan struct{})}, admitted: map[reconcile.Request]admission{}}
+func (in *Instance) NewDispatcher(hooks spec.Hooks) *Dispatcher {
+	return &Dispatcher{in: in, hooks: hooks, started: concurrent.NewLatch(), admitted: map[reconcile.Request]admission{}}
 }
 
-// startMarker is a request that no handler makes. It comes back once the workers run.
+// SetController must come before [Instance.Add]. The controller is built from its dispatcher,
+// so none of this is known when the dispatcher is made.
+func (disp *Dispatcher) SetController(name string, workers int, unmanaged bool) {
+	disp.name, disp.unmanaged, disp.monitor = name, unmanaged, disp.in.deps.Monitor.NewController(name, workers)
+}
+
+// WrapLimiter is [monitor.Controller.WrapLimiter].
+func (disp *Dispatcher) WrapLimiter(inner workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimiter[reconcile.Request] {
+	return disp.monitor.WrapLimiter(inner)
+}
+
+// InController returns the context that the controller is to be started with.
+func (disp *Dispatcher) InController(ctx context.Context) context.Context {
+	return authorview.InController(ctx, &disp.triggers)
+}
+
+// startMarker is a request that no handler makes. A controller does not say when its workers have
+// started, so the dispatcher enqueues this one and waits for a worker to take it.
 var startMarker = reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "/envshard"}}
 
 // Start takes the controller's queue, so that objects can be enqueued past the
@@ -107,25 +103,20 @@ func (disp *Dispatcher) Start(ctx context.Context, queue queue) error {
 	queue = disp.unwrapped(queue)
 	disp.run.Store(&run{ctx, queue})
 	queue.Add(startMarker)
-	if disp.early {
+	if disp.atStart {
 		return nil
 	}
-	if disp.Unmanaged {
+	if disp.unmanaged {
 		// Deferred, so that it cannot run beside attach.
-		defer context.AfterFunc(ctx, func() {
-			disp.placer.detach(disp)
-			disp.in.followers.remove(func(f *Follower) bool { return f.dispatcher == disp })
-			disp.in.dispatchers.remove(func(other *Dispatcher) bool { return other == disp })
-			disp.in.describe()
-		})
+		defer context.AfterFunc(ctx, func() { disp.in.remove(disp) })
 	}
 	select {
-	case <-disp.in.begun:
+	case <-disp.in.tasks.started.Done():
 	case <-ctx.Done():
 		return nil
 	}
 	err := disp.placer.attach(ctx, disp)
-	disp.in.describe()
+	disp.in.placementChanged()
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -150,7 +141,7 @@ func (disp *Dispatcher) bind(ctx context.Context, pass *sharding.Pass) (_ contex
 	bound := pass.Bind(ctx)
 	deadline, hasTimeout := ctx.Deadline()
 	switch {
-	case disp.Unmanaged:
+	case disp.unmanaged:
 		// An author who stops a controller expects its reconciles to be cancelled at once.
 		bound, cancel := context.WithCancelCause(bound)
 		stop := context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })

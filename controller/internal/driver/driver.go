@@ -10,23 +10,29 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/feed"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/sharding"
 )
 
 // A Driver runs the state machines of one kind's objects.
 type Driver struct {
-	*Instance
-	*Kind
-	Children []*Kind
+	*Dependencies
+	*kinds.Claimed
+	registry  *registry
+	tasks     *tasks
+	routes    *namespaceRoutes
+	unclaimed *unclaimed
 
-	// name and apiVersion are for telemetry.
-	name, apiVersion string
-	queue            priorityqueue.PriorityQueue[types.NamespacedName]
+	// name is the controller's in spans.
+	name string
+	// queue has the objects that need a request to the API server. It is nil until the first controller starts.
+	queue priorityqueue.PriorityQueue[types.NamespacedName]
 	// opened is set once the first partitions have been reviewed.
-	opened latch
+	opened *concurrent.Latch
 	// These ask [Driver.review], [Driver.catchUp] and [Driver.sweep] for another round.
 	reviews, catchUps, sweeps chan struct{}
 
@@ -38,14 +44,14 @@ type Driver struct {
 	// mu guards what follows, and every entry. It is never held across I/O or the author's code.
 	mu    sync.Mutex
 	rules engine.Kind
-	// reserved has the last controller that was given each number, and dispatchers the one
-	// that runs under it, or nil.
+	// The state machines know a controller by its number. reserved has the last controller
+	// that was given each number, and dispatchers has the one that runs under it now, or nil.
 	reserved, dispatchers []*Dispatcher
 	entries               map[types.NamespacedName]*entry
 	// forgotten counts the entries that have gone since the map was made.
 	forgotten int
 	departed  departed
-	// directReads is how many more objects may catch up one by one, for readsFor.
+	// directReads is how many more objects may be read one by one, while the cache has not reached the mark readsFor.
 	directReads int
 	readsFor    feed.Mark
 }
@@ -62,20 +68,21 @@ type held struct {
 	uid types.UID
 	// since is a moment after the last owner's last write, to this object or any other.
 	since feed.Mark
-	// scopes goes by controller. Each is made for its first call.
+	// scopes is indexed by the controller's number. Each is made for that controller's first call.
 	scopes []*scope.Scope
 	// lost are the children that have left the cache since the last reconcile.
 	lost         []lostChild
 	childRepairs engine.Budget
-	track        track
+	progress     progress
 }
 
-func (in *Instance) newDriver(kind *Kind) *Driver {
+func newDriver(deps *Dependencies, kind *kinds.Kind, registry *registry, tasks *tasks, routes *namespaceRoutes, unclaimed *unclaimed) *Driver {
 	return &Driver{
-		Instance: in, Kind: kind, name: strings.ToLower(kind.GVK.Kind), apiVersion: kind.GVK.GroupVersion().String(),
-		rules:   engine.Kind{GroupKind: metav1.GroupKind(kind.GVK.GroupKind()), Config: &in.Config, GiveUpAfter: in.GiveUpAfter},
+		Dependencies: deps, Claimed: &kinds.Claimed{Kind: kind}, registry: registry, tasks: tasks, routes: routes, unclaimed: unclaimed,
+		name:    strings.ToLower(kind.GVK.Kind),
+		rules:   engine.Kind{GroupKind: metav1.GroupKind(kind.GVK.GroupKind()), Config: deps.Config, GiveUpAfter: deps.GiveUpAfter},
 		reviews: make(chan struct{}, 1), catchUps: make(chan struct{}, 1), sweeps: make(chan struct{}, 1),
-		opened: latch{done: make(chan struct{})}, entries: map[types.NamespacedName]*entry{},
+		opened: concurrent.NewLatch(), entries: map[types.NamespacedName]*entry{},
 	}
 }
 
@@ -83,7 +90,7 @@ func (in *Instance) newDriver(kind *Kind) *Driver {
 type host struct {
 	driver *Driver
 	key    types.NamespacedName
-	// route is that of the namespace, if a worker has read it for its turn.
+	// route is the namespace's route, if a worker has just read it.
 	route *string
 }
 
@@ -92,7 +99,7 @@ func (h host) Member() *sharding.Member { return h.driver.Member }
 func (h host) Wake() { h.driver.wake(h.key, engine.Wake{Priority: engine.Held}) }
 
 func (h host) NamespaceRoute() (string, bool) {
-	route, known := h.driver.Routes.Cached(h.key.Namespace)
+	route, known := h.driver.routes.Cached(h.key.Namespace)
 	if !known && h.route != nil {
 		return *h.route, true
 	}
@@ -102,7 +109,7 @@ func (h host) NamespaceRoute() (string, bool) {
 func (h host) Stored() metav1.Object {
 	// With no controller there may be no informer, and a read would start one.
 	if d := h.driver; d.rules.All != 0 {
-		if stored := d.stored(d.Kind, h.key); stored != nil {
+		if stored := d.Store.Cached(d.Kind, h.key); stored != nil {
 			return stored
 		}
 	}
@@ -113,22 +120,22 @@ func (d *Driver) wake(key types.NamespacedName, wake engine.Wake) {
 	d.queue.AddWithOpts(priorityqueue.AddOpts{After: wake.After, Priority: new(int(wake.Priority))}, key)
 }
 
-// tell gives an event that leads to no request and no call.
-func (d *Driver) tell(key types.NamespacedName, event engine.Event) {
+// notify gives an object's machine an event that cannot lead to a request or a call.
+func (d *Driver) notify(key types.NamespacedName, event engine.Event) {
 	host{driver: d, key: key}.step(event)
 }
 
-// tellAll gives an event to every object.
-func (d *Driver) tellAll(event engine.Event) {
+// notifyAll gives an event to every object.
+func (d *Driver) notifyAll(event engine.Event) {
 	d.mu.Lock()
 	keys := slices.AppendSeq(make([]types.NamespacedName, 0, len(d.entries)), maps.Keys(d.entries))
 	d.mu.Unlock()
 	for _, key := range keys {
-		d.tell(key, event)
+		d.notify(key, event)
 	}
 }
 
-// A job is an effect that blocks, or none, with what the instance holds of its object.
+// A job is what a step leaves to its caller: the effect that blocks, if there is one, and what the instance holds of the object.
 type job struct {
 	effect engine.Effect
 	held   *held
@@ -136,8 +143,8 @@ type job struct {
 	scope *scope.Scope
 }
 
-// step gives an event to the machine and carries out its effects, but for one
-// that blocks. That one is for the caller.
+// step gives an event to the machine and carries out its effects, except for one
+// that blocks, such as a request to the API server or a call of the author's code.
 func (h host) step(event engine.Event) (left job) {
 	d, key := h.driver, h.key
 	var unlocked []func()
@@ -166,29 +173,29 @@ func (h host) step(event engine.Event) (left job) {
 				d.dispatchers[i].enqueue(key, effect.After, effect.Priority)
 			}
 		case engine.EnqueueFollowers:
-			unlocked = append(unlocked, func() { d.enqueueFollowers(d.Kind, key) })
+			unlocked = append(unlocked, func() { d.registry.enqueueFollowers(d.Kind, key) })
 		case engine.RootChanged:
 			// This is done under the lock, so that no follower is placed before it.
-			d.eachFollower(d.Kind, key, func(f *Follower, key engine.Key) { f.changedHands(key, effect.Elsewhere) })
+			d.registry.eachFollower(d.Kind, key, func(f *Follower, key engine.Key) { f.changedHands(key, effect.Elsewhere) })
 		case engine.AwaitCache:
 			if d.awaitCache(key, effect.Priority) {
 				effects = append(effects, e.Step(engine.CaughtUp{CatchUp: effect.CatchUp, Copy: h.Stored()}, h, d.Clock())...)
 			}
 		case engine.Acquired:
 			e.held = &held{uid: effect.UID, since: d.lastOwnerEnded(effect)}
-			d.countHeld(e.Partition, +1)
+			d.Share.CountHeld(e.Partition, +1)
 		case engine.CleanedUp:
 			unlocked = append(unlocked, d.scopeOf(key, e, effect.Controller).End)
 		case engine.CallReleased:
 			go d.callReleased(key, effect, slices.Clone(d.dispatchers))
 		case engine.Ended:
 			e.held = nil
-			d.countHeld(e.Partition, -1)
+			d.Share.CountHeld(e.Partition, -1)
 			unlocked = append(unlocked, func() { d.ended(had, effect.Last) })
 		case engine.Forget:
 			d.forget(key)
 		case engine.Report:
-			unlocked = append(unlocked, func() { d.report(d.Kind, key, effect) })
+			unlocked = append(unlocked, func() { d.Reporter.Problem(d.Kind, key, effect) })
 		case engine.Call:
 			left.effect, left.scope = effects[0], d.scopeOf(key, e, effect.Controller)
 		default:
@@ -197,10 +204,6 @@ func (h host) step(event engine.Event) (left job) {
 	}
 	left.held = e.held
 	return left
-}
-
-func (in *Instance) partitionOf(key types.NamespacedName) sharding.Partition {
-	return sharding.PartitionOf(key.Namespace, key.Name, in.Config.Profile.ByNamespace)
 }
 
 // scopeOf returns a controller's scope for an object that the instance has. It needs the lock.
@@ -221,13 +224,29 @@ func (d *Driver) ended(h *held, last metav1.Object) {
 			s.End()
 		}
 	}
-	d.Recorder.Forget(d.identify(last))
+	d.Recorder.Forget(d.Identify(last))
 }
 
 func (d *Driver) forget(key types.NamespacedName) {
 	delete(d.entries, key)
-	// A map keeps the room of what has left it.
+	// A map never shrinks, so copy it once enough has left it.
 	if d.forgotten++; d.forgotten > len(d.entries)/4 {
 		d.entries, d.forgotten = maps.Collect(maps.All(d.entries)), 0
+	}
+}
+
+// lastOwnerEnded returns a moment after all that an object's last owner wrote.
+// The earlier it is, the likelier that the caches have passed it with no list.
+func (d *Driver) lastOwnerEnded(how engine.Acquired) feed.Mark {
+	switch grown := d.Share.Refresh(); {
+	case !how.Claimed:
+		return grown
+	case how.SeenClaimed, d.Share.Partitioned() && len(d.Member.View().Environments(sharding.Staffed)) > 1:
+		// A partitioned cache cannot tell a new object from one that was just handed over.
+		return d.Store.Feeds.Mark()
+	default:
+		// No copy had a claim, so it is new. But a list can skip versions, and an
+		// earlier owner may have come and gone in those.
+		return max(grown, d.Store.Feeds.Listed(d.Example))
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 // EnvironmentInUse reports whether any object has an environment's claim, or waits for it.
 func (in *Instance) EnvironmentInUse(ctx context.Context, environment string) (used bool, err error) {
-	for _, d := range in.drivers.all() {
+	for _, d := range in.registry.drivers.All() {
 		if !d.running() {
 			continue
 		}
@@ -19,7 +19,7 @@ func (in *Instance) EnvironmentInUse(ctx context.Context, environment string) (u
 			return true, nil
 		}
 		// A Partitioned cache has every object without a claim, but only some of the others.
-		err := d.list(ctx, in.Config.Profile.Keys.Holder+"="+environment, 1, func(*metav1.PartialObjectMetadata) bool {
+		err := d.Store.List(ctx, d.Kind, in.deps.Config.Profile.Keys.Holder+"="+environment, 1, func(*metav1.PartialObjectMetadata) bool {
 			used = true
 			return false
 		})
@@ -42,7 +42,7 @@ func (d *Driver) cachesRouteTo(environment string) bool {
 		if e.Cached() == nil {
 			continue
 		}
-		ofNamespace, _ := d.Routes.Cached(key.Namespace)
+		ofNamespace, _ := d.routes.Cached(key.Namespace)
 		if slices.ContainsFunc([]string{e.Cached().GetAnnotations()[d.Config.Profile.Keys.Route], ofNamespace}, endsThere) {
 			return true
 		}

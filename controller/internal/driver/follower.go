@@ -8,7 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/internal/telemetry"
 )
@@ -16,15 +18,18 @@ import (
 // A Follower places the work of one controller whose objects carry no claim. It
 // gives each key to the instance that has its root, or else its partition.
 type Follower struct {
-	*Instance
+	*Dependencies
+	registry  *registry
+	unclaimed *unclaimed
+
 	dispatcher *Dispatcher
 	// kind is nil if the keys name no object, and root if they have no root.
-	kind, root *Kind
-	// absent is a claimed kind, if the keys are those of its controller that name no object.
-	absent *Kind
+	kind, root *kinds.Kind
+	// absent is set if this follower takes those requests of a claimed kind's controller that name no object. It is that kind.
+	absent *kinds.Kind
 	// find is the author's, or nil.
 	find     func(client.Object) (client.ObjectKey, bool)
-	attached latch
+	attached *concurrent.Latch
 	unwatch  func()
 	overflow sync.Once
 
@@ -32,30 +37,35 @@ type Follower struct {
 	keys *engine.Followers
 }
 
-func newFollower(in *Instance, disp *Dispatcher, kind *Kind, find func(client.Object) (client.ObjectKey, bool)) *Follower {
-	return &Follower{Instance: in, dispatcher: disp, kind: kind, find: find, attached: latch{done: make(chan struct{})}, unwatch: func() {}, keys: engine.NewFollowers(in.Config.LeaseDuration)}
+func newFollower(
+	deps *Dependencies, registry *registry, unclaimed *unclaimed, disp *Dispatcher, kind *kinds.Kind, find func(client.Object) (client.ObjectKey, bool),
+) *Follower {
+	return &Follower{
+		Dependencies: deps, registry: registry, unclaimed: unclaimed, dispatcher: disp, kind: kind, find: find,
+		attached: concurrent.NewLatch(), unwatch: func() {}, keys: engine.NewFollowers(deps.Config.LeaseDuration),
+	}
 }
 
-func (f *Follower) ready() *latch { return &f.attached }
+func (f *Follower) ready() *concurrent.Latch { return f.attached }
 
 func (f *Follower) attach(ctx context.Context, _ *Dispatcher) (err error) {
-	if err := f.awaitKinds(ctx, f.kind, f.root); err != nil {
+	if err := f.Store.Await(ctx, f.kind, f.root); err != nil {
 		return err
 	}
 	if f.root != nil {
-		if d := f.driverOf(f.root.GVK.GroupKind()); d != nil {
+		if d := f.registry.driverOf(f.root.GVK.GroupKind()); d != nil {
 			d.mu.Lock()
 			d.rules.Followed = true
 			d.mu.Unlock()
 		}
 	}
-	f.unclaimed.start(f.Instance)
+	f.unclaimed.start()
 	if f.kind != nil {
-		if f.unwatch, err = f.listen(ctx, f.kind, f.changed, f.dropped); err != nil {
+		if f.unwatch, err = f.Store.Listen(ctx, f.kind, f.changed, f.dropped); err != nil {
 			return err
 		}
 	}
-	f.attached.set()
+	f.attached.Set()
 	return nil
 }
 
@@ -79,19 +89,19 @@ func (f *Follower) changedHands(key engine.Key, elsewhere bool) {
 	f.mu.Lock()
 	f.tellPeers(key, f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()))
 	f.mu.Unlock()
-	f.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
+	f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
 }
 
 func (f *Follower) dropped(last client.Object) {
 	key := client.ObjectKeyFromObject(last)
 	// If the store has a new object of this name, the controller may have asked for it already.
-	if successor, _ := f.Feeds.Peek(f.kind.Example, key); successor == nil {
+	if successor, _ := f.Store.Feeds.Peek(f.kind.Example, key); successor == nil {
 		f.mu.Lock()
 		f.keys.Dropped(key)
 		f.mu.Unlock()
 	}
-	f.enqueueFollowers(f.kind, key)
-	f.Recorder.Forget(f.kind.identify(last))
+	f.registry.enqueueFollowers(f.kind, key)
+	f.Recorder.Forget(f.kind.Identify(last))
 }
 
 // tellPeers needs the lock, which keeps one key's notices in order.
@@ -124,7 +134,7 @@ func (f *Follower) rootOf(object client.Object) *engine.Key {
 		if key, ok := f.find(f.Marks.Hidden(object)); ok {
 			root = key
 		}
-	} else if owner := metav1.GetControllerOfNoCopy(object); owner != nil && f.root.is(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) {
+	} else if owner := metav1.GetControllerOfNoCopy(object); owner != nil && f.root.Is(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) {
 		root.Name = owner.Name
 	}
 	switch {
@@ -150,24 +160,5 @@ func (f *Follower) enqueue(key engine.Key) {
 		// Nothing is kept for a follower, so it may also have been here before.
 		f.dispatcher.request(key, telemetry.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
 	}
-	f.enqueueFollowers(f.kind, key)
-}
-
-// enqueueFollowers enqueues all that follows one object.
-func (in *Instance) enqueueFollowers(kind *Kind, root engine.Key) {
-	in.eachFollower(kind, root, (*Follower).enqueue)
-}
-
-// eachFollower does something for all that follows one object. The kind may be nil.
-func (in *Instance) eachFollower(kind *Kind, root engine.Key, do func(*Follower, engine.Key)) {
-	for _, f := range in.followers.all() {
-		if kind != nil && f.root.is(kind.GVK.GroupKind()) {
-			f.mu.Lock()
-			keys := f.keys.Of(root)
-			f.mu.Unlock()
-			for _, key := range keys {
-				do(f, key)
-			}
-		}
-	}
+	f.registry.enqueueFollowers(f.kind, key)
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/authorview"
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/internal/telemetry"
@@ -24,7 +25,7 @@ var (
 
 // A followerCall is one reconcile of a key that has no claim.
 type followerCall struct {
-	reconciling
+	reconcileContext
 	follower *Follower
 	key      engine.Key
 	root     *engine.Key
@@ -34,6 +35,8 @@ type followerCall struct {
 	err  error
 }
 
+var _ authorview.Unclaimed = (*followerCall)(nil)
+
 func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, triggers []telemetry.Trigger) admission {
 	var stored client.Object
 	subject := telemetry.Object{Namespace: key.Namespace, Name: key.Name}
@@ -41,8 +44,8 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 		if !f.kind.Namespaced() {
 			key.Namespace = "" // A map function may have copied its source's.
 		}
-		if stored = f.stored(f.kind, key); stored != nil {
-			subject = f.kind.identify(stored)
+		if stored = f.Store.Cached(f.kind, key); stored != nil {
+			subject = f.kind.Identify(stored)
 		}
 	}
 	root := f.requested(key, stored)
@@ -63,7 +66,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 	}
 	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: placed.Pass}
 	// The scope lasts for this reconcile, since nothing is kept for a follower.
-	c.reconciling = reconciling{dispatcher: disp, scope: &scope.Scope{UID: subject.UID, Enqueue: disp.enqueuer(key)}, since: p.since, triggers: triggers, following: c}
+	c.reconcileContext = reconcileContext{dispatcher: disp, scope: &scope.Scope{UID: subject.UID, Enqueue: disp.enqueuer(key)}, since: p.since, triggers: triggers, outer: c}
 	return c
 }
 
@@ -71,7 +74,7 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 	if c.err != nil {
 		return reconcile.Result{}, c.err
 	}
-	f, hooks, name := c.follower, &c.dispatcher.Hooks, c.dispatcher.Name
+	f, hooks, name := c.follower, &c.dispatcher.hooks, c.dispatcher.name
 	defer func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -80,13 +83,13 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 	if f.kind != nil {
 		name = strings.ToLower(f.kind.GVK.Kind)
 	}
-	return c.under(ctx, c.pass, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
+	return c.runWithPass(ctx, c.pass, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
 		defer c.scope.End()
 		if hooks.Ordinary != nil {
 			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
 		}
-		object := f.kind.copyOf(f.kind.Example)
-		if err := APIReader(f.Marks.Cache(f.Reader())).Get(ctx, c.key, object); err != nil {
+		object := f.kind.CopyOf(f.kind.Example)
+		if err := f.View.APIReader(f.Marks.Cache(f.View.Cache())).Get(ctx, c.key, object); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 		return hooks.Reconcile(ctx, object)
@@ -102,7 +105,7 @@ func (f *Follower) requested(key engine.Key, stored client.Object) (root *engine
 		f.mu.Unlock()
 		if rerooted {
 			f.changedHands(key, true)
-			f.enqueueFollowers(f.kind, key)
+			f.registry.enqueueFollowers(f.kind, key)
 		}
 		return root
 	}
@@ -110,25 +113,41 @@ func (f *Follower) requested(key engine.Key, stored client.Object) (root *engine
 	defer f.mu.Unlock()
 	if f.keys.Full() {
 		f.overflow.Do(func() {
-			f.Log.Error(errTooManyKeys, "Forgetting the oldest keys, which a new owner may then not reconcile", "controller", f.dispatcher.Name, "limit", engine.MaxUnseen)
+			f.Log.Error(errTooManyKeys, "Forgetting the oldest keys, which a new owner may then not reconcile", "controller", f.dispatcher.name, "limit", engine.MaxUnseen)
 		})
 	}
 	return f.keys.Requested(key)
 }
 
-// checkOwn takes what a read is about to return.
-func (c *followerCall) checkOwn(object client.Object) error {
+// CheckRead implements [authorview.Unclaimed].
+func (c *followerCall) CheckRead(object client.Object) error {
 	f := c.follower
 	if (f.root == nil && f.absent == nil) || client.ObjectKeyFromObject(object) != c.key {
 		return nil
 	}
-	switch gvk, _ := f.Live.GroupVersionKindFor(object); {
-	case f.absent.is(gvk.GroupKind()):
-		return notFound(object, gvk, c.key) // It has been made since the reconcile began, and needs a claim.
+	switch gvk, _ := f.Store.Live.GroupVersionKindFor(object); {
+	case f.absent.Is(gvk.GroupKind()):
+		return authorview.NotFound(object, gvk, c.key) // It has been made since the reconcile began, and needs a claim.
 	// The author's function takes only the controller's own type.
 	case f.root != nil && gvk == f.kind.GVK && reflect.TypeOf(object) == reflect.TypeOf(f.kind.Example) && !ptr.Equal(f.rootOf(object), c.root):
 		return fmt.Errorf("%s %s: %w", gvk.Kind, c.key, errRootChanged)
 	default:
 		return nil
+	}
+}
+
+// stillOwned also looks at the cache. A follower shares its pass with its root or its
+// partition, so the pass outlives a follower that is deleted or gets another root.
+func (c *followerCall) stillOwned() func() bool {
+	f, pass, key, root, uid := c.follower, c.pass, c.key, c.root, c.subject.UID
+	return func() bool {
+		if pass.Err() != nil || f.dispatcher.stopped() {
+			return false
+		}
+		if uid == "" {
+			return true // The key names no object.
+		}
+		stored := f.Store.Cached(f.kind, key)
+		return stored != nil && stored.GetUID() == uid && ptr.Equal(f.rootOf(stored), root)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"envshard.dev/envshard/sharding"
 )
 
-// A placing is the instance as [engine.Place] sees it for one request. It makes the live reads.
+// A placing answers the questions of [engine.Place] for one request, with live reads where it must.
 type placing struct {
 	follower *Follower
 	ctx      context.Context
@@ -35,7 +35,7 @@ func (p *placing) place(key engine.Key, root *engine.Key) engine.Placed {
 	if placed.Pass == nil || placed.IfGone == nil {
 		return placed
 	}
-	err := f.Live.Get(p.ctx, *placed.IfGone, kind.newMetadata())
+	err := f.Store.Live.Get(p.ctx, *placed.IfGone, kind.NewMetadata())
 	// A made-up key may name a namespace that the operator may not read, and so has no object in.
 	if apierrors.IsNotFound(err) || (f.absent != nil && apierrors.IsForbidden(err)) {
 		return placed
@@ -50,24 +50,24 @@ func (p *placing) place(key engine.Key, root *engine.Key) engine.Placed {
 func (p *placing) AskRoot(root engine.Key) engine.Effect {
 	f := p.follower
 	kind := f.root.GVK.GroupKind()
-	if d := f.driverOf(kind); d != nil {
+	if d := f.registry.driverOf(kind); d != nil {
 		job := host{driver: d, key: root}.step(engine.FollowerRequested{})
 		if job.held != nil {
 			p.since = job.held.since
 		}
 		return job.effect
 	}
-	parent := f.followerOf(kind)
-	if parent == nil || !parent.attached.isSet() {
+	parent := f.registry.followerOf(kind)
+	if parent == nil || !parent.attached.IsSet() {
 		p.err = fmt.Errorf("it follows %s, whose controller does not run", kind)
 		return nil
 	}
 	var grandparent *engine.Key
-	if object := f.stored(parent.kind, root); object != nil {
+	if object := f.Store.Cached(parent.kind, root); object != nil {
 		grandparent = parent.rootOf(object)
 	} else {
-		object = parent.kind.copyOf(parent.kind.Example)
-		switch err := f.Live.Get(p.ctx, root, object); {
+		object = parent.kind.CopyOf(parent.kind.Example)
+		switch err := f.Store.Live.Get(p.ctx, root, object); {
 		case err == nil:
 			grandparent = parent.rootOf(object)
 		case !apierrors.IsNotFound(err):
@@ -92,7 +92,7 @@ func (p *placing) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
 	partition := f.partitionOf(key)
 	pass := f.unclaimed.custodies[partition].BeginIn(p.namespace, f.Clock())
 	if pass != nil {
-		p.since = f.Refresh()
+		p.since = f.Share.Refresh()
 	}
 	return pass, pass == nil && engine.UnclaimedElsewhere(partition, f.Member.View())
 }

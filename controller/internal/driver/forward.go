@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
@@ -49,13 +50,13 @@ func (disp *Dispatcher) forward(key types.NamespacedName, triggers []telemetry.T
 	if !slices.ContainsFunc(triggers, func(t telemetry.Trigger) bool { return disp.heardOnlyHere(key, t) }) {
 		return
 	}
-	if err := disp.in.Member.Forward(disp.requestFor(key)); err != nil {
-		disp.in.Log.Error(err, "Cannot forward a request", "controller", disp.Name)
+	if err := disp.in.deps.Member.Forward(disp.requestFor(key)); err != nil {
+		disp.in.deps.Log.Error(err, "Cannot forward a request", "controller", disp.name)
 	}
 }
 
 func (disp *Dispatcher) requestFor(key types.NamespacedName) sharding.Request {
-	return sharding.Request{Controller: disp.Name, Namespace: key.Namespace, Name: key.Name}
+	return sharding.Request{Controller: disp.name, Namespace: key.Namespace, Name: key.Name}
 }
 
 func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trigger) bool {
@@ -65,46 +66,47 @@ func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trig
 	case trigger.Timer, trigger.Retry:
 		return !disp.placer.callsEachNewOwner()
 	case trigger.Unknown:
-		return disp.in.Partitioned
+		return disp.in.deps.Share.Partitioned()
 	}
-	if !disp.in.Partitioned || t.Object.Kind == "" || (t.Object.Kind == disp.triggers.Kind.Kind && t.Object.Name == key.Name) {
+	if !disp.in.deps.Share.Partitioned() || t.Object.Kind == "" || (t.Object.Kind == disp.triggers.Kind.Kind && t.Object.Name == key.Name) {
 		return false
 	}
 	// A Partitioned cache shows a claimed object to its owner alone, and a child to its parent's.
-	return slices.ContainsFunc(disp.in.drivers.all(), func(d *Driver) bool {
+	return slices.ContainsFunc(disp.in.registry.drivers.All(), func(d *Driver) bool {
 		return d.GVK.Kind == t.Object.Kind ||
-			(!trigger.IsChild(t) && slices.ContainsFunc(d.Children, func(child *Kind) bool { return child.GVK.Kind == t.Object.Kind }))
+			(!trigger.IsChild(t) && slices.ContainsFunc(d.Children, func(child *kinds.Kind) bool { return child.GVK.Kind == t.Object.Kind }))
 	})
 }
 
 // Requested takes the requests that peers have forwarded. If some were missed, each
 // controller that could have been sent one reconciles all that the instance has.
 func (in *Instance) Requested(requests []sharding.Request, missed bool) {
-	for _, disp := range in.dispatchers.all() {
+	for _, disp := range in.registry.dispatchers.All() {
 		for _, r := range requests {
 			key := types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
 			switch f, follows := disp.placer.(*Follower); {
-			case r.Controller != disp.Name:
+			case r.Controller != disp.name:
 			case r.FreedFor == "":
 				disp.request(key, telemetry.Trigger{Reason: trigger.Forwarded}, engine.Changed)
 			case follows:
 				f.freed(key, r.FreedFor)
 			}
 		}
-		if missed && disp.placer.ready().isSet() && (disp.hasLocalSource.Load() || in.Partitioned || !disp.placer.callsEachNewOwner()) {
+		if missed && disp.placer.ready().IsSet() && (disp.hasLocalSource.Load() || in.deps.Share.Partitioned() || !disp.placer.callsEachNewOwner()) {
 			go disp.placer.enqueueAll()
 		}
 	}
 }
 
-// callsEachNewOwner holds for a kind's only controller, since the claim shows that it has asked for the object.
+// callsEachNewOwner is true if the kind has only one controller. An object is claimed only once some
+// controller has asked for it, so the claim tells a new owner that this one wants the object.
 func (d *Driver) callsEachNewOwner() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return !d.rules.All.Several()
 }
 
-func (d *Driver) enqueueAll() { d.tellAll(engine.ChildDropped{}) }
+func (d *Driver) enqueueAll() { d.notifyAll(engine.ChildDropped{}) }
 
 func (*Follower) callsEachNewOwner() bool { return false }
 

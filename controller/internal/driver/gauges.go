@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
 	"envshard.dev/envshard/sharding"
@@ -18,17 +19,14 @@ const finalizerRemains = "FinalizerRemains"
 
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() telemetry.State {
-	view := in.Member.View()
-	state := telemetry.State{LeaseMargin: in.Member.Margin(in.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.Member.Stall().Reason}
-	if health := in.health.Load(); health != nil {
-		state.Utilization, state.InstanceStuck = float64(health.Utilization)/100, health.Stuck != ""
-	}
-	// One that is cut off does not hear that its partitions have gone to others.
+	view := in.deps.Member.View()
+	state := telemetry.State{LeaseMargin: in.deps.Member.Margin(in.deps.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.deps.Member.Stall().Reason}
+	// An instance that is cut off does not hear that its partitions have gone to others, so it reports none.
 	if state.LeaseMargin > 0 {
 		state.Leader, state.Partitions, state.Rollout = view.Leader(), view.Partitions().Len(), rolloutState(view)
 	}
-	cleanupFailing, now := in.countUnwell(&state), time.Now()
-	for _, d := range in.drivers.all() {
+	cleanupFailing, now := in.deps.Monitor.AddGauges(&state), time.Now()
+	for _, d := range in.registry.drivers.All() {
 		held, ownerless, stuck, paused := 0, tally{}, tally{}, tally{}
 		d.mu.Lock()
 		for _, e := range d.entries {
@@ -59,11 +57,11 @@ func (in *Instance) State() telemetry.State {
 
 // pauseReason is empty for an object that is not paused.
 func (in *Instance) pauseReason(object metav1.Object) string {
-	switch p, paused := in.Config.Profile.Keys.PauseOf(object, in.Config.Environment); {
-	case !paused && !in.Member.View().Paused(object.GetNamespace()):
+	switch p, paused := in.deps.Config.Profile.Keys.PauseOf(object, in.deps.Config.Environment); {
+	case !paused && !in.deps.Member.View().Paused(object.GetNamespace()):
 		return ""
 	case paused && p.Quarantine != sharding.Quarantine{}:
-		return reasonQuarantined
+		return "Quarantined"
 	default:
 		return "Paused"
 	}
@@ -81,3 +79,26 @@ func (t tally) appendTo(counts []telemetry.Count, kind string) []telemetry.Count
 	}
 	return counts
 }
+
+// rolloutState is zero but in the default environment's leader, so that one instance reports it.
+func rolloutState(view *sharding.View) telemetry.Rollout {
+	if c, _ := view.Rollout(); view.Leader() && view.IsDefault() && c.State != "" {
+		return telemetry.Rollout{Canary: c.Environment, State: string(c.State), Percent: c.Percent}
+	}
+	return telemetry.Rollout{}
+}
+
+// Queues implements [monitor.Instance].
+func (in *Instance) Queues() (queues []monitor.Queue) {
+	for _, disp := range in.registry.dispatchers.All() {
+		q := monitor.Queue{Controller: disp.monitor, Backlogged: disp.backlogged()}
+		if r := disp.run.Load(); r != nil {
+			q.Len = r.queue.Len()
+		}
+		queues = append(queues, q)
+	}
+	return queues
+}
+
+// Held implements [monitor.Instance].
+func (in *Instance) Held() int { return in.deps.Share.Held() }

@@ -54,21 +54,21 @@ func (d *Driver) admitObjectless(ctx context.Context, disp *Dispatcher, key type
 		return nil
 	}
 	disp.objectless.requested(key, nil)
-	if d.stored(d.Kind, key) != nil {
+	if d.Store.Cached(d.Kind, key) != nil {
 		d.appeared(key) // It has come since the machine looked.
 		return nil
 	}
-	if disp.Hooks.Ordinary == nil {
+	if disp.hooks.Ordinary == nil {
 		return nil
 	}
-	d.unclaimed.start(d.Instance)
+	d.unclaimed.start()
 	return disp.objectless.admit(ctx, disp, key, triggers)
 }
 
 // appeared repeats the requests that came before the cache had their object. A channel's or a
 // child's event can be that quick, and the controller's predicate may reject the object's own.
 func (d *Driver) appeared(key types.NamespacedName) {
-	for _, disp := range d.Instance.dispatchers.all() {
+	for _, disp := range d.registry.dispatchers.All() {
 		if f := disp.objectless; f != nil && f.absent == d.Kind {
 			f.mu.Lock()
 			asked := f.keys.Forget(key)

@@ -12,39 +12,39 @@ const maxUnsharded = 100
 // NoteUnsharded adds a Runnable that the library does not shard to the start-up report.
 func (in *Instance) NoteUnsharded(name string, placement sharding.Placement) {
 	c := sharding.Controller{Name: name, Placement: placement}
-	if known := in.unsharded.all(); len(known) < maxUnsharded && !slices.Contains(known, c) {
-		in.unsharded.add(c)
-		in.describe()
+	if known := in.unsharded.All(); len(known) < maxUnsharded && !slices.Contains(known, c) {
+		in.unsharded.Add(c)
+		in.placementChanged()
 	}
 }
 
 func (d *Driver) placement() sharding.Controller {
-	return sharding.Controller{Placement: sharding.ByClaim, Kind: d.profile()}
+	return sharding.Controller{Placement: sharding.ByClaim, Kind: d.Profile()}
 }
 
 func (f *Follower) placement() sharding.Controller {
 	if f.root == nil {
-		return sharding.Controller{Placement: sharding.ByPartition, Kind: f.kind.profile()}
+		return sharding.Controller{Placement: sharding.ByPartition, Kind: f.kind.Profile()}
 	}
-	return sharding.Controller{Placement: sharding.ByRoot, Kind: f.kind.profile(), Root: f.root.profile(), CustomRoot: f.find != nil}
+	return sharding.Controller{Placement: sharding.ByRoot, Kind: f.kind.Profile(), Root: f.root.Profile(), CustomRoot: f.find != nil}
 }
 
-// describe says what runs where, in the log and for "envshard status". It does
+// placementChanged says what runs where, in the log and for "envshard status". It does
 // nothing until the instance has started, or if nothing has changed.
-func (in *Instance) describe() {
-	in.describeMu.Lock()
-	defer in.describeMu.Unlock()
-	if in.described != nil {
-		in.announce()
+func (in *Instance) placementChanged() {
+	in.placementMu.Lock()
+	defer in.placementMu.Unlock()
+	if in.published != nil {
+		in.publishPlacement()
 	}
 }
 
-// announce needs describeMu.
-func (in *Instance) announce() {
+// publishPlacement needs placementMu.
+func (in *Instance) publishPlacement() {
 	var kinds []sharding.Kind
-	for _, d := range in.drivers.all() {
+	for _, d := range in.registry.drivers.All() {
 		// A kind whose controllers have stopped stays, since its claims do.
-		if kind := d.profile(); kind != (sharding.Kind{}) {
+		if kind := d.Profile(); kind != (sharding.Kind{}) {
 			d.mu.Lock()
 			kind.Finalized = d.rules.Finalizers != 0
 			d.mu.Unlock()
@@ -52,18 +52,18 @@ func (in *Instance) announce() {
 		}
 	}
 	controllers := []sharding.Controller{}
-	for _, disp := range in.dispatchers.all() {
-		if c := disp.placer.placement(); disp.early || disp.run.Load() != nil {
-			c.Name = disp.Name
+	for _, disp := range in.registry.dispatchers.All() {
+		if c := disp.placer.placement(); disp.atStart || disp.run.Load() != nil {
+			c.Name = disp.name
 			controllers = append(controllers, c)
 		}
 	}
-	controllers = append(controllers, in.unsharded.all()...)
-	in.Member.Describe(kinds, controllers)
-	if in.described != nil && slices.Equal(controllers, in.described) {
+	controllers = append(controllers, in.unsharded.All()...)
+	in.deps.Member.Describe(kinds, controllers)
+	if in.published != nil && slices.Equal(controllers, in.published) {
 		return
 	}
-	in.described = controllers
+	in.published = controllers
 	names := map[sharding.Placement][]string{}
 	for _, c := range controllers {
 		if c.Placement == sharding.ByRoot {
@@ -71,6 +71,6 @@ func (in *Instance) announce() {
 		}
 		names[c.Placement] = append(names[c.Placement], c.Name)
 	}
-	in.Log.Info("Placed the controllers", "claimed", names[sharding.ByClaim], "following", names[sharding.ByRoot],
+	in.deps.Log.Info("Placed the controllers", "claimed", names[sharding.ByClaim], "following", names[sharding.ByRoot],
 		"unclaimed", names[sharding.ByPartition], "leaderOnly", names[sharding.OnLeader], "everyInstance", names[sharding.Everywhere])
 }

@@ -61,7 +61,7 @@ func (disp *Dispatcher) Reconcile(ctx context.Context, request reconcile.Request
 	if admitted == nil {
 		switch ready, waited := disp.await(ctx, request); {
 		case waited && !disp.stopped():
-			// The reconcile's timeout may be used up, so begin another.
+			// The wait may have used up this reconcile's timeout, so enqueue the request again.
 			disp.add(request.NamespacedName, 0, engine.Changed)
 		case ready && !waited:
 			admitted = disp.admit(ctx, request.NamespacedName)
@@ -83,15 +83,15 @@ func (disp *Dispatcher) Reconcile(ctx context.Context, request reconcile.Request
 // await waits until a request can be decided, or ctx ends. Both results are false for
 // a request that is to be dropped.
 func (disp *Dispatcher) await(ctx context.Context, request reconcile.Request) (ready, waited bool) {
-	if disp.started.set(); request == startMarker {
+	if disp.started.Set(); request == startMarker {
 		return false, false
 	}
 	latch := disp.placer.ready()
-	if latch.isSet() {
+	if latch.IsSet() {
 		return true, false
 	}
 	select {
-	case <-latch.done:
+	case <-latch.Done():
 		return true, true
 	case <-ctx.Done():
 		return false, true
@@ -109,8 +109,8 @@ func (disp *Dispatcher) admit(ctx context.Context, key types.NamespacedName) adm
 	return admitted
 }
 
-// enqueue is for the requests of an object's machine, which gives no reason. One that
-// is to wait is for the next try at a cleanup.
+// enqueue is for the requests of an object's machine, which names no trigger. The machine
+// asks for a delay only before the next try at a cleanup.
 func (disp *Dispatcher) enqueue(key types.NamespacedName, after time.Duration, priority engine.Priority) {
 	if after > 0 {
 		disp.retry(key, after)

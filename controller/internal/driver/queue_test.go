@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/spec"
 	"envshard.dev/envshard/controller/internal/trigger"
 )
 
@@ -24,7 +25,7 @@ func TestOnlyAResultThatRequeuesIsAwaited(t *testing.T) {
 		{Priority: new(1)}:           trigger.Unknown,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			disp, request := new(Instance).NewDispatcher(Hooks{}), reconcile.Request{NamespacedName: trigger.Key{Name: "a"}}
+			disp, request := new(Instance).NewDispatcher(spec.Hooks{}), reconcile.Request{NamespacedName: trigger.Key{Name: "a"}}
 			q := disp.WrapQueue(priorityqueue.New[reconcile.Request](""), false)
 			defer q.ShutDown()
 			disp.admitted[request] = result

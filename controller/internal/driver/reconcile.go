@@ -9,9 +9,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"envshard.dev/envshard/controller/internal/authorview"
 	"envshard.dev/envshard/controller/internal/feed"
+	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/scope"
-	"envshard.dev/envshard/controller/internal/workmeter"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/sharding"
 )
@@ -22,80 +23,121 @@ const panicGrace = time.Second
 
 var errPanicked = errors.New("it panicked")
 
-// reconciling is the context of one reconcile, and what a [call] and a [followerCall]
+// A reconcileContext is the context of one reconcile, and what a [call] and a [followerCall]
 // have in common.
-type reconciling struct {
+type reconcileContext struct {
 	context.Context
+	// outer is the call or followerCall that this is embedded in.
+	outer      outerCall
 	dispatcher *Dispatcher
 	scope      *scope.Scope
 	// since is a moment after the last owner's last write.
-	since    feed.Mark
-	triggers []telemetry.Trigger
-	span     telemetry.Span
-	metered  workmeter.Run
-	// cleanupFailure is why a cleanup did not succeed. It may have returned no error.
+	since     feed.Mark
+	triggers  []telemetry.Trigger
+	span      telemetry.Span
+	monitored monitor.Reconcile
+	// cleanupFailure is why a cleanup did not succeed. The hook may have returned no error.
 	cleanupFailure error
-	// One of these is what it is embedded in, and the other is nil.
-	claimed   *call
-	following *followerCall
 }
 
-type reconcilingKey struct{}
+type outerCall interface {
+	authorview.Reconcile
+	// stillOwned returns a test of whether the object is still this controller's. It outlives the reconcile.
+	stillOwned() func() bool
+}
 
-func (r *reconciling) Value(key any) any {
+func (r *reconcileContext) Since() feed.Mark { return r.since }
+
+func (r *reconcileContext) Span() telemetry.Span { return r.span }
+
+type monitoredKey struct{}
+
+func (r *reconcileContext) Value(key any) any {
 	switch key.(type) {
-	case reconcilingKey:
-		return r
+	case authorview.ReconcileKey:
+		return r.outer
+	case monitoredKey:
+		return &r.monitored
 	case scope.Key:
 		return r.scope
 	}
 	return r.Context.Value(key)
 }
 
-// reconcilingFrom returns nil outside a reconcile.
-func reconcilingFrom(ctx context.Context) *reconciling {
-	r, _ := ctx.Value(reconcilingKey{}).(*reconciling)
-	return r
-}
-
-// callFrom returns nil outside the reconcile of an object that has a claim.
-func callFrom(ctx context.Context) *call {
-	if r := reconcilingFrom(ctx); r != nil {
-		return r.claimed
+// CountWrite counts a write, if a reconcile made it.
+func CountWrite(ctx context.Context, target telemetry.Object, conflict bool) {
+	if monitored, ok := ctx.Value(monitoredKey{}).(*monitor.Reconcile); ok {
+		monitored.Wrote(target, conflict)
 	}
-	return nil
 }
 
-// under runs the author's code under a pass and a span, and ends both.
-func (r *reconciling) under(
+// runWithPass runs the author's code under a pass and a span, and ends both.
+func (r *reconcileContext) runWithPass(
 	ctx context.Context, pass *sharding.Pass, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
-	in := r.dispatcher.in
-	for latest := in.latestSince.Load(); latest < uint64(r.since) && !in.latestSince.CompareAndSwap(latest, uint64(r.since)); {
-		latest = in.latestSince.Load()
-	}
-	r.begin(subject, r.dispatcher.workers.begin(in.Clock))
+	deps, reconciled := r.dispatcher.in.deps, r.dispatcher.in.reconciled
+	deps.View.Begin(r.outer)
+	_, claimed := r.outer.(*call)
+	r.monitored.Begin(r.dispatcher.monitor, subject, claimed, r.triggers)
 	defer func() {
-		if r.count(pass, err, r.dispatcher.workers.end(in.Clock)); errors.Is(err, errPanicked) {
-			time.AfterFunc(panicGrace, func() { pass.End(in.Clock()) })
+		if r.monitored.End(err, err != nil && r.cancelled(pass, err), r.scope); errors.Is(err, errPanicked) {
+			time.AfterFunc(panicGrace, func() { pass.End(deps.Clock()) })
 		} else {
-			pass.End(in.Clock())
+			pass.End(deps.Clock())
 		}
 	}()
-	if in.Reconciled != nil && subject.UID != "" {
-		defer in.Reconciled(subject.UID)
+	if reconciled != nil && subject.UID != "" {
+		defer reconciled(subject.UID)
 	}
 	bound, done := r.dispatcher.bind(ctx, pass)
 	defer done()
 	r.Context = bound
-	ctx, r.span = in.Recorder.Reconcile(r, controller, subject)
+	ctx, r.span = deps.Recorder.Reconcile(r, controller, subject)
 	err = errPanicked
 	defer func() { r.span.End(err) }()
-	if result, err = r.tracked(in.Recorder.Triggered(ctx, r.triggers), pass, subject, do); err != nil {
-		// The controller logs the error, with a logger from before there was a trace.
+	if result, err = r.runAndNoteHealth(deps.Recorder.Triggered(ctx, r.triggers), pass, do); err != nil {
+		// The controller logs the error with a logger from before there was a trace, so the error names the trace.
 		if id := trace.SpanContextFromContext(ctx).TraceID(); id.IsValid() {
 			err = fmt.Errorf("%w (traceID %s)", err, id)
 		}
 	}
 	return result, err
+}
+
+// runAndNoteHealth tells the monitor whether the author's code failed. A panic goes on its
+// way with its stack intact, since a deferred function runs on top of that stack.
+func (r *reconcileContext) runAndNoteHealth(
+	ctx context.Context, pass *sharding.Pass, do func(context.Context) (reconcile.Result, error),
+) (result reconcile.Result, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.noteFailure(pass, monitor.PanicError(cause), 0)
+			panic(cause)
+		}
+	}()
+	switch result, err = do(ctx); {
+	case r.cleanupFailure != nil && err == nil:
+		r.noteFailure(pass, r.cleanupFailure, result.RequeueAfter)
+	case err != nil:
+		r.noteFailure(pass, err, 0)
+	case r.monitored.AnyFailing() && pass.Err() == nil:
+		r.monitored.Succeeded()
+	}
+	return result, err
+}
+
+func (r *reconcileContext) noteFailure(pass *sharding.Pass, err error, wait time.Duration) {
+	if r.cancelled(pass, err) {
+		return
+	}
+	c, claimed := r.outer.(*call)
+	r.monitored.Failed(monitor.Failure{
+		Err: err, Owned: r.outer.stillOwned(), Wait: wait,
+		Terminating: claimed && (c.Deleted || c.Copy.GetDeletionTimestamp() != nil), HookFailed: r.cleanupFailure != nil,
+	})
+}
+
+// cancelled reports whether the library has stopped the reconcile. Its error then says nothing about the object.
+func (r *reconcileContext) cancelled(pass *sharding.Pass, err error) bool {
+	return pass.Err() != nil || r.dispatcher.stopped() || errors.Is(err, telemetry.ErrFenced)
 }

@@ -6,127 +6,109 @@ import (
 	"reflect"
 	"slices"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/source"
+	"envshard.dev/envshard/controller/internal/kinds"
+	"envshard.dev/envshard/controller/internal/spec"
 )
-
-// A Shape is what an author has said of a controller.
-type Shape struct {
-	// Object is nil if the controller's keys name no object.
-	Object client.Object
-	// Unclaimed says that its objects carry no claim. With Root they go where that
-	// does, and Find may say how it is found.
-	Unclaimed bool
-	Root      client.Object
-	Find      func(client.Object) (client.ObjectKey, bool)
-
-	RestoreLabels bool
-	Children      []client.Object
-	Forwarded     []source.Source
-}
-
-// Check refuses a controller that could not be sharded safely, whatever the others are.
-func (s Shape) Check(h Hooks) error {
-	switch {
-	case s.Object == nil && (!s.Unclaimed || s.Root != nil):
-		return errors.New("only a controller with Unclaimed can do without an object: pass the one whose names its requests have")
-	case !s.Unclaimed:
-		return nil
-	case h.Finalize != nil || h.Deleted != nil || h.Released != nil:
-		return errors.New("with Follows or Unclaimed nothing is kept on or for an object, so Finalize, Deleted and Released would never run: use an ordinary reconciler, or clean up in the root's controller")
-	case s.RestoreLabels || s.Children != nil:
-		return errors.New("RestoreLabels and Children are for a kind that is claimed: leave them out beside Follows or Unclaimed")
-	default:
-		return nil
-	}
-}
 
 // Add puts a controller under the instance. The controller must then watch the dispatcher.
 // late says that the manager has started. Calls must not overlap.
-func (in *Instance) Add(disp *Dispatcher, shape Shape, late bool) (err error) {
-	var kind *Kind
-	if shape.Object != nil {
-		if kind, err = in.NewKind(shape.Object); err != nil {
+func (in *Instance) Add(disp *Dispatcher, options spec.Options, late bool) (err error) {
+	var kind *kinds.Kind
+	if options.Object != nil {
+		if kind, err = in.deps.Store.NewKind(options.Object); err != nil {
 			return err
 		}
-		if shape, err = in.followOriginal(kind, shape, disp.Hooks); err != nil {
+		if options, err = in.followOriginal(kind, options, disp.hooks); err != nil {
 			return err
 		}
 		disp.triggers.Kind = kind.GVK.GroupKind()
-		if gk := kind.GVK.GroupKind(); (shape.Unclaimed && in.driverOf(gk) != nil) || (!shape.Unclaimed && in.followerOf(gk) != nil) {
+		if gk := kind.GVK.GroupKind(); (options.Unclaimed && in.registry.driverOf(gk) != nil) || (!options.Unclaimed && in.registry.followerOf(gk) != nil) {
 			return fmt.Errorf("one controller of %s would claim its objects and another would not, so two instances could have the same one: give Follows or Unclaimed to all of them, or to none", gk)
 		}
 	}
-	if shape.Unclaimed {
-		disp.placer, err = in.addFollower(disp, kind, shape, late)
+	if options.Unclaimed {
+		disp.placer, err = in.addFollower(disp, kind, options, late)
 	} else {
-		disp.placer, err = in.addToDriver(disp, kind, shape, late)
+		disp.placer, err = in.addToDriver(disp, kind, options, late)
 	}
 	if err != nil {
 		return err
 	}
 	if d, claimed := disp.placer.(*Driver); claimed {
-		disp.objectless = newFollower(in, disp, nil, nil)
+		disp.objectless = newFollower(in.deps, in.registry, in.unclaimed, disp, nil, nil)
 		disp.objectless.absent = d.Kind
-		disp.objectless.attached.set()
-		in.followers.add(disp.objectless)
+		disp.objectless.attached.Set()
+		in.registry.followers.Add(disp.objectless)
 	}
 	if late {
-		in.narrowAgain()
+		in.deps.Share.Renarrow()
 	}
-	disp.early = !late && !disp.Unmanaged
-	in.dispatchers.add(disp)
+	disp.atStart = !late && !disp.unmanaged
+	in.registry.dispatchers.Add(disp)
 	return nil
 }
 
-func (in *Instance) addToDriver(disp *Dispatcher, kind *Kind, shape Shape, late bool) (*Driver, error) {
-	d := in.driverOf(kind.GVK.GroupKind())
+// remove takes out a controller that its author has stopped. The driver of its kind stays.
+func (in *Instance) remove(disp *Dispatcher) {
+	disp.placer.detach(disp)
+	in.registry.followers.Remove(func(f *Follower) bool { return f.dispatcher == disp })
+	if f, ok := disp.placer.(*Follower); ok {
+		in.deps.Sharded.Unclaimed.Remove(func(kind *kinds.Kind) bool { return kind == f.kind })
+	}
+	in.registry.dispatchers.Remove(func(other *Dispatcher) bool { return other == disp })
+	in.placementChanged()
+}
+
+func (in *Instance) addToDriver(disp *Dispatcher, kind *kinds.Kind, options spec.Options, late bool) (*Driver, error) {
+	d := in.registry.driverOf(kind.GVK.GroupKind())
 	first := d == nil
 	if first {
-		d = in.newDriver(kind)
+		d = newDriver(in.deps, kind, in.registry, in.tasks, in.routes, in.unclaimed)
 	} else if d.GVK != kind.GVK || reflect.TypeOf(d.Example) != reflect.TypeOf(kind.Example) {
 		// Each type has an informer of its own, and only one is caught up.
 		return nil, fmt.Errorf("the controllers of %s must all use one version and Go type, not %T and %T", kind.GVK.GroupKind(), d.Example, kind.Example)
 	}
 	children := slices.Clip(d.Children)
-	for _, object := range shape.Children {
-		child, err := in.NewKind(object)
+	for _, object := range options.Children {
+		child, err := in.deps.Store.NewKind(object)
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(children, func(known *Kind) bool { return known.GVK == child.GVK }) {
+		if !slices.ContainsFunc(children, func(known *kinds.Kind) bool { return known.GVK == child.GVK }) {
 			children = append(children, child)
 		}
 	}
-	if len(children) > len(d.Children) || (shape.RestoreLabels && !d.rules.RestoreLabels) {
+	if len(children) > len(d.Children) || (options.RestoreLabels && !d.rules.RestoreLabels) {
 		if late && !first {
 			return nil, fmt.Errorf("the controllers of %s have begun without this RestoreLabels or Children: give it to the first of them", kind.GVK.GroupKind())
 		}
-		d.Children, d.rules.RestoreLabels = children, d.rules.RestoreLabels || shape.RestoreLabels
+		d.Children, d.rules.RestoreLabels = children, d.rules.RestoreLabels || options.RestoreLabels
 	}
 	if err := d.reserve(disp, late && !first); err != nil {
 		return nil, err
 	}
 	if first {
-		in.drivers.add(d)
+		in.registry.drivers.Add(d)
+		in.deps.Sharded.Claimed.Add(d.Claimed)
+		in.deps.Share.NotifyGrown(d.sweeps)
 	}
 	return d, nil
 }
 
-func (in *Instance) addFollower(disp *Dispatcher, kind *Kind, shape Shape, late bool) (f *Follower, err error) {
-	f = newFollower(in, disp, kind, shape.Find)
-	if shape.Root != nil {
-		if f.root, err = in.NewKind(shape.Root); err != nil {
+func (in *Instance) addFollower(disp *Dispatcher, kind *kinds.Kind, options spec.Options, late bool) (f *Follower, err error) {
+	f = newFollower(in.deps, in.registry, in.unclaimed, disp, kind, options.Find)
+	if options.Root != nil {
+		if f.root, err = in.deps.Store.NewKind(options.Root); err != nil {
 			return nil, err
 		}
 	}
 	if kind != nil {
-		if peer := in.followerOf(kind.GVK.GroupKind()); peer != nil && (peer.root != nil || f.root != nil) && (f.root == nil || !peer.root.is(f.root.GVK.GroupKind())) {
+		if peer := in.registry.followerOf(kind.GVK.GroupKind()); peer != nil && (peer.root != nil || f.root != nil) && (f.root == nil || !peer.root.Is(f.root.GVK.GroupKind())) {
 			return nil, fmt.Errorf("the controllers of %s would put its objects in different places, so two instances could have the same one: give each the same Follows, or each Unclaimed", kind.GVK.GroupKind())
 		}
 	}
-	for link := f; link != nil && link.root != nil; link = in.followerOf(link.root.GVK.GroupKind()) {
-		if link.root.is(kind.GVK.GroupKind()) {
+	for link := f; link != nil && link.root != nil; link = in.registry.followerOf(link.root.GVK.GroupKind()) {
+		if link.root.Is(kind.GVK.GroupKind()) {
 			return nil, fmt.Errorf("%s would follow itself: the kinds that it follows must end in one that is claimed, or Unclaimed", kind.GVK.GroupKind())
 		}
 	}
@@ -135,20 +117,22 @@ func (in *Instance) addFollower(disp *Dispatcher, kind *Kind, shape Shape, late 
 			return nil, err
 		}
 	}
-	in.followers.add(f)
+	if in.registry.followers.Add(f); kind != nil {
+		in.deps.Sharded.Unclaimed.Add(kind)
+	}
 	return f, nil
 }
 
 // CheckRoots refuses a follower whose root no instance would ever have.
 func (in *Instance) CheckRoots() (err error) {
-	for _, f := range in.followers.all() {
+	for _, f := range in.registry.followers.All() {
 		err = errors.Join(err, f.checkRoot())
 	}
 	return err
 }
 
 func (f *Follower) checkRoot() error {
-	if f.root == nil || f.sharded(f.root.GVK.GroupKind()) {
+	if f.root == nil || f.Sharded.Has(f.root.GVK.GroupKind()) {
 		return nil
 	}
 	return fmt.Errorf("%s follows %s, which has no sharded controller: add that one first, or give Follows a function that finds a root which has one",

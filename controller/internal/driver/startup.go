@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -16,58 +15,43 @@ import (
 // Start returns once the controllers that the manager starts with are ready. The
 // work goes on in tasks, until ctx ends.
 func (in *Instance) Start(ctx context.Context, tasks *sync.WaitGroup) error {
-	in.life, in.tasks = ctx, tasks
-	close(in.begun)
-	tasks.Go(func() { in.reportHealth(ctx) })
-	early := slices.DeleteFunc(slices.Clone(in.dispatchers.all()), func(disp *Dispatcher) bool { return !disp.early })
-	for _, disp := range early {
+	in.tasks.start(ctx, tasks)
+	atStart := slices.DeleteFunc(slices.Clone(in.registry.dispatchers.All()), func(disp *Dispatcher) bool { return !disp.atStart })
+	for _, disp := range atStart {
 		if err := disp.placer.attach(ctx, disp); err != nil {
 			return err
 		}
 	}
-	for _, disp := range early {
+	for _, disp := range atStart {
 		select {
-		case <-disp.started.done:
+		case <-disp.started.Done():
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	in.describeMu.Lock()
-	defer in.describeMu.Unlock()
-	in.announce()
+	in.placementMu.Lock()
+	defer in.placementMu.Unlock()
+	in.publishPlacement()
 	return nil
 }
 
 // End empties the queues of the controllers that were still waiting for their first
 // partitions. Otherwise all their workers would wake just as their queue is shut down,
 // and that can deadlock the priority queue of controller-runtime 0.24.
-func (in *Instance) End(patience time.Duration) {
+func (in *Instance) End(timeout time.Duration) {
 	close(in.ended)
-	deadline := time.Now().Add(patience)
-	for _, disp := range in.dispatchers.all() {
+	deadline := time.Now().Add(timeout)
+	for _, disp := range in.registry.dispatchers.All() {
 		// A queue has no signal for being empty.
-		for disp.started.isSet() && !disp.placer.ready().isSet() && disp.backlogged() && time.Now().Before(deadline) {
+		for disp.started.IsSet() && !disp.placer.ready().IsSet() && disp.backlogged() && time.Now().Before(deadline) {
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
 }
 
-func (in *Instance) watchRoutes() error {
-	switch err := in.Routes.Start(in.life); {
-	case apierrors.IsForbidden(err) && len(in.CacheOptions.DefaultNamespaces) > 0:
-		// An operator confined to some namespaces often has no ClusterRole.
-		in.Log.Info("Routes on namespaces are ignored, because the operator may not list namespaces")
-		return nil
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf(`%w. Run "envshard rbac" to print the Role this needs`, err)
-	default:
-		return err
-	}
-}
-
-// probe fails at once where an informer would wait in silence for a permission.
+// probe fails at once if the operator may not list the kind. An informer would retry in silence.
 func (d *Driver) probe(ctx context.Context) error {
-	if err := d.list(ctx, "", 1, func(*metav1.PartialObjectMetadata) bool { return false }); apierrors.IsForbidden(err) {
+	if err := d.Store.List(ctx, d.Kind, "", 1, func(*metav1.PartialObjectMetadata) bool { return false }); apierrors.IsForbidden(err) {
 		return err
 	}
 	return nil
@@ -77,17 +61,17 @@ func (d *Driver) probe(ctx context.Context) error {
 // namespace: there are claims, and all are from another. It reports one, and
 // returns that as an error.
 func (in *Instance) CheckLeaseNamespace(ctx context.Context) error {
-	keys := &in.Config.Profile.Keys
+	keys := &in.deps.Config.Profile.Keys
 	report := func() error { return nil }
-	for _, d := range in.drivers.all() {
+	for _, d := range in.registry.drivers.All() {
 		if !d.running() {
 			continue
 		}
 		ours := false
-		err := d.list(ctx, keys.Holder, 100, func(object *metav1.PartialObjectMetadata) bool {
+		err := d.Store.List(ctx, d.Kind, keys.Holder, 100, func(object *metav1.PartialObjectMetadata) bool {
 			claim, ok := sharding.ParseReference(object.Annotations[keys.Claim])
-			if ours = ok && claim.MadeIn(in.Config.LeaseNamespace); ok && !ours {
-				report = func() error { return in.reportForeignClaim(d.identify(object), claim) }
+			if ours = ok && claim.MadeIn(in.deps.Config.LeaseNamespace); ok && !ours {
+				report = func() error { return in.deps.Reporter.ForeignClaim(d.Identify(object), claim) }
 			}
 			return !ours
 		})

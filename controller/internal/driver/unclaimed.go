@@ -7,7 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/sharding"
 )
 
@@ -16,28 +18,38 @@ const partitions = 256
 // unclaimed is the instance's right to the work that has no claim: one custody for
 // each partition, which all such controllers share.
 type unclaimed struct {
+	member   *sharding.Member
+	clock    lease.Clock
+	registry *registry
+	tasks    *tasks
+
 	once      sync.Once
 	reviews   chan struct{}
 	custodies [partitions]*sharding.Custody
 }
 
-func (u *unclaimed) start(in *Instance) {
+func newUnclaimed(member *sharding.Member, clock lease.Clock, registry *registry, tasks *tasks) *unclaimed {
+	return &unclaimed{member: member, clock: clock, registry: registry, tasks: tasks, reviews: make(chan struct{}, 1)}
+}
+
+// start is called when there is such work. An operator with none pays nothing for it.
+func (u *unclaimed) start() {
 	u.once.Do(func() {
 		for p := range u.custodies {
-			u.custodies[p] = in.Member.NewCustody(sharding.Partition(p), func() { signal(u.reviews) })
+			u.custodies[p] = u.member.NewCustody(sharding.Partition(p), func() { concurrent.Signal(u.reviews) })
 		}
-		signal(u.reviews)
-		in.tasks.Go(func() { repeat(in.life, u.reviews, 0, func(context.Context) { u.review(in) }) })
+		concurrent.Signal(u.reviews)
+		u.tasks.repeat(u.reviews, 0, u.review)
 	})
 }
 
-func (u *unclaimed) review(in *Instance) {
+func (u *unclaimed) review(context.Context) {
 	var admitted [partitions]bool
 	for p, custody := range u.custodies {
-		admitted[p] = custody.Unclaimed(in.Clock())
+		admitted[p] = custody.Unclaimed(u.clock())
 	}
 	if admitted != [partitions]bool{} {
-		for _, f := range in.followers.all() {
+		for _, f := range u.registry.followers.All() {
 			f.enqueueUnclaimed(&admitted)
 		}
 	}
@@ -45,7 +57,7 @@ func (u *unclaimed) review(in *Instance) {
 
 // enqueueUnclaimed enqueues the unclaimed work of partitions that have been admitted.
 func (f *Follower) enqueueUnclaimed(admitted *[partitions]bool) {
-	if !f.attached.isSet() {
+	if !f.attached.IsSet() {
 		return // Its workers have taken no request yet.
 	}
 	f.mu.Lock()
@@ -59,12 +71,12 @@ func (f *Follower) enqueueUnclaimed(admitted *[partitions]bool) {
 	}
 }
 
-func (in *Instance) inStore(kind schema.GroupKind, key engine.Key) bool {
+func (f *Follower) inStore(kind schema.GroupKind, key engine.Key) bool {
 	var stored client.Object
-	if d := in.driverOf(kind); d != nil {
-		stored, _ = in.Feeds.Peek(d.Example, key)
-	} else if f := in.followerOf(kind); f != nil {
-		stored, _ = in.Feeds.Peek(f.kind.Example, key)
+	if d := f.registry.driverOf(kind); d != nil {
+		stored, _ = f.Store.Feeds.Peek(d.Example, key)
+	} else if other := f.registry.followerOf(kind); other != nil {
+		stored, _ = f.Store.Feeds.Peek(other.kind.Example, key)
 	}
 	return stored != nil
 }

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/controller/internal/driver"
+	"envshard.dev/envshard/controller/internal/spec"
 	"envshard.dev/envshard/internal/shadowapi"
 )
 
@@ -35,8 +35,8 @@ const maxRoots = 8
 type Picker struct {
 	shadow     *Shadow
 	scheme     *runtime.Scheme
-	hooks      driver.Hooks
-	shape      driver.Shape
+	hooks      spec.Hooks
+	options    spec.Options
 	kind, root schema.GroupKind
 	name       string
 	workers    int
@@ -56,10 +56,10 @@ type Picker struct {
 	finished bool
 }
 
-// NewPicker returns a picker for [Shadow.Add]. The shape must have an object.
-func (s *Shadow) NewPicker(scheme *runtime.Scheme, hooks driver.Hooks, shape driver.Shape) (*Picker, error) {
-	p := &Picker{shadow: s, scheme: scheme, hooks: hooks, shape: shape, allIdle: make(chan struct{})}
-	for kind, object := range map[*schema.GroupKind]client.Object{&p.kind: shape.Object, &p.root: shape.Root} {
+// NewPicker returns a picker for [Shadow.Add]. The options must have an object.
+func (s *Shadow) NewPicker(scheme *runtime.Scheme, hooks spec.Hooks, options spec.Options) (*Picker, error) {
+	p := &Picker{shadow: s, scheme: scheme, hooks: hooks, options: options, allIdle: make(chan struct{})}
+	for kind, object := range map[*schema.GroupKind]client.Object{&p.kind: options.Object, &p.root: options.Root} {
 		if object == nil {
 			continue
 		}
@@ -137,7 +137,7 @@ func (s *Shadow) isChosen(kind schema.GroupKind, key client.ObjectKey) bool {
 
 // wanted reports whether an object is chosen, or follows one that is within so many steps.
 func (p *Picker) wanted(ctx context.Context, key client.ObjectKey, steps int) bool {
-	if chosen := p.shadow.isChosen(p.kind, key); chosen || p.shape.Root == nil || steps == 0 {
+	if chosen := p.shadow.isChosen(p.kind, key); chosen || p.options.Root == nil || steps == 0 {
 		return chosen
 	}
 	object, err := p.cached(ctx, key)
@@ -156,8 +156,8 @@ func (p *Picker) wanted(ctx context.Context, key client.ObjectKey, steps int) bo
 }
 
 func (p *Picker) rootOf(object client.Object) (client.ObjectKey, bool) {
-	if p.shape.Find != nil {
-		return p.shape.Find(object)
+	if p.options.Find != nil {
+		return p.options.Find(object)
 	}
 	owner := metav1.GetControllerOfNoCopy(object)
 	if owner == nil || schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != p.root {
@@ -178,6 +178,6 @@ func (s *Shadow) pickerOf(kind schema.GroupKind) *Picker {
 }
 
 func (p *Picker) cached(ctx context.Context, key client.ObjectKey) (client.Object, error) {
-	object, _ := p.shape.Object.DeepCopyObject().(client.Object)
+	object, _ := p.options.Object.DeepCopyObject().(client.Object)
 	return object, p.shadow.get(ctx, key, object, nil)
 }

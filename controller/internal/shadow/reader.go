@@ -164,7 +164,7 @@ func (p *Picker) hasChild(object client.Object) bool {
 	defer p.shadow.mu.Unlock()
 	// Children holds for all the controllers of a kind.
 	return slices.ContainsFunc(p.shadow.pickers, func(peer *Picker) bool {
-		return peer.kind == p.kind && slices.ContainsFunc(peer.shape.Children, func(child client.Object) bool {
+		return peer.kind == p.kind && slices.ContainsFunc(peer.options.Children, func(child client.Object) bool {
 			gvk, _ := apiutil.GVKForObject(child, p.scheme)
 			return gvk.GroupKind() == wanted.GroupKind()
 		})

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/internal/shadowapi"
 )
 
@@ -173,7 +174,7 @@ func (s *Shadow) progress(kinds sets.Set[schema.GroupKind]) (busy bool, awaited 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.pickers {
-		busy = busy || (!p.finished && (kinds.Has(p.kind) || p.shape.Root != nil))
+		busy = busy || (!p.finished && (kinds.Has(p.kind) || p.options.Root != nil))
 	}
 	for kind := range kinds {
 		if !slices.ContainsFunc(s.pickers, func(p *Picker) bool { return p.kind == kind }) {
@@ -188,8 +189,5 @@ func (s *Shadow) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	concurrent.Signal(s.changed)
 }

@@ -1,0 +1,26 @@
+package shardmanager
+
+import (
+	"net/http"
+	"strings"
+
+	"envshard.dev/envshard/internal/wire"
+	"envshard.dev/envshard/sharding"
+)
+
+// passFor returns the pass for a write whose context has none, such as context.TODO. It returns nil for a write
+// that needs no valid Lease. These are the writes that a process makes under leader election while it does not lead.
+func (m *Manager) passFor(request *http.Request) *sharding.Pass {
+	if !m.started.Load() || request.Context().Value(http.ServerContextKey) != nil {
+		return nil // A webhook's handler, or any other, makes this write for its caller.
+	}
+	target, _ := wire.ParsePath(request.URL.Path)
+	switch group, _, _ := strings.Cut(target.APIVersion, "/"); {
+	case group == "coordination.k8s.io", target.Resource == "events":
+		return nil
+	case group == "authentication.k8s.io", group == "authorization.k8s.io":
+		return nil // These only ask.
+	default:
+		return m.member.InstancePass()
+	}
+}
