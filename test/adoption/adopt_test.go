@@ -70,8 +70,9 @@ func TestAdoptFindsWhatMustNotBeSharded(t *testing.T) {
 		"leader": "state reader serial gauges goroutines clients closure typed",
 	})
 	expectDiff(t, "testdata/rules.diff", result.sourceDiff())
+	expectSays(t, harness.Result{Stdout: strings.Join(result.Notes, "\n")}, "The controller contexts is safe to shard with its findings of context.")
 
-	t.Log("CI fails for the one finding that is left in a sharded controller, and not for those of the leader.")
+	t.Log("CI fails for the findings that are left in a sharded controller, and not for those of the leader.")
 	check := p.tryAdopt()
 	if check.Code != 1 || !strings.Contains(check.Stderr, "with findings: contexts.") {
 		t.Errorf("got %+v", check)
@@ -106,20 +107,14 @@ func TestAdoptRewritesEachShapeOfController(t *testing.T) {
 		t.Fatalf("without --write, it failed or changed a file: %+v", shown)
 	}
 
-	t.Log("One file that cannot be written keeps all the others as they are.")
-	harness.Must(t, os.Chmod(p.path("controllers/suite_test.go"), 0o400))
-	if refused := p.tryAdopt(writing()...); refused.Code != 2 || !strings.Contains(refused.Stderr, "suite_test.go is read-only") || !maps.Equal(p.files(), before) {
-		t.Fatalf("it changed a file, or did not say why not: %+v", refused)
-	}
-	harness.Must(t, os.Chmod(p.path("controllers/suite_test.go"), 0o600))
-
 	result := p.adopt(0, writing()...)
 	expectDiff(t, "testdata/shapes.diff", result.sourceDiff())
 	expectPlaced(t, result, map[string]string{
 		"sharded": "chain sets deployment watches new generic", "unclaimed": "node pod keys options",
 		"leader": "service strings namespace limitrange serviceaccount",
 	})
-	expectSays(t, shown, "Follows(&Parent{}, nil)", "cmd/agent/main.go:13 is left as it is", "A comment keeps it there: It counts every Service.")
+	expectSays(t, shown, "Follows(&Parent{}, nil)", "cmd/agent/main.go:13 is left as it is", "A comment keeps it there: It counts every Service.",
+		"Each object that the controller deployment reconciles gets an annotation")
 
 	t.Log("What it printed is a patch that gives the same files.")
 	patched := newProject(t, "shapes")
@@ -144,21 +139,15 @@ func TestAdoptRewritesEachShapeOfController(t *testing.T) {
 	}
 }
 
-func TestAdoptBindsTheFlags(t *testing.T) {
+func TestAdoptBindsTheFlagsAndKeepsWindowsLineEnds(t *testing.T) {
 	t.Parallel()
 	p, diffs := newProject(t, "flags"), ""
+	p.write("none/main.go", "\uFEFF"+strings.ReplaceAll(p.read("none/main.go"), "\n", "\r\n"))
 	for _, program := range []string{"cobra", "cobrareturn", "cobravar", "none", "pflag"} {
-		diffs += p.adopt(0, append(writing(), "./"+program)...).sourceDiff()
+		diffs += p.adopt(0, "--write", "--operator", " Op ", "--lease-namespace=op-system", "./"+program).sourceDiff()
 	}
-	expectDiff(t, "testdata/flags.diff", diffs)
-}
-
-func TestAdoptKeepsWindowsLineEnds(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "flags/none")
-	p.write("main.go", "\uFEFF"+strings.ReplaceAll(p.read("main.go"), "\n", "\r\n"))
-	p.adopt(0, "--write", "--operator", " Op ", "--lease-namespace=op-system")
-	if text := p.read("main.go"); !strings.HasPrefix(text, "\uFEFFpackage") || strings.Count(text, "\n") != strings.Count(text, "\r\n") || !strings.Contains(text, `Operator: "op"`) {
+	expectDiff(t, "testdata/flags.diff", strings.NewReplacer("\uFEFF", "", "\r", "").Replace(diffs))
+	if text := p.read("none/main.go"); !strings.HasPrefix(text, "\uFEFFpackage") || strings.Count(text, "\n") != strings.Count(text, "\r\n") {
 		t.Errorf("got %q", text)
 	}
 }
@@ -195,6 +184,11 @@ func TestAdoptRefusesBadInput(t *testing.T) {
 		},
 		"no file was changed, because the result would not compile: .*jumps over": func(p project) []string {
 			p.replace("main.go", newManager, "if len(\"\") > 0 { goto end }\n"+newManager+"\nend:")
+			return names
+		},
+		"no file was changed: .*main.go is read-only": func(p project) []string {
+			p.write("config/default/kustomization.yaml", "resources:\n- ../rbac\n") // This gives it a folder to make, too.
+			harness.Must(p.t, os.Chmod(p.path("main.go"), 0o400))
 			return names
 		},
 		"go.mod|main module": func(p project) []string {

@@ -31,8 +31,8 @@ nameReference:
     path: spec/priorityLevelConfiguration/name
 `
 
-// rbacEntry matches the line of a kustomization that includes config/rbac.
-var rbacEntry = regexp.MustCompile(`(?m)^([ \t]*- +)["']?\.\./rbac/?["']?[ \t]*(#[^\r\n]*)?(\r?\n)`)
+// rbacEntry matches the line of a kustomization that includes the operator's roles, such as ../rbac.
+var rbacEntry = regexp.MustCompile(`(?m)^([ \t]*- +)["']?\.\./((?:[\w-]+/)*rbac)/?["']?[ \t]*(?:#[^\r\n]*)?(\r?\n|\z)`)
 
 // addManifests gives a project that is laid out as kubebuilder's are a Role for
 // the Leases, and a FlowSchema that keeps their renewals from waiting behind other requests.
@@ -45,11 +45,14 @@ func (a *adoption) addManifests() ([]edit.Change, error) {
 	}
 	entry := rbacEntry.FindSubmatchIndex(top.Before)
 	if entry == nil {
-		a.notef("config/default/kustomization.yaml does not include ../rbac, so no manifest was added. " +
+		a.notef("No config/default/kustomization.yaml includes a folder named rbac, so no manifest was added. " +
 			"\"envshard rbac production\" prints the Role and the FlowSchema for the Leases.")
 		return nil, nil
 	}
-	top.After = slices.Concat(top.Before[:entry[1]], rbacEntry.Expand(nil, []byte("${1}../envshard${3}"), top.Before, entry), top.Before[entry[1]:])
+	// The new line goes before the old one's line end, which the last line of a file may lack.
+	line := edit.WithLineEndsOf(top.Before, rbacEntry.Expand(nil, []byte("\n${1}../envshard"), top.Before, entry))
+	top.After = slices.Concat(top.Before[:entry[6]], line, top.Before[entry[6]:])
+	binding := filepath.Join(config, string(top.Before[entry[4]:entry[5]]), "leader_election_role_binding.yaml")
 
 	var settings struct {
 		Namespace string `json:"namespace"`
@@ -59,7 +62,7 @@ func (a *adoption) addManifests() ([]edit.Change, error) {
 	}
 	operator := cluster.Operator{Name: a.Operator, LeaseNamespace: a.LeaseNamespace}
 	var leases []byte
-	for i, object := range slices.Concat(a.leaseRole(config, operator), roles.FlowControl(operator)) {
+	for i, object := range slices.Concat(a.leaseRole(binding, operator), roles.FlowControl(operator)) {
 		text, err := yaml.Marshal(object)
 		if err != nil {
 			return nil, fmt.Errorf("cannot encode %s: %w", object.GetName(), err)
@@ -77,13 +80,12 @@ func (a *adoption) addManifests() ([]edit.Change, error) {
 	}, nil
 }
 
-// leaseRole returns the Role for the Lease namespace, bound to whoever has the operator's Role for leader election.
-func (a *adoption) leaseRole(config string, operator cluster.Operator) []metav1.Object {
+// leaseRole returns the Role for the Lease namespace, bound to the subjects of the RoleBinding in a file.
+func (a *adoption) leaseRole(binding string, operator cluster.Operator) []metav1.Object {
 	var election rbacv1.RoleBinding
-	text, _ := os.ReadFile(filepath.Join(config, "rbac", "leader_election_role_binding.yaml"))
+	text, _ := os.ReadFile(binding)
 	if yaml.Unmarshal(text, &election) != nil || len(election.Subjects) == 0 {
-		a.notef("config/rbac/leader_election_role_binding.yaml does not name the operator's ServiceAccount. " +
-			"\"envshard rbac production\" prints the Role that it needs for the Leases.")
+		a.notef("%s does not name the operator's ServiceAccount. \"envshard rbac production\" prints the Role that it needs for the Leases.", a.relative(binding))
 		return nil
 	}
 	all := roles.For(roles.Production, operator, "")

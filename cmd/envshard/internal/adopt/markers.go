@@ -124,9 +124,6 @@ func (a *adoption) addMarkers(markers []marker, sharded []*Controller) {
 			} else {
 				a.notef("No marker names the kind of the controller %s. The library needs get and patch on it.", c.Name)
 			}
-			if kind.In("k8s.io/api") {
-				a.notef("Each %s that the controller %s reconciles gets an annotation and two labels. If they are not the operator's to write, add envshard.Unclaimed().", kind.Type, c.Name)
-			}
 		}
 	}
 	if added {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"golang.org/x/tools/go/ssa"
+	"golang.org/x/tools/go/types/typeutil"
 
 	"envshard.dev/envshard/cmd/envshard/internal/adopt/findings"
 	"envshard.dev/envshard/cmd/envshard/internal/adopt/program"
@@ -28,7 +29,7 @@ func (a *adoption) mend(f *findings.Finding) bool {
 // mendContext passes the context of the nearest function that has one, and names that if it has no name.
 func (a *adoption) mendContext(site program.Site) bool {
 	file := a.edits.File(site.File)
-	for _, node := range site.Around {
+	for i, node := range site.Around {
 		var parameters *ast.FieldList
 		switch function := node.(type) {
 		case *ast.FuncLit:
@@ -58,8 +59,24 @@ func (a *adoption) mendContext(site program.Site) bool {
 			file.Replace(site.Pos(), site.End(), name)
 			return true
 		}
+		if literal, ok := node.(*ast.FuncLit); ok && !runsAtOnce(file.Info(), literal, site.Around[i+1]) {
+			return false
+		}
 	}
 	return false
+}
+
+// runsAtOnce reports whether a function literal is called where it stands, or by a function
+// that keeps nothing. Any other may run when the context of the function around it has ended.
+func runsAtOnce(info *types.Info, literal *ast.FuncLit, parent ast.Node) bool {
+	call, ok := parent.(*ast.CallExpr)
+	if !ok {
+		return false
+	}
+	name := program.NameOf(typeutil.Callee(info, call))
+	return call.Fun == literal || name.Is(program.ControllerRuntime, "CreateOrUpdate") ||
+		name.In("k8s.io/client-go/util/retry", "k8s.io/apimachinery/pkg/util/wait", controllerPackage+"/controllerutil", "golang.org/x/sync/errgroup", "slices") ||
+		name.Is("sync", "WaitGroup.Go") || name.Is("k8s.io/client-go/util/workqueue", "ParallelizeUntil")
 }
 
 // isCancelled reports whether a function has, before a site, given its parameter a context that it may cancel itself.

@@ -56,6 +56,9 @@ func (a *adoption) judge() {
 		}
 		if !c.adopted {
 			c.Placement, c.Reason = a.place(c)
+			if c.sharded() && slices.ContainsFunc(c.findings, func(f *findings.Finding) bool { return !f.Mended && f.Reason == "" }) {
+				a.notef("The controller %s is safe to shard with its findings of context. Once it is, this command exits with 1 until they are mended or accepted.", c.Name)
+			}
 		} else if !a.seesCode(c) {
 			a.notef("The reconciler of %s is outside the module, and was not checked.", c.Name)
 		}
@@ -64,14 +67,27 @@ func (a *adoption) judge() {
 		if c.Placement == Unclaimed && !c.adopted && a.isOf(c, "Pod") {
 			a.proposeFollows(c)
 		}
+		// Objects of a built-in kind, or of one that is chosen at run time, may be anybody's.
+		if c.Placement == Sharded && !c.adopted && slices.ContainsFunc(a.kindsOf(c), func(kind program.Name) bool { return kind.In("k8s.io/api", "k8s.io/apimachinery") }) {
+			a.notef("Each object that the controller %s reconciles gets an annotation and two labels. If they are not the operator's to write, add envshard.Unclaimed().", c.Name)
+		}
 	}
 }
 
 func (a *adoption) needsNoLeader(c *Controller) bool {
-	return slices.ContainsFunc(c.options, func(options ssa.Value) bool {
-		values := a.Assigned(options, "NeedLeaderElection")
-		return len(values) == 1 && a.isFalse(values[0])
-	})
+	var values []ssa.Value
+	for _, options := range c.options {
+		values = append(values, a.Assigned(options, "NeedLeaderElection")...)
+	}
+	if len(values) == 0 { // The manager's options have a default for every controller.
+		for store := range program.Instructions[*ssa.Store](a.manager.call.Parent()) {
+			if field, ok := store.Addr.(*ssa.FieldAddr); ok && program.TypeName(field.X.Type()).Is(program.ControllerRuntime+"/pkg/config", "Controller") &&
+				program.FieldOf(field.X, field.Field).Name() == "NeedLeaderElection" {
+				values = append(values, store.Val)
+			}
+		}
+	}
+	return len(values) == 1 && a.isFalse(values[0])
 }
 
 func (a *adoption) seesCode(c *Controller) bool {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"container/heap"
 	"context"
 	"maps"
 	"regexp"
@@ -46,6 +47,7 @@ type harmless struct {
 	template *corev1.ConfigMap
 	selector labels.Selector
 	started  time.Time
+	ticker   *time.Ticker
 	slots    chan struct{}
 	wake     chan event.GenericEvent
 	zones    *zoneList
@@ -68,6 +70,9 @@ func (r *harmless) memory(ctx context.Context, req ctrl.Request) {
 		r.lazy = regexp.MustCompile("b")
 	}
 	r.slots <- struct{}{}
+	<-r.slots
+	<-r.ticker.C
+	heap.Push(&backlog{}, 1)
 	utilruntime.ReallyCrash = false
 	_ = r.selector.Add()
 	_ = r.started.Add(time.Second)

@@ -28,7 +28,7 @@ func main() {
 
 	names, prices, zones := map[string]bool{}, &table{}, &zoneList{}
 	on := func() *ctrl.Builder { return ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}) }
-	_ = on().Named("state").Complete(&state{allocator: &counter{}, names: names, seen: &sync.Map{}})
+	_ = on().Named("state").Complete(&state{allocator: &counter{}, names: names, seen: &sync.Map{}, attempt: countedAttempt()})
 	_ = on().Named("reader").Complete(&reader{known: names, prices: prices})
 	_ = on().Named("serial").Complete(&serial{Client: mgr.GetClient()})
 	_ = on().Named("gauges").Complete(gauges{own: prometheus.NewGaugeVec(prometheus.GaugeOpts{}, nil)})

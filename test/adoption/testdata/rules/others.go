@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -34,12 +35,17 @@ func (r gauges) record(object client.Object) {
 	r.own.With(prometheus.Labels{"id": fmt.Sprintf("page/%s", object.GetName())}).Set(1) // want gauge gauges
 }
 
-type goroutines struct{ running sync.WaitGroup }
+type goroutines struct {
+	client.Client
+	running sync.WaitGroup
+}
 
 func (r *goroutines) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
-	go println(req.Name)                              // want goroutine goroutines
-	time.AfterFunc(time.Second, func() { println() }) // want goroutine goroutines
-	r.running.Go(func() { println() })                // want goroutine goroutines
+	go println(req.Name)                                           // want goroutine goroutines
+	time.AfterFunc(time.Second, func() { println() })              // want goroutine goroutines
+	r.running.Go(func() { _ = r.List(context.Background(), nil) }) // want goroutine goroutines
+	forever := lasting()
+	go func() { _ = r.List(forever, nil) }() // want goroutine goroutines
 	done := make(chan struct{})
 	go func() { close(done) }() // want goroutine goroutines
 	select {
@@ -48,6 +54,8 @@ func (r *goroutines) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result
 	}
 	return ctrl.Result{}, nil
 }
+
+func lasting() context.Context { return context.Background() }
 
 type clients struct{ early typedcore.CoreV1Interface }
 
@@ -68,10 +76,15 @@ func (r *contexts) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result, 
 	done := make(chan error)
 	go func() { done <- r.Update(context.TODO(), page) }() // want context contexts mended
 	<-done
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.Update(context.TODO(), page) }) // want context contexts mended
 	return ctrl.Result{}, r.remove(page)
 }
 
 func (r *contexts) remove(page client.Object) error {
+	later := func(_ context.Context) func() error {
+		return func() error { return r.Update(context.Background(), page) } // want context contexts
+	}
+	_ = later(nil)()
 	return r.Delete(context.TODO(), page) // want context contexts
 }
 

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"container/heap"
 	"context"
 	"maps"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -41,6 +43,25 @@ type state struct {
 	first     *string
 	work      chan string
 	ports     []*port
+	free      chan int
+	waiting   backlog
+	attempt   func() error
+}
+
+// A backlog is written only by way of container/heap.
+type backlog struct {
+	sort.IntSlice
+}
+
+func (b *backlog) Push(x any) { b.IntSlice = append(b.IntSlice, x.(int)) } // want shared-state state
+func (b *backlog) Pop() any   { return nil }
+
+func countedAttempt() func() error {
+	attempts := 0
+	return func() error {
+		attempts++ // want shared-state state
+		return nil
+	}
 }
 
 type port struct{ taken bool }
@@ -54,13 +75,17 @@ type scope struct{ parent *state }
 
 func (r *state) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
 	r.generic.put(req.Name, r.allocator.allocate())
-	r.names[req.Name] = true        // want shared-state state
-	delete(r.names, req.Namespace)  // want shared-state state
-	order = append(order, req.Name) // want shared-state state
-	r.seen.Store(req.Name, true)    // want shared-state state
-	r.total.Add(1)                  // want shared-state state
-	r.set.Insert(req.Name)          // want shared-state state
-	r.work <- req.Name              // want shared-state state
+	r.names[req.Name] = true                         // want shared-state state
+	delete(r.names, req.Namespace)                   // want shared-state state
+	order = append(order, req.Name)                  // want shared-state state
+	r.seen.Store(req.Name, true)                     // want shared-state state
+	kept, _ := r.seen.LoadOrStore(req.Name, &port{}) // want shared-state state
+	kept.(*port).taken = true                        // want shared-state state
+	r.total.Add(1)                                   // want shared-state state
+	r.set.Insert(req.Name)                           // want shared-state state
+	r.work <- req.Name                               // want shared-state state
+	heap.Push(&r.waiting, <-r.free)                  // want shared-state state
+	_ = retry.RetryOnConflict(retry.DefaultRetry, r.attempt)
 	if r.first == nil {
 		r.first = &req.Name // want shared-state state
 	}

@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"maps"
 	"regexp"
 
 	"golang.org/x/tools/go/ssa"
@@ -14,10 +15,11 @@ var keepsContext = regexp.MustCompile(`^(New|Start|Watch|Dial|Connect|Listen)|^(
 // findContexts reports the empty contexts in whose place the reconcile's could stand.
 func (s *scan) findContexts() {
 	// Work in the background, and cleanup in a defer, have reason not to end with the reconcile.
-	detached := s.background()
+	background := s.background()
 	for _, fn := range s.awaited {
-		delete(detached, fn)
+		delete(background, fn)
 	}
+	detached := maps.Clone(background)
 	for deferred := range program.Instructions[*ssa.Defer](s.reach.Functions...) {
 		for _, fn := range s.Callees(deferred) {
 			detached[fn] = true
@@ -25,7 +27,7 @@ func (s *scan) findContexts() {
 	}
 	inReconcile := s.Reach(s.Roots, detached)
 	for call := range program.Instructions[*ssa.Call](inReconcile.Functions...) {
-		if name := program.Called(call); name.Is("context", "TODO", "Background") && s.usedAndDropped(call) {
+		if name := program.Called(call); name.Is("context", "TODO", "Background") && s.usedAndDropped(call, background) {
 			s.report(Context, call.Parent(), call.Pos(), "uses context."+name.Func+"() in place of the reconcile's context").Call = call
 		}
 	}
@@ -33,8 +35,11 @@ func (s *scan) findContexts() {
 
 // usedAndDropped reports whether a context is passed to a call that it could
 // cancel, and nothing suggests that it is meant to last longer than the reconcile.
-func (s *scan) usedAndDropped(empty *ssa.Call) (used bool) {
+func (s *scan) usedAndDropped(empty *ssa.Call, background map[*ssa.Function]bool) (used bool) {
 	for _, use := range s.Uses(empty) {
+		if background[use.Parent()] {
+			return false
+		}
 		switch use := use.(type) {
 		case *ssa.Go:
 			return false

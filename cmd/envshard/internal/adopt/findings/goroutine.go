@@ -25,17 +25,19 @@ func (s *scan) findGoroutines() {
 		name := program.Called(call)
 		message := ""
 		if start, ok := call.(*ssa.Go); ok {
-			body := s.Reach(s.Callees(start), nil).Functions
+			body := s.Reach(s.started(start), nil).Functions
 			if !slices.ContainsFunc(signalsIn(body), awaited) && !s.endedOnReturn(start) {
 				message = "starts a goroutine that the reconcile does not wait for"
 			} else {
-				s.awaited = append(s.awaited, s.Callees(start)...)
+				s.awaited = append(s.awaited, s.started(start)...)
 			}
-		} else if startsInGroup(name) && !awaited(call.Common().Args[0]) {
+		} else if startsInGroup(name) && awaited(call.Common().Args[0]) {
+			s.awaited = append(s.awaited, s.started(call)...)
+		} else if startsInGroup(name) {
 			message = "starts a goroutine in a group that the reconcile does not wait for"
 		} else if name.Is("time", "AfterFunc") && !s.stopped(call) {
 			message = "sets a timer that may fire after the reconcile"
-		} else if name.In("github.com/robfig/cron") && slices.Contains([]string{"AddFunc", "AddJob", "Schedule"}, name.Func) {
+		} else if schedules(name) {
 			message = "schedules a job that runs after the reconcile"
 		}
 		if message != "" {
@@ -49,17 +51,27 @@ func startsInGroup(name program.Name) bool {
 		name.Is(wait, "Group.Start", "Group.StartWithChannel", "Group.StartWithContext")
 }
 
-// background returns the functions that are started by a go statement or a timer.
+func schedules(name program.Name) bool {
+	return name.In("github.com/robfig/cron") && slices.Contains([]string{"AddFunc", "AddJob", "Schedule"}, name.Func)
+}
+
+// started returns the functions that a call runs beside its caller, now or later.
+func (s *scan) started(call ssa.CallInstruction) (functions []*ssa.Function) {
+	_, statement := call.(*ssa.Go)
+	if name := program.Called(call); !statement && !startsInGroup(name) && !schedules(name) && !name.Is("time", "AfterFunc") {
+		return nil
+	}
+	for _, callback := range s.Callbacks(call) {
+		functions = append(functions, callback.Function)
+	}
+	return append(functions, s.Callees(call)...)
+}
+
+// background returns the functions that any call of the worker starts.
 func (s *scan) background() map[*ssa.Function]bool {
 	started := map[*ssa.Function]bool{}
 	for call := range program.Calls(s.reach.Functions...) {
-		var functions []*ssa.Function
-		if _, ok := call.(*ssa.Go); ok {
-			functions = s.Callees(call)
-		} else if program.Called(call).Is("time", "AfterFunc") {
-			functions = s.functionsOf(call.Common().Args[1])
-		}
-		for _, fn := range functions {
+		for _, fn := range s.started(call) {
 			started[fn] = true
 		}
 	}

@@ -237,6 +237,14 @@ func (m *memory) call(call ssa.CallInstruction) {
 			}
 		}
 	}
+	for _, callback := range m.Callbacks(call) {
+		given := m.of(callback.Argument)
+		if fn := callback.Function; fn.Signature.Recv() != nil {
+			m.point(fn.Params[0], given...)
+		} else if !m.reach.Has(fn.Parent()) && slices.ContainsFunc(given, place.longLived) {
+			m.shareCaptured(fn)
+		}
+	}
 	if result == nil || len(callees) > 0 || call.Common().Signature().Results().Len() == 0 {
 		return
 	}
@@ -253,7 +261,7 @@ func (m *memory) call(call ssa.CallInstruction) {
 				}
 			}
 		}
-	case name.Is("builtin", "ssa:wrapnilchk"), name.In("sync") && name.Type != "Pool" && name.Func == "Load":
+	case name.Is("builtin", "ssa:wrapnilchk"), name.In("sync") && (strings.HasPrefix(name.Func, "Load") || name.Func == "Swap"):
 		m.point(result, m.of(arguments[0])...)
 	default:
 		m.point(result, fresh...)

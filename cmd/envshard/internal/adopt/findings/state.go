@@ -103,10 +103,14 @@ func (m *memory) written(instruction ssa.Instruction) ssa.Value {
 	case *ssa.MapUpdate:
 		return in.Map
 	case *ssa.Send:
-		return queue(in.Chan, in.X)
+		return queue(in.Chan)
+	case *ssa.UnOp:
+		if in.Op == token.ARROW {
+			return queue(in.X)
+		}
 	case *ssa.Select:
 		for _, state := range in.States {
-			if state.Send != nil && queue(state.Chan, state.Send) != nil {
+			if queue(state.Chan) != nil {
 				return state.Chan
 			}
 		}
@@ -120,11 +124,14 @@ func (m *memory) written(instruction ssa.Instruction) ssa.Value {
 	return nil
 }
 
-// queue returns a channel, unless it is a semaphore or feeds a source.Channel, whose events reach any owner.
-func queue(channel, sent ssa.Value) ssa.Value {
-	if empty, ok := sent.Type().Underlying().(*types.Struct); ok && empty.NumFields() == 0 ||
-		program.TypeName(sent.Type()).In(program.ControllerRuntime+"/pkg/event") {
-		return nil
+// queue returns a channel that a send or a receive changes. It returns nil for a semaphore,
+// a ticker, and the feed of a source.Channel, whose events reach any owner.
+func queue(channel ssa.Value) ssa.Value {
+	if t, ok := channel.Type().Underlying().(*types.Chan); ok {
+		if empty, ok := t.Elem().Underlying().(*types.Struct); ok && empty.NumFields() == 0 ||
+			program.TypeName(t.Elem()).In(program.ControllerRuntime+"/pkg/event", "time") {
+			return nil
+		}
 	}
 	return channel
 }

@@ -121,6 +121,9 @@ func (p *Program) Reach(roots []*ssa.Function, skip map[*ssa.Function]bool) *Rea
 				for _, callee := range p.callees[call] {
 					add(callee, call)
 				}
+				for _, callback := range p.callbacks[call] {
+					add(callback.Function, call)
+				}
 			}
 			for _, operand := range instruction.Operands(nil) {
 				if fn, ok := (*operand).(*ssa.Function); ok {

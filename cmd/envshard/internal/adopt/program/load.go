@@ -48,9 +48,10 @@ type Program struct {
 	// Functions has every function with a body, in the order of the source.
 	Functions []*ssa.Function
 
-	byLines map[*token.File]*File
-	callees map[ssa.CallInstruction][]*ssa.Function
-	flow    flow
+	byLines   map[*token.File]*File
+	callees   map[ssa.CallInstruction][]*ssa.Function
+	callbacks map[ssa.CallInstruction][]Callback
+	flow      flow
 }
 
 // A File is a source file with its types.
@@ -95,6 +96,7 @@ func Load(ctx context.Context, dir string, patterns []string) (*Program, error) 
 	p.SSA.Build()
 	p.findCallees()
 	p.findFlow()
+	p.findCallbacks()
 	return p, nil
 }
 
@@ -109,9 +111,10 @@ func relevant(listed []*packages.Package) ([]string, error) {
 	var users []*packages.Package
 	for pkg := range packages.Postorder(listed) {
 		uses[pkg] = pkg.Module != nil && pkg.Module.Path == ControllerRuntime
-		if uses[pkg] && semver.Compare(pkg.Module.Version, OldestControllerRuntime) < 0 {
-			return nil, fmt.Errorf("the operator uses controller-runtime %s, and envshard needs %s or later. Run \"go get %s@%[2]s\", and mend what no longer compiles",
-				pkg.Module.Version, OldestControllerRuntime, ControllerRuntime)
+		if uses[pkg] {
+			if err := checkVersion(pkg.Module); err != nil {
+				return nil, err
+			}
 		}
 		for _, imported := range pkg.Imports {
 			uses[pkg] = uses[pkg] || uses[imported]
@@ -133,6 +136,19 @@ func relevant(listed []*packages.Package) ([]string, error) {
 		}
 	}
 	return paths, nil
+}
+
+// checkVersion refuses a controller-runtime that is too old. A fork's versions say nothing, so it goes by what that replaces.
+func checkVersion(module *packages.Module) error {
+	version, remedy := module.Version, "Run"
+	if pinned := module.Replace; pinned != nil && pinned.Path == ControllerRuntime {
+		version, remedy = pinned.Version, "Take its replace directive out of go.mod, run"
+	}
+	if semver.Compare(version, OldestControllerRuntime) >= 0 {
+		return nil
+	}
+	return fmt.Errorf("the operator uses controller-runtime %s, and envshard needs %s or later. %s \"go get %s@%[2]s\", and mend what no longer compiles",
+		version, OldestControllerRuntime, remedy, ControllerRuntime)
 }
 
 func inMainModule(pkg *packages.Package) bool { return pkg.Module != nil && pkg.Module.Main }

@@ -1,4 +1,4 @@
 namespace: op-system
 namePrefix: op-
 resources:
-- ../rbac # The roles.
+- ../components/rbac # The roles.
