@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 // bindCanaryFlags adds the flags by which a canary brings its own plan. They have no
@@ -40,7 +40,7 @@ func parseOptionalDuration(text string) (optionalDuration, error) {
 }
 
 // checkOffer refuses a plan that would not be carried out, or not as its author meant.
-func (o Options) checkOffer(config sharding.Config, borrowed bool) error {
+func (o Options) checkOffer(config member.Config, borrowed bool) error {
 	steps := o.source("", "canary-steps")
 	switch {
 	case len(o.offer.Steps) == 0 && (o.offer.Interval.Duration != 0 || o.offer.Scope != rollout.Scope{}):

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 // onLaptop clears the variables of whoever runs the test, and sets these.
@@ -26,7 +26,7 @@ func onLaptop(t *testing.T, variables ...string) {
 }
 
 // typed resolves a command line, on which a word that is no flag sets a variable.
-func typed(t *testing.T, words ...string) (Options, sharding.Config, error) {
+func typed(t *testing.T, words ...string) (Options, member.Config, error) {
 	isFlag := func(word string) bool { return strings.HasPrefix(word, "-") }
 	onLaptop(t, slices.DeleteFunc(slices.Clone(words), isFlag)...)
 	options := Options{Operator: "guestbook", LeaseNamespace: "system"}
@@ -34,7 +34,7 @@ func typed(t *testing.T, words ...string) (Options, sharding.Config, error) {
 	flags.SetOutput(io.Discard)
 	options.BindFlags(flags)
 	if err := flags.Parse(slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !isFlag(word) })); err != nil {
-		return options, sharding.Config{}, err
+		return options, member.Config{}, err
 	}
 	config, err := options.resolve()
 	return options, config, err

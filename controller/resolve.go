@@ -17,17 +17,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 // resolve checks the options and fills in their defaults.
-func (o Options) resolve() (sharding.Config, error) {
+func (o Options) resolve() (member.Config, error) {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(o.envErrors)) {
 		errs = append(errs, o.envErrors[name])
 	}
 	name := func(what, text string) string {
-		clean, err := sharding.ParseName(text)
+		clean, err := format.ParseName(text)
 		if strings.TrimSpace(text) == "" {
 			errs = append(errs, fmt.Errorf("%s is required", what))
 		} else if err != nil {
@@ -35,13 +36,13 @@ func (o Options) resolve() (sharding.Config, error) {
 		}
 		return clean
 	}
-	config := sharding.Config{
+	config := member.Config{
 		Operator:       name("Options.Operator", o.Operator),
 		LeaseNamespace: name(o.source("LeaseNamespace", "lease-namespace"), o.LeaseNamespace),
 		LeaseDuration:  cmp.Or(o.LeaseDuration, defaultLeaseDuration),
 		DrainTimeout:   cmp.Or(o.DrainTimeout, defaultDrainTimeout),
 		Version:        cmp.Or(o.Version, buildVersion()),
-		Profile: sharding.Profile{
+		Profile: format.Profile{
 			DefaultEnvironment: name(o.source("DefaultEnvironment", "default-environment"),
 				cmp.Or(strings.TrimSpace(o.DefaultEnvironment), defaultEnvironment)),
 			OrphanGraceSeconds: int64((cmp.Or(o.OrphanGrace, defaultOrphanGrace) + time.Second - 1) / time.Second),
@@ -66,9 +67,9 @@ func (o Options) resolve() (sharding.Config, error) {
 	if config.Offer = o.offer; len(errs) == 0 {
 		errs = append(errs, o.checkOffer(config, os.Getenv("ENVSHARD_LENT_TO") != ""))
 	}
-	if config.LeaseDuration < time.Second || config.LeaseDuration > sharding.MaxLeaseDuration {
+	if config.LeaseDuration < time.Second || config.LeaseDuration > format.MaxLeaseDuration {
 		errs = append(errs, fmt.Errorf("%s is %s: it must be from 1s to %s",
-			o.source("LeaseDuration", "lease-duration"), config.LeaseDuration, sharding.MaxLeaseDuration))
+			o.source("LeaseDuration", "lease-duration"), config.LeaseDuration, format.MaxLeaseDuration))
 	}
 	// A flag refuses a negative duration itself, so this one was set in code.
 	if min(o.DrainTimeout, o.OrphanGrace, o.GiveUpAfter) < 0 {
@@ -114,7 +115,7 @@ func (o Options) source(field, flag string) string {
 	return "--" + flag + " or " + variableFor(flag)
 }
 
-func (o Options) keys(operator string) (sharding.Keys, error) {
+func (o Options) keys(operator string) (format.Keys, error) {
 	var errs []error
 	name := func(what, text string) string {
 		if text = strings.TrimSpace(text); text != "" && len(validation.IsQualifiedName(text)) > 0 {
@@ -122,7 +123,7 @@ func (o Options) keys(operator string) (sharding.Keys, error) {
 		}
 		return text
 	}
-	keys := sharding.DefaultKeys(operator)
+	keys := format.DefaultKeys(operator)
 	keys.Route = cmp.Or(name("Options.RouteAnnotation", o.RouteAnnotation), keys.Route)
 	keys.Finalizer = cmp.Or(name("Options.Finalizer", o.Finalizer), keys.Finalizer)
 	for _, text := range o.FormerFinalizers {

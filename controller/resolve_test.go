@@ -6,16 +6,17 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 func TestAPodNeedsTwoOptions(t *testing.T) {
 	onLaptop(t, "KUBERNETES_SERVICE_HOST=kubernetes.invalid", "KUBECONFIG=", "HOME="+t.TempDir())
 	got, err := Options{Operator: " Guestbook ", LeaseNamespace: "system"}.resolve()
-	want := sharding.Config{
+	want := member.Config{
 		Operator: "guestbook", Environment: "prod", LeaseNamespace: "system",
 		LeaseDuration: 10 * time.Second, DrainTimeout: 5 * time.Second, Version: got.Version, Host: got.Host,
-		Profile: sharding.Profile{DefaultEnvironment: "prod", OrphanGraceSeconds: 300, Keys: sharding.DefaultKeys("guestbook")},
+		Profile: format.Profile{DefaultEnvironment: "prod", OrphanGraceSeconds: 300, Keys: format.DefaultKeys("guestbook")},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -1,13 +1,6 @@
-// Package lease holds and observes Kubernetes Leases.
+// Package lease has the values that envshard's Lease protocol works with: a [Record] is one
+// version of a Lease, an [Event] is one step in the history of the Leases, and an [Instant] is
+// a time on the observer's own clocks. A tool can use [RecordOf] to read an operator's Leases.
 //
-// A Lease does not stop a process. It only gives the holder a deadline, and
-// gives an observer a later moment from which the holder is past it. That
-// order holds for clocks with any offset, but only while their rates agree
-// within 10%. What a holder does after its deadline is the caller's problem.
-//
-// [Hold] and [Sighting] are the holder's side and the observer's. They take the
-// time as an argument and do no I/O. [Client] does the I/O, and decides nothing.
-//
-// Operators do not need this package. It is exported for the packages that are
-// built on it: see [envshard.dev/envshard/controller].
+// Operators do not need this package: see [envshard.dev/envshard/controller].
 package lease

@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	// GroupLabel is the label by which a [Client] selects its Leases.
+	// GroupLabel has the operator's name, on each of its Leases.
 	GroupLabel = "envshard.dev/operator"
 
-	dataAnnotation = "envshard.dev/record"
+	// DataAnnotation has the [Record.Data] of a Lease.
+	DataAnnotation = "envshard.dev/record"
 )
 
 // A Record is one version of a Lease.
@@ -42,7 +43,7 @@ func RecordOf(lease *coordinationv1.Lease) Record {
 		Version:  lease.ResourceVersion,
 		Holder:   ptr.Deref(lease.Spec.HolderIdentity, ""),
 		Duration: time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
-		Data:     lease.Annotations[dataAnnotation],
+		Data:     lease.Annotations[DataAnnotation],
 		foreign:  foreignMeta(lease.ObjectMeta),
 	}
 }
@@ -53,14 +54,15 @@ func foreignMeta(meta metav1.ObjectMeta) *metav1.ObjectMeta {
 		OwnerReferences: meta.OwnerReferences, Finalizers: meta.Finalizers,
 	}
 	delete(foreign.Labels, GroupLabel)
-	delete(foreign.Annotations, dataAnnotation)
+	delete(foreign.Annotations, DataAnnotation)
 	if len(foreign.Labels)+len(foreign.Annotations)+len(foreign.OwnerReferences)+len(foreign.Finalizers) == 0 {
 		return nil
 	}
 	return &foreign
 }
 
-func (r Record) lease(group string) *coordinationv1.Lease {
+// Lease returns the Lease that stores the record for an operator.
+func (r Record) Lease(operator string) *coordinationv1.Lease {
 	// RenewTime is there for people.
 	lease := &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Holder, RenewTime: new(metav1.NowMicro())}}
 	if r.foreign != nil {
@@ -68,8 +70,8 @@ func (r Record) lease(group string) *coordinationv1.Lease {
 	}
 	// Without the uid, an update of a deleted Lease would create it again, whatever the version.
 	lease.Name, lease.UID, lease.ResourceVersion = r.Name, r.UID, r.Version
-	metav1.SetMetaDataLabel(&lease.ObjectMeta, GroupLabel, group)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, dataAnnotation, r.Data)
+	metav1.SetMetaDataLabel(&lease.ObjectMeta, GroupLabel, operator)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, DataAnnotation, r.Data)
 	if r.Duration > 0 {
 		lease.Spec.LeaseDurationSeconds = new(int32((r.Duration + time.Second - 1) / time.Second))
 	}

@@ -1,17 +1,21 @@
-package sharding
+package sharding_test
 
 import (
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/liveness"
+	"envshard.dev/envshard/internal/protocol/protocoltest"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
 )
 
@@ -39,23 +43,15 @@ func storedLease(tb testing.TB, name string) lease.Record {
 	return lease.RecordOf(l)
 }
 
-func set(t *testing.T, text string) (s Set) {
-	t.Helper()
-	if err := s.UnmarshalText([]byte(text)); err != nil {
-		t.Fatal(err)
-	}
-	return s
-}
-
 func TestFormatOneIsRead(t *testing.T) {
-	wantProfile := profile
+	wantProfile := protocoltest.Profile
 	wantProfile.ByNamespace = true
 	wantProfile.Keys.FormerFinalizers = []string{"example.com/former"}
-	wantProfile.Kinds = []Kind{{Group: "example.com", Version: "v1", Kind: "Widget", Resource: "widgets", Namespaced: true, Finalized: true}}
-	want := []Environment{{
-		Name: "prod", Presence: Staffed, Term: term("k5wq2nd7xv3m"), Leader: "f3zt6hb4rjyc", Profile: wantProfile,
-		Instances: []Instance{{
-			ID: "f3zt6hb4rjyc", State: lease.Live, Role: Working, Duration: leaseDuration, Version: "v0.1.0", Host: "op-0",
+	wantProfile.Kinds = []format.Kind{{Group: "example.com", Version: "v1", Kind: "Widget", Resource: "widgets", Namespaced: true, Finalized: true}}
+	want := []roster.Environment{{
+		Name: "prod", Presence: roster.Running, Term: protocoltest.Term("k5wq2nd7xv3m"), Leader: "f3zt6hb4rjyc", Profile: wantProfile,
+		Instances: []roster.Instance{{
+			ID: "f3zt6hb4rjyc", State: liveness.Live, Role: format.Working, Duration: protocoltest.LeaseDuration, Version: "v0.1.0", Host: "op-0",
 			Partitions: set(t, "0-126,255"), Draining: set(t, "127-254"),
 		}},
 	}}
@@ -65,13 +61,13 @@ func TestFormatOneIsRead(t *testing.T) {
 			for i := range records {
 				records[i].Data = strings.ReplaceAll(records[i].Data, "{", "{"+extra)
 			}
-			roster := rosterOf(records...)
-			if got := roster.Environments(at(0)); !reflect.DeepEqual(got, want) {
+			roster := protocoltest.RosterOf(records...)
+			if got := roster.Environments(protocoltest.At(0)); !reflect.DeepEqual(got, want) {
 				t.Fatalf("read %+v\nwant %+v", got, want)
 			}
 			meta := stored[metav1.PartialObjectMetadata](t, "object")
-			o := Object{Meta: meta, Partition: PartitionOf(meta.Namespace, meta.Name, true), Keys: &keys, Finalized: true}
-			if got := Decide(o, roster.View("prod", wantProfile, at(0)), at(0)); got.Action != Reconcile || got.Route.Source != FromObject {
+			o := decision.Object{Meta: meta, Partition: format.PartitionOf(meta.Namespace, meta.Name, true), Keys: &protocoltest.Keys, Finalized: true}
+			if got := decision.Decide(o, decision.NewView(roster, "prod", wantProfile, protocoltest.At(0)), protocoltest.At(0)); got.Action != decision.Reconcile || got.Route.Source != decision.FromObject {
 				t.Errorf("the claimed object gets %+v", got)
 			}
 		})
@@ -80,23 +76,21 @@ func TestFormatOneIsRead(t *testing.T) {
 
 // The release before must read what this one writes, during a rolling update.
 func TestFormatOneIsWritten(t *testing.T) {
-	rewritten[environmentRecord](t, storedLease(t, "environment").Data)
-	rewritten[instanceRecord](t, storedLease(t, "instance").Data)
+	rewritten[format.EnvironmentRecord](t, storedLease(t, "environment").Data)
+	rewritten[format.InstanceRecord](t, storedLease(t, "instance").Data)
 }
 
-func rewritten[R record](t *testing.T, data string) {
+func rewritten[R format.Record](t *testing.T, data string) {
 	t.Helper()
-	if record, err := decode[R](data); err != nil || encode(record) != data {
-		t.Errorf("%s\nis written back as\n%s (%v)", data, encode(record), err)
+	if record, err := format.Decode[R](data); err != nil || format.Encode(record) != data {
+		t.Errorf("%s\nis written back as\n%s (%v)", data, format.Encode(record), err)
 	}
 }
 
-// The release before this one gives up features beside a peer whose Lease lacks these.
-func TestALeaseListsWhatTheLastReleaseAsksFor(t *testing.T) {
-	can := newLoner().ownInstance().record.Can
-	for _, asked := range []ability{"partial-drains", "pause", "drain", "load", "canary"} {
-		if !slices.Contains(can, asked) {
-			t.Errorf("%q is missing from %q", asked, can)
-		}
+func set(t *testing.T, text string) (s format.Set) {
+	t.Helper()
+	if err := s.UnmarshalText([]byte(text)); err != nil {
+		t.Fatal(err)
 	}
+	return s
 }

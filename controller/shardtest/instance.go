@@ -12,8 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/shardmanager"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 type instance struct {
@@ -88,13 +89,13 @@ func (o *Operator) settled() error {
 		}
 		served[in.environment] += view.Partitions().Len()
 		for _, other := range o.running {
-			if !slices.Contains(view.Environments(sharding.Staffed), other.environment) {
+			if !slices.Contains(view.Environments(roster.Running), other.environment) {
 				return fmt.Errorf("%s has not heard of %s", in.environment, other.environment)
 			}
 		}
 	}
 	for environment, partitions := range served {
-		if partitions != (sharding.Set{}).Complement().Len() {
+		if partitions != (format.Set{}).Complement().Len() {
 			return fmt.Errorf("%s has instances outside this test: give each parallel test its own Envshard.Operator", environment)
 		}
 	}

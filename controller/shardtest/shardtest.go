@@ -25,7 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/controller"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // Options describe the operator under test. Setup is required.
@@ -80,7 +80,7 @@ func New(t testing.TB, config *rest.Config, options Options) *Operator {
 // the object with the server's reply. It may be a Namespace.
 func (o *Operator) Route(object client.Object, route string) {
 	o.t.Helper()
-	key := cmp.Or(strings.TrimSpace(o.options.Envshard.RouteAnnotation), sharding.DefaultKeys(o.options.Envshard.Operator).Route)
+	key := cmp.Or(strings.TrimSpace(o.options.Envshard.RouteAnnotation), format.DefaultKeys(o.options.Envshard.Operator).Route)
 	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: route}}})
 	o.must(err)
 	o.must(o.client.Patch(context.Background(), object, client.RawPatch(types.MergePatchType, patch)))
@@ -140,7 +140,7 @@ func (o *Operator) wait(what string, check func() error) {
 
 func (o *Operator) clean(name string) string {
 	o.t.Helper()
-	name, err := sharding.ParseName(name)
+	name, err := format.ParseName(name)
 	o.must(err)
 	return name
 }

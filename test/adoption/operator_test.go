@@ -25,7 +25,7 @@ import (
 
 	"envshard.dev/envshard/controller"
 	"envshard.dev/envshard/controller/shardtest"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -34,7 +34,7 @@ import (
 type operator struct {
 	t    *testing.T
 	name string
-	keys sharding.Keys
+	keys format.Keys
 
 	// These may be changed until the first start.
 	config  *rest.Config
@@ -53,7 +53,7 @@ func newOperator(t *testing.T) *operator {
 	t.Parallel()
 	name := cluster.Namespace(t)
 	o := &operator{
-		t: t, name: name, keys: sharding.DefaultKeys(name), config: cluster.AsAdmin(t, name), notes: map[string][]string{},
+		t: t, name: name, keys: format.DefaultKeys(name), config: cluster.AsAdmin(t, name), notes: map[string][]string{},
 		shards: controller.Options{Operator: name},
 		manager: manager.Options{
 			Scheme: cluster.Scheme, Metrics: metricsserver.Options{BindAddress: "0"},

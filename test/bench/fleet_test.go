@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/bench/internal/replica"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -31,7 +32,7 @@ type fleet struct {
 	feed     *feed
 	loaded   bool
 	// settled has the partitions' owners when the fleet last settled.
-	settled map[sharding.Partition]string
+	settled map[format.Partition]string
 }
 
 type process struct {
@@ -103,7 +104,7 @@ func (f *fleet) settle() {
 }
 
 func (f *fleet) awaitMoves() {
-	var owners map[sharding.Partition]string
+	var owners map[format.Partition]string
 	await(f.t, "even shares", func() bool { owners = f.owners(); return len(owners) == 256 })
 	gained := map[string]int64{}
 	for number := range f.count {
@@ -136,32 +137,32 @@ func (f *fleet) quiesce() {
 	})
 }
 
-func (f *fleet) partition(number int) sharding.Partition {
-	return sharding.PartitionOf(f.config.Namespace, strconv.Itoa(number), false)
+func (f *fleet) partition(number int) format.Partition {
+	return format.PartitionOf(f.config.Namespace, strconv.Itoa(number), false)
 }
 
 // environments reads the Leases.
-func (f *fleet) environments() []sharding.Environment {
+func (f *fleet) environments() []roster.Environment {
 	var leases coordinationv1.LeaseList
 	harness.Must(f.t, f.cluster.Client.List(f.t.Context(), &leases, client.InNamespace(f.config.Namespace)))
 	listed := lease.Event{Type: lease.Listed}
 	for _, l := range leases.Items {
 		listed.Records = append(listed.Records, lease.RecordOf(&l))
 	}
-	roster := sharding.NewRoster(replica.Operator, f.config.Namespace, time.Second)
+	roster := roster.New(replica.Operator, f.config.Namespace, time.Second)
 	roster.Observe(listed, lease.Instant{})
 	return roster.Environments(lease.Instant{})
 }
 
 // owners returns the process that has each partition, or nil while shares are uneven.
-func (f *fleet) owners() map[sharding.Partition]string {
-	instances := map[string]sharding.Instance{}
+func (f *fleet) owners() map[format.Partition]string {
+	instances := map[string]roster.Instance{}
 	for _, e := range f.environments() {
 		for _, i := range e.Instances {
 			instances[i.Version] = i
 		}
 	}
-	owners := map[sharding.Partition]string{}
+	owners := map[format.Partition]string{}
 	for _, p := range f.replicas {
 		share := instances[p.config.Name].Partitions
 		if share.Len() < 256/len(f.replicas) {
@@ -192,6 +193,6 @@ func (f *fleet) stop() {
 }
 
 func (f *fleet) route(number int, environment string) {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, sharding.DefaultKeys(replica.Operator).Route, environment)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, format.DefaultKeys(replica.Operator).Route, environment)
 	harness.Must(f.t, f.cluster.Client.Patch(f.t.Context(), object(f.config.Namespace, number), client.RawPatch(types.MergePatchType, patch)))
 }

@@ -18,7 +18,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/test/bench/internal/replica"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/pods"
@@ -55,7 +56,7 @@ func (b *podBench) deploy(t *testing.T, config replica.Config) podFleet {
 	})
 	if config.Engine == replica.Envshard {
 		await(t, "even shares", func() bool {
-			return len(slices.DeleteFunc(f.environment().Instances, func(i sharding.Instance) bool { return i.Partitions.Len() < 85 })) == 3
+			return len(slices.DeleteFunc(f.environment().Instances, func(i roster.Instance) bool { return i.Partitions.Len() < 85 })) == 3
 		})
 	}
 	if config.Announce {
@@ -87,11 +88,11 @@ func (f podFleet) listen() string {
 	return listener.Addr().String()
 }
 
-func (f podFleet) environment() sharding.Environment {
+func (f podFleet) environment() roster.Environment {
 	if f.config.Engine != replica.Envshard {
-		return sharding.Environment{} // The namespace still has the Leases of earlier rounds.
+		return roster.Environment{} // The namespace still has the Leases of earlier rounds.
 	}
-	return append(f.environments(), sharding.Environment{})[0]
+	return append(f.environments(), roster.Environment{})[0]
 }
 
 // leader returns the pod that leads, and its Lease.
@@ -100,7 +101,7 @@ func (f podFleet) leader() (pod corev1.Pod, leaseName string) {
 		name, e := "", f.environment()
 		if leaseName = f.config.Group; f.config.Engine != replica.Envshard {
 			name, _, _ = strings.Cut(ptr.Deref(f.lease(leaseName).Spec.HolderIdentity, ""), "_")
-		} else if at := slices.IndexFunc(e.Instances, func(i sharding.Instance) bool { return i.ID == e.Leader }); at >= 0 {
+		} else if at := slices.IndexFunc(e.Instances, func(i roster.Instance) bool { return i.ID == e.Leader }); at >= 0 {
 			name, leaseName = e.Instances[at].Host, replica.Operator+".prod."+e.Leader
 		}
 		return name != "" && f.cluster.Client.Get(f.t.Context(), client.ObjectKey{Namespace: f.config.Namespace, Name: name}, &pod) == nil
@@ -123,9 +124,9 @@ func (f podFleet) awaitRenewal(name string) (at time.Time) {
 // ownerOf returns the pod that had an object's partition at the first call.
 func (f podFleet) ownerOf(number int) string {
 	if f.settled == nil {
-		f.settled = map[sharding.Partition]string{}
+		f.settled = map[format.Partition]string{}
 		leader, _ := f.leader()
-		for partition := range (sharding.Set{}).Complement().All() {
+		for partition := range (format.Set{}).Complement().All() {
 			f.settled[partition] = leader.Name
 		}
 		for _, i := range f.environment().Instances {
@@ -151,7 +152,7 @@ func (f podFleet) awaitTakeover(pod string, since time.Time) (first, last float6
 
 // paused returns the names of the objects that are.
 func (f *fleet) paused() (names []string) {
-	keys := sharding.DefaultKeys(replica.Operator)
+	keys := format.DefaultKeys(replica.Operator)
 	objects := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"}}
 	harness.Must(f.t, f.cluster.Client.List(f.t.Context(), objects, client.InNamespace(f.config.Namespace)))
 	for _, object := range objects.Items {

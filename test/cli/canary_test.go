@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -177,7 +177,7 @@ func TestACanaryIsRefused(t *testing.T) {
 	} {
 		s.refuse("canary "+line, want)
 	}
-	s.forgeInstance(forged{environment: "prod", id: "old", role: sharding.Leaving, version: "v0.1.0", host: "prod-0"})
+	s.forgeInstance(forged{environment: "prod", id: "old", role: format.Leaving, version: "v0.1.0", host: "prod-0"})
 	for _, line := range []string{"--percent 10", "--steps 10,100"} {
 		s.refuse("canary next "+line, "too old to have a canary", `old of "prod" (version "v0.1.0" on "prod-0")`)
 	}

@@ -3,7 +3,7 @@ package cli
 import (
 	"testing"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 func TestExplainSaysWhoWorksOnAnObject(t *testing.T) {
@@ -29,7 +29,7 @@ func TestExplainNamesAMisspeltEnvironment(t *testing.T) {
 	s.await("", "ci")
 
 	e := s.explain("ci")
-	expectEqual(t, "problems", reasons(e.Problems), string(sharding.UnknownEnvironment)+" ci")
+	expectEqual(t, "problems", reasons(e.Problems), string(decision.UnknownEnvironment)+" ci")
 	expectText(t, s.run("explain token/ci").Stdout, `"stagign", from the object's annotation`,
 		"Nobody works on it.", "These exist: prod, staging", e.Problems[0].Fix)
 	s.paste(e.Problems[0].Fix)

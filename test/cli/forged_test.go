@@ -8,7 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -16,7 +16,7 @@ import (
 // this machine would: another host, another clock, or text meant for a terminal.
 type forged struct {
 	environment, id string
-	role            sharding.Role
+	role            format.Role
 	host, version   string
 	clockOffset     time.Duration
 	silent          bool
@@ -33,10 +33,10 @@ func (s *site) forgedLease(namespace, name string, record []byte) *coordinationv
 func (s *site) forgeInstance(f forged) {
 	s.t.Helper()
 	record, err := json.Marshal(struct {
-		Format  int           `json:"format"`
-		Role    sharding.Role `json:"role"`
-		Host    string        `json:"host"`
-		Version string        `json:"version"`
+		Format  int         `json:"format"`
+		Role    format.Role `json:"role"`
+		Host    string      `json:"host"`
+		Version string      `json:"version"`
 	}{1, f.role, f.host, f.version})
 	harness.Must(s.t, err)
 	now := func() *metav1.MicroTime { return new(metav1.NewMicroTime(time.Now().Add(f.clockOffset))) }
@@ -60,12 +60,12 @@ func (s *site) forgeInstance(f forged) {
 }
 
 // forgeEnvironment writes a Lease that describes an operator of Tokens with the given keys.
-func (s *site) forgeEnvironment(namespace, name string, keys sharding.Keys) {
+func (s *site) forgeEnvironment(namespace, name string, keys format.Keys) {
 	s.t.Helper()
 	record, err := json.Marshal(struct {
-		Format  int              `json:"format"`
-		Profile sharding.Profile `json:"profile"`
-	}{1, sharding.Profile{DefaultEnvironment: name, Keys: keys, Kinds: []sharding.Kind{
+		Format  int            `json:"format"`
+		Profile format.Profile `json:"profile"`
+	}{1, format.Profile{DefaultEnvironment: name, Keys: keys, Kinds: []format.Kind{
 		{Group: "courier.envshard.dev", Version: "v1alpha1", Kind: "Token", Resource: "tokens", Namespaced: true},
 	}}})
 	harness.Must(s.t, err)

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -137,6 +137,6 @@ func TestASecondDefaultEnvironmentGivesWayUntilTheFirstAgrees(t *testing.T) {
 	expectEqual(t, "problems once they agree", reasons(s.status().Problems), "")
 }
 
-func (s *site) partition(name string) sharding.Partition {
-	return sharding.PartitionOf(s.name, name, false)
+func (s *site) partition(name string) format.Partition {
+	return format.PartitionOf(s.name, name, false)
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -66,9 +66,9 @@ func TestAKubeconfigInAPodNeedsAnEnvironment(t *testing.T) {
 
 func TestAnEnvironmentInUseOnAnotherHostIsRefused(t *testing.T) {
 	s, _ := newProduction(t, "ci", "other")
-	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: sharding.Keeping, host: "janes-mac"})
-	s.forgeInstance(forged{environment: "staging", id: "pod", role: sharding.Joining, host: "staging-0"})
-	s.forgeInstance(forged{environment: "spare", id: "keeper", role: sharding.Keeping, host: "asleep", silent: true})
+	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: format.Keeping, host: "janes-mac"})
+	s.forgeInstance(forged{environment: "staging", id: "pod", role: format.Joining, host: "staging-0"})
+	s.forgeInstance(forged{environment: "spare", id: "keeper", role: format.Keeping, host: "asleep", silent: true})
 	s.refuse("borrow token/ci -e laptop --for 1s", `"laptop" is in use on the host "janes-mac"`, "--environment")
 	s.refuse("borrow token/ci -e staging -- true", `"staging" is in use on the host "staging-0"`)
 	s.expectNoWrite()

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -35,7 +35,7 @@ func (s *site) spy(see func(*http.Request)) {
 
 func TestStatusReadsManyObjectsAsMetadataInPages(t *testing.T) {
 	s, count := newSite(t), scale(501, 10_000)
-	s.forgeEnvironment(s.leaseNamespace, "prod", sharding.DefaultKeys(s.name))
+	s.forgeEnvironment(s.leaseNamespace, "prod", format.DefaultKeys(s.name))
 	var creating errgroup.Group
 	creating.SetLimit(4)
 	for i := range count {

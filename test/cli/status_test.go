@@ -11,7 +11,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -48,10 +48,10 @@ func TestStatusListsProblems(t *testing.T) {
 	s.annotate("stuck", s.key("environment"), "gone")
 	s.await("", "lost", "stuck")
 	s.delete("stuck")
-	s.forgeInstance(forged{environment: "laptop", id: "one", role: sharding.Keeping, host: "desk"})
-	s.forgeInstance(forged{environment: "laptop", id: "two", role: sharding.Keeping, host: "sofa"})
+	s.forgeInstance(forged{environment: "laptop", id: "one", role: format.Keeping, host: "desk"})
+	s.forgeInstance(forged{environment: "laptop", id: "two", role: format.Keeping, host: "sofa"})
 	// Production is meant to have many hosts.
-	s.forgeInstance(forged{environment: "prod", id: "far", role: sharding.Joining, host: "elsewhere"})
+	s.forgeInstance(forged{environment: "prod", id: "far", role: format.Joining, host: "elsewhere"})
 
 	var rival sync.WaitGroup
 	peace := make(chan struct{})
@@ -107,9 +107,9 @@ func TestStatusWatchShowsChanges(t *testing.T) {
 
 func TestLivenessGoesByRenewalsAndNotByTimestamps(t *testing.T) {
 	s := newSite(t)
-	s.forgeEnvironment(s.leaseNamespace, "prod", sharding.DefaultKeys(s.name))
-	s.forgeInstance(forged{environment: "prod", id: "ahead", role: sharding.Working, clockOffset: 5 * time.Minute, silent: true})
-	s.forgeInstance(forged{environment: "prod", id: "behind", role: sharding.Working, clockOffset: -5 * time.Minute})
+	s.forgeEnvironment(s.leaseNamespace, "prod", format.DefaultKeys(s.name))
+	s.forgeInstance(forged{environment: "prod", id: "ahead", role: format.Working, clockOffset: 5 * time.Minute, silent: true})
+	s.forgeInstance(forged{environment: "prod", id: "behind", role: format.Working, clockOffset: -5 * time.Minute})
 	states := func(result harness.Result) [2]string {
 		instances := decode[status](t, result.Stdout).Operators[0].Environments[0].Instances
 		return [2]string{instances[0].State, instances[1].State}

@@ -11,7 +11,7 @@ import (
 	"github.com/creack/pty"
 	"sigs.k8s.io/yaml"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -50,7 +50,7 @@ func TestControlCharactersCannotReachTheTerminal(t *testing.T) {
 		s.annotate("ci", s.key(key), text)
 	}
 	s.create("lent")
-	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: sharding.Keeping, host: text, version: text})
+	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: format.Keeping, host: text, version: text})
 	s.annotate("lent", s.key("loan"), "laptop/keeper")
 
 	ours := regexp.MustCompile("\x1b\\[(0|1|3[123])m|\r\x1b\\[K|\r\n")
@@ -62,7 +62,7 @@ func TestControlCharactersCannotReachTheTerminal(t *testing.T) {
 		}
 	}
 	expectEscaped("release --all") // It names whichever instance renews first, so there must be just one.
-	s.forgeInstance(forged{environment: "laptop", id: "odd", role: sharding.Role(text)})
+	s.forgeInstance(forged{environment: "laptop", id: "odd", role: format.Role(text)})
 	for _, line := range []string{
 		"status -o wide", "status -o json", "status -o yaml", "explain token/ci", "explain token/ci -o json", "explain token/ci -o yaml",
 		"borrow token/lent -e other",

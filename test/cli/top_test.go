@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -26,7 +26,7 @@ type load struct {
 		Object   struct{ Kind, Name string }
 		Instance string
 		Workers  float64
-		Trigger  sharding.Trigger
+		Trigger  format.Trigger
 	}
 }
 
@@ -43,7 +43,7 @@ func TestWhichReplicaIsOverloaded(t *testing.T) {
 	// Three slow objects of one partition are too much for one worker, and no move can split them.
 	var slow []string
 	for i := 0; len(slow) < 3; i++ {
-		if name := fmt.Sprint("slow-", i); sharding.PartitionOf(s.name, name, false) == 0 {
+		if name := fmt.Sprint("slow-", i); format.PartitionOf(s.name, name, false) == 0 {
 			slow = append(slow, name)
 		}
 	}
@@ -120,13 +120,13 @@ func TestStatusNamesTheObjectsWhoseWritesMostlyConflict(t *testing.T) {
 
 func TestTextInALeaseStaysTextInTopAndCanary(t *testing.T) {
 	s := newSite(t)
-	s.forgeEnvironment(s.leaseNamespace, "prod", sharding.DefaultKeys(s.name))
+	s.forgeEnvironment(s.leaseNamespace, "prod", format.DefaultKeys(s.name))
 	const hostile = "\x1b[2J\u009b\u202e\r"
-	object := []sharding.ObjectCounts{{APIVersion: "a/v1", Kind: "K" + hostile, Namespace: hostile, Name: hostile, Counts: sharding.Counts{Milliseconds: 500, Reconciles: 20}}}
-	object[0].Trigger = sharding.Trigger{Reason: hostile, Inferred: true, Kind: hostile, Namespace: "other" + hostile, Name: hostile}
-	for name, work := range map[string]*sharding.Work{
-		"prod.a": {Objects: 7, Queue: 3, Recent: sharding.Counts{Milliseconds: 10_000, Reconciles: 40, Errors: 3, Writes: 20, Conflicts: 10}, Busiest: object},
-		"next.b": {Recent: sharding.Counts{Reconciles: 1}}, // In no time at all.
+	object := []format.ObjectCounts{{APIVersion: "a/v1", Kind: "K" + hostile, Namespace: hostile, Name: hostile, Counts: format.Counts{Milliseconds: 500, Reconciles: 20}}}
+	object[0].Trigger = format.Trigger{Reason: hostile, Inferred: true, Kind: hostile, Namespace: "other" + hostile, Name: hostile}
+	for name, work := range map[string]*format.Work{
+		"prod.a": {Objects: 7, Queue: 3, Recent: format.Counts{Milliseconds: 10_000, Reconciles: 40, Errors: 3, Writes: 20, Conflicts: 10}, Busiest: object},
+		"next.b": {Recent: format.Counts{Reconciles: 1}}, // In no time at all.
 		"next.c": nil,
 	} {
 		record, err := json.Marshal(map[string]any{"format": 1, "role": "working", "host": hostile, "version": hostile, "stuck": hostile, "work": work})

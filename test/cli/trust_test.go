@@ -4,14 +4,14 @@ import (
 	"strings"
 	"testing"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 func TestOnlyTheFlagOrAClaimVouchesForALease(t *testing.T) {
 	s := newSite(t)
 	s.create("ci")
 	// A stranger's Lease would have the CLI write an annotation of their choosing.
-	stranger, keys := cluster.Namespace(t), sharding.DefaultKeys(s.name)
+	stranger, keys := cluster.Namespace(t), format.DefaultKeys(s.name)
 	keys.Route = "example.com/approved"
 	s.forgeEnvironment(stranger, "yes", keys)
 

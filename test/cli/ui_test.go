@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -96,7 +96,7 @@ func TestThePageShowsProblemsAndLoansAndFindsObjects(t *testing.T) {
 	fix, _ := tab.Text("#problems li:has([href$='/lost']) code")
 
 	// A cell of the map leads to its objects, by keyboard too.
-	partition := sharding.PartitionOf(s.name, "slow", false)
+	partition := format.PartitionOf(s.name, "slow", false)
 	tab.Eval(`() => document.querySelector(".map a").focus()`)
 	for range partition / 32 {
 		tab.Press(input.ArrowDown)
@@ -182,7 +182,7 @@ func TestThePageShowsAWriteWarAndAPause(t *testing.T) {
 func TestThePageKeepsTextAsTextAndSecretsOut(t *testing.T) {
 	const markup, value = `<img src=x onerror="alert(1)"><b>'&amp;`, "s3cr3t-0f-the-page"
 	s, _ := newProduction(t, "ci", "odd")
-	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: sharding.Keeping, host: markup, version: "<i>v1"})
+	s.forgeInstance(forged{environment: "laptop", id: "keeper", role: format.Keeping, host: markup, version: "<i>v1"})
 	s.annotate("odd", s.key("environment"), markup)
 	tab := s.openPage()
 	expectOnlyText := func() {

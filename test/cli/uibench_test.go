@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -47,7 +47,7 @@ func TestBenchThePage(t *testing.T) {
 	for i := range objects - 1 {
 		object := named(i)
 		object.Annotations, object.Labels, object.Finalizers = maps.Clone(claimed.Annotations), maps.Clone(claimed.Labels), slices.Clone(claimed.Finalizers)
-		object.Labels[s.key("partition")] = sharding.PartitionOf(s.name, object.Name, false).String()
+		object.Labels[s.key("partition")] = format.PartitionOf(s.name, object.Name, false).String()
 		creating.Go(func() error { return cluster.Client.Create(t.Context(), object) })
 	}
 	harness.Must(t, creating.Wait())

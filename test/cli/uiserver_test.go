@@ -18,8 +18,8 @@ import (
 
 	"github.com/creack/pty"
 
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/proxy"
@@ -93,7 +93,7 @@ func TestThePageAnswersOnlyItsOwnUser(t *testing.T) {
 
 func TestThePageWarnsOfTwoOperatorsOfOneName(t *testing.T) {
 	s, _ := newProduction(t, "ci")
-	s.forgeEnvironment(s.name, "prod", sharding.DefaultKeys(s.name))
+	s.forgeEnvironment(s.name, "prod", format.DefaultKeys(s.name))
 	_, address := browser.Serve(t, s.command("ui"))
 	awaitDocument(t, address, "also has Leases in "+s.leaseNamespace)
 	awaitDocument(t, address, "/of/"+s.leaseNamespace+"/"+s.name)

@@ -51,9 +51,9 @@ func TestInstancesAgreeWhoIsAliveWhateverTheirClocksSay(t *testing.T) {
 func buildSkewed(t *testing.T) string {
 	readings := regexp.MustCompile(`\b(time|metav1)\.(NowMicro|Now|Since|Until)\b`)
 	contents := map[string]string{}
-	for _, name := range []string{"lease", "sharding", "controller"} {
+	for _, name := range []string{"lease", "internal/protocol/fence", "internal/protocol/member", "controller/internal/shardmanager"} {
 		dir := harness.Root(t, name)
-		contents[filepath.Join(dir, "skew.go")] = "package " + name + skewSource
+		contents[filepath.Join(dir, "skew.go")] = "package " + filepath.Base(name) + skewSource
 		for _, path := range harness.Glob(t, name+"/*.go") {
 			source := harness.ReadFile(t, path)
 			if strings.HasSuffix(path, "_test.go") || !readings.MatchString(source) {

@@ -9,9 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/liveness"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/subject"
 )
@@ -34,29 +36,29 @@ func (r *replica) lease() *coordinationv1.Lease {
 }
 
 // environment reads the Leases once, so every held one looks live.
-func (f *fleet) environment(name string) sharding.Environment {
+func (f *fleet) environment(name string) roster.Environment {
 	listed := lease.Event{Type: lease.Listed}
 	for _, l := range f.leases() {
 		listed.Records = append(listed.Records, lease.RecordOf(&l))
 	}
-	roster := sharding.NewRoster(subject.Operator, f.namespace, f.lease)
-	roster.Observe(listed, lease.Instant{})
-	for _, e := range roster.Environments(lease.Instant{}) {
+	observed := roster.New(subject.Operator, f.namespace, f.lease)
+	observed.Observe(listed, lease.Instant{})
+	for _, e := range observed.Environments(lease.Instant{}) {
 		if e.Name == name {
 			return e
 		}
 	}
-	return sharding.Environment{}
+	return roster.Environment{}
 }
 
 // instance returns what the Leases say of the replica, or zero if it holds none.
-func (r *replica) instance() sharding.Instance { return r.in(r.fleet.environment(r.environment)) }
+func (r *replica) instance() roster.Instance { return r.in(r.fleet.environment(r.environment)) }
 
-func (r *replica) in(e sharding.Environment) sharding.Instance {
-	if i := slices.IndexFunc(e.Instances, func(i sharding.Instance) bool { return i.Version == r.name && i.State == lease.Live }); i >= 0 {
+func (r *replica) in(e roster.Environment) roster.Instance {
+	if i := slices.IndexFunc(e.Instances, func(i roster.Instance) bool { return i.Version == r.name && i.State == liveness.Live }); i >= 0 {
 		return e.Instances[i]
 	}
-	return sharding.Instance{}
+	return roster.Instance{}
 }
 
 func (f *fleet) identities() (ids []string) {
@@ -69,13 +71,13 @@ func (f *fleet) identities() (ids []string) {
 // balanced says why the running processes do not have everything, and a share each.
 // The shares need not be even in number, because they go by load.
 func (f *fleet) balanced() error {
-	environments, total := map[string]sharding.Environment{}, map[string]int{}
+	environments, total := map[string]roster.Environment{}, map[string]int{}
 	for _, r := range f.running("") {
 		if _, read := environments[r.environment]; !read {
 			environments[r.environment] = f.environment(r.environment)
 		}
 		i := r.in(environments[r.environment])
-		if i.Role != sharding.Working || i.Partitions.Len() == 0 {
+		if i.Role != format.Working || i.Partitions.Len() == 0 {
 			return fmt.Errorf("%s has the role %q and %d partitions", r.name, i.Role, i.Partitions.Len())
 		}
 		total[r.environment] += i.Partitions.Len()

@@ -17,8 +17,8 @@ var mutants = flag.Bool("mutants", false, "remove safeguards from the library, a
 func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
-			"fence in the transport", "controller/internal/shardmanager/new.go", "return m.recorder.Transport(m.marks.Transport(sharding.Fence(next, m.clock, m.passFor)))",
-			"_ = sharding.Fence; return m.recorder.Transport(m.marks.Transport(next))",
+			"fence in the transport", "controller/internal/shardmanager/new.go", "return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.passFor)))",
+			"_ = fence.Transport; return m.recorder.Transport(m.marks.Transport(next))",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
@@ -34,15 +34,15 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
 		{
-			"drain acknowledgement", "sharding/acknowledge.go", "a.Applied >= s.DrainAt", "true",
+			"drain acknowledgement", "internal/protocol/format/table.go", "a.Applied >= s.DrainAt", "true",
 			"TestAPartitionMovesOnlyOnceItsOwnerHasHeard", "G1",
 		},
 		{
-			"wait for a vanished Lease", "lease/sighting.go", "s.gone && expired", "s.gone",
+			"wait for a vanished Lease", "internal/protocol/liveness/sighting.go", "s.gone && expired", "s.gone",
 			"TestEverythingRecoversFromDeletedLeases", "G1",
 		},
 		{
-			"finalizer", "sharding/object.go", "add = o.Finalized", "add = false",
+			"finalizer", "internal/protocol/decision/object.go", "add = o.Finalized", "add = false",
 			"TestProbesFollowTheLease", "G3",
 		},
 	} {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/subject"
 )
@@ -57,7 +57,7 @@ func (f *fleet) newName() string {
 		f.created++
 		name := fmt.Sprint("object-", f.created)
 		shares := func(other string) bool {
-			return sharding.PartitionOf(f.namespace, other, false) == sharding.PartitionOf(f.namespace, name, false)
+			return format.PartitionOf(f.namespace, other, false) == format.PartitionOf(f.namespace, name, false)
 		}
 		if len(f.wants) >= 128 || !slices.ContainsFunc(f.names(), shares) {
 			return name

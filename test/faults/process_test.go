@@ -12,9 +12,13 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/member"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/observability"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/history"
 	"envshard.dev/envshard/test/internal/subject"
@@ -106,22 +110,22 @@ func wasFenced(run *history.Run) bool {
 
 // keep holds a keeper's Lease until the test ends, and returns its loan.
 func (f *fleet) keep(environment string) (loan string) {
-	client, err := lease.NewClient(f.cluster.Config(), f.namespace, subject.Operator, f.lease/2)
+	client, err := leaseclient.New(f.cluster.Config(), f.namespace, subject.Operator, f.lease/2)
 	harness.Must(f.t, err)
-	keeper := sharding.NewMember(sharding.Config{
+	keeper := member.New(member.Config{
 		Operator: subject.Operator, Environment: environment, LeaseNamespace: f.namespace, LeaseDuration: f.lease, Keeper: true,
 	})
 	var running sync.WaitGroup
 	f.t.Cleanup(running.Wait)
 	running.Go(func() {
-		shell := sharding.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard(), Changed: func(*sharding.View) {}}
+		shell := member.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard(), Changed: func(*decision.View) {}}
 		if err := keeper.Run(f.t.Context(), shell); err != nil && !errors.Is(err, context.Canceled) {
 			f.t.Error(err)
 		}
 	})
 	f.await("the keeper's Lease", func() error {
 		instances := f.environment(environment).Instances
-		i := slices.IndexFunc(instances, func(i sharding.Instance) bool { return i.Role == sharding.Keeping })
+		i := slices.IndexFunc(instances, func(i roster.Instance) bool { return i.Role == format.Keeping })
 		if i < 0 {
 			return fmt.Errorf("there are %v", instances)
 		}

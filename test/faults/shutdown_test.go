@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 	"envshard.dev/envshard/test/internal/proxy"
 )
@@ -41,7 +41,7 @@ func TestSIGTERMLetsAReconcileFinish(t *testing.T) {
 	runs, proceed := r.stopMidReconcile(r.objects()...)
 	r.Send(syscall.SIGTERM)
 	f.await(r.name+" to say that it leaves", func() error {
-		if role := r.instance().Role; role != sharding.Leaving {
+		if role := r.instance().Role; role != format.Leaving {
 			return fmt.Errorf("its role is %q", role)
 		}
 		return nil

@@ -16,17 +16,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
 // neverTimingOut makes a test fail if it waits for a Lease or a drain timeout.
 func neverTimingOut(p *plan) {
-	p.options.LeaseDuration, p.options.DrainTimeout = sharding.MaxLeaseDuration, sharding.MaxLeaseDuration
+	p.options.LeaseDuration, p.options.DrainTimeout = format.MaxLeaseDuration, format.MaxLeaseDuration
 }
 
-func partition(object client.Object) sharding.Partition {
-	return sharding.PartitionOf(object.GetNamespace(), object.GetName(), false)
+func partition(object client.Object) format.Partition {
+	return format.PartitionOf(object.GetNamespace(), object.GetName(), false)
 }
 
 func TestASlowReconcileHoldsUpOnlyItsOwnPartition(t *testing.T) {

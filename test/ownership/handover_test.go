@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -203,7 +203,7 @@ func TestCopiedAndReplacedObjectsGetOneOwner(t *testing.T) {
 	for _, c := range copies {
 		o.await(reconciled, c.holder, c.object)
 		o.awaitState(c.object, c.holder, o.keys.Finalizer)
-		want := sharding.PartitionOf(o.namespace, c.object.GetName(), false).String()
+		want := format.PartitionOf(o.namespace, c.object.GetName(), false).String()
 		if got := o.get(c.object).GetLabels()[o.keys.Partition]; got != want {
 			t.Errorf("%s has the partition label %s, want %s", c.object.GetName(), got, want)
 		}

@@ -27,8 +27,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -37,7 +37,7 @@ type operator struct {
 	*journal
 	t               *testing.T
 	name, namespace string
-	keys            sharding.Keys
+	keys            format.Keys
 	example         client.Object
 	resource        string
 	// setups apply to every instance.
@@ -56,7 +56,7 @@ func operatorIn(t *testing.T, namespace string, setups ...setup) *operator {
 		namespace = name
 	}
 	return &operator{
-		journal: newJournal(t), t: t, name: name, namespace: namespace, keys: sharding.DefaultKeys(name),
+		journal: newJournal(t), t: t, name: name, namespace: namespace, keys: format.DefaultKeys(name),
 		example: custom("Widget"), resource: "widgets", setups: setups,
 	}
 }

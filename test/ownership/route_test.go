@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 func TestAnOrderedRouteFallsBackAndReturns(t *testing.T) {
@@ -22,7 +22,7 @@ func TestAnOrderedRouteFallsBackAndReturns(t *testing.T) {
 	writes := o.writes()
 	laptop.cut.Store(true)
 	o.await(reconciled, "prod", fallsBack)
-	o.awaitEvent(waits, string(sharding.AbsentEnvironment), `"laptop"`)
+	o.awaitEvent(waits, string(decision.AbsentEnvironment), `"laptop"`)
 	cluster.ExpectWrites(t, writes, 1)
 
 	o.start("laptop-2")
@@ -75,8 +75,8 @@ func TestRoutesAsPeopleTypeThem(t *testing.T) {
 		held, fresh := o.create(fmt.Sprint("held-", i), "laptop"), o.create(fmt.Sprint("fresh-", i), bad.route)
 		o.await(reconciled, "laptop", held)
 		o.route(held, bad.route)
-		o.awaitEvent(held, string(sharding.UnreadableRoute), bad.cause)
-		o.awaitEvent(fresh, string(sharding.UnreadableRoute), bad.cause)
+		o.awaitEvent(held, string(decision.UnreadableRoute), bad.cause)
+		o.awaitEvent(fresh, string(decision.UnreadableRoute), bad.cause)
 		o.awaitState(fresh, "")
 		o.delete(held)
 		o.await(finalized, "laptop", held)
@@ -92,7 +92,7 @@ func TestAMisspeltEnvironmentIsReportedAndDeletionCompletes(t *testing.T) {
 	object := o.create("w", "")
 	o.await(reconciled, "prod", object)
 	o.route(object, "labtop")
-	o.awaitEvent(object, string(sharding.UnknownEnvironment), `"labtop"`, "laptop, prod")
+	o.awaitEvent(object, string(decision.UnknownEnvironment), `"labtop"`, "laptop, prod")
 	o.awaitState(object, "", o.keys.Finalizer)
 
 	writes := o.writes()

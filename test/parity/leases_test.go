@@ -19,8 +19,11 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -115,17 +118,17 @@ func TestARestartNeedsNoMoreLeasesThanRunningDid(t *testing.T) {
 // visit lets an environment come and go.
 func (f *fleet) visit(environment string) {
 	f.Helper()
-	leases, err := lease.NewClient(f.cluster.Config(), f.namespace, operatorName, harness.Patience)
+	leases, err := leaseclient.New(f.cluster.Config(), f.namespace, operatorName, harness.Patience)
 	harness.Must(f, err)
-	member := sharding.NewMember(sharding.Config{
+	visitor := member.New(member.Config{
 		Operator: operatorName, Environment: environment, LeaseNamespace: f.namespace, LeaseDuration: f.lease,
-		Profile: sharding.Profile{DefaultEnvironment: "prod", Keys: sharding.DefaultKeys(operatorName)},
+		Profile: format.Profile{DefaultEnvironment: "prod", Keys: format.DefaultKeys(operatorName)},
 	})
 	ctx, cancel := context.WithTimeout(f.Context(), harness.Patience)
 	defer cancel()
-	harness.Must(f, member.Run(ctx, sharding.Shell{Client: leases, Clock: lease.SystemClock(), Log: logr.Discard(), Changed: func(view *sharding.View) {
+	harness.Must(f, visitor.Run(ctx, member.Shell{Client: leases, Clock: lease.SystemClock(), Log: logr.Discard(), Changed: func(view *decision.View) {
 		if view.Leader() {
-			member.Leave()
+			visitor.Leave()
 		}
 	}}))
 	harness.Must(f, ctx.Err())

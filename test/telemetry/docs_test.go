@@ -92,7 +92,7 @@ func TestThePageListsWhatTheCodeHas(t *testing.T) {
 	expectDocumented(t, "outcomes", matches(` outcome = "(.+)"`, library), p.column("Outcomes", 0))
 	expectDocumented(t, "Event reasons", slices.Concat(
 		matches(`(?:\treason[A-Z]\w* += |\tReason: +)"(\w+)"`, raisers),
-		matches(` Problem = "(.+)"`, codeIn(t, filepath.Join(root, "sharding"), "")),
+		matches(` Problem = "(.+)"`, codeIn(t, filepath.Join(root, "internal", "protocol", "decision"), "")),
 		matches(` Reason = "(.+)"`, codeIn(t, filepath.Join(root, "internal", "unwell"), "")),
 	), p.column("Events", 0))
 

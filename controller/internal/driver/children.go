@@ -10,7 +10,7 @@ import (
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/trigger"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 // A lostChild has left the cache: it was deleted, or lost a label.
@@ -94,7 +94,7 @@ func (c *call) repairChild(ctx context.Context, kind *kinds.Kind, child client.O
 	case outside:
 		err = d.restoreLabels(ctx, kind, child, lastLabels)
 	default:
-		err = d.Store.Patch(ctx, child, sharding.LabelsPatch(sharding.Object{Meta: child}, map[string]string{label: value}, nil))
+		err = d.Store.Patch(ctx, child, decision.LabelsPatch(decision.Object{Meta: child}, map[string]string{label: value}, nil))
 	}
 	if kinds.IsStale(err) {
 		return nil // What was read is as good as any cached copy.

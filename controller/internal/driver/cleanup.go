@@ -65,7 +65,7 @@ func (c *call) outcome(result reconcile.Result, err error) engine.Outcome {
 	case err == nil && (result.IsZero() || c.dispatcher.hooks.Ordinary != nil):
 		// Some ordinary reconcilers always ask to be requeued, which must not pin the name.
 		return engine.Finished
-	case c.Pass.Err() != nil, c.dispatcher.stopped():
+	case c.Permit.Err() != nil, c.dispatcher.stopped():
 		return engine.Cancelled
 	case errors.Is(err, reconcile.TerminalError(nil)):
 		return engine.Hopeless

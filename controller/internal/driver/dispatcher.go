@@ -14,8 +14,9 @@ import (
 	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/spec"
 	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Dispatcher stands between one controller and the author's code. It is that
@@ -60,7 +61,7 @@ type placer interface {
 	ready() *concurrent.Latch
 	// admit returns nil for a request that is not this instance's now.
 	admit(context.Context, *Dispatcher, types.NamespacedName, []telemetry.Trigger) admission
-	placement() sharding.Controller
+	placement() format.Controller
 	// callsEachNewOwner reports whether the controller is sure to reconcile whatever comes to an instance.
 	callsEachNewOwner() bool
 	enqueueAll()
@@ -137,7 +138,7 @@ func (disp *Dispatcher) backlogged() bool {
 
 // bind returns the context of a reconcile. It ends when the pass is revoked, or at the
 // reconcile's timeout. It outlasts the manager's context, so that there can be a drain.
-func (disp *Dispatcher) bind(ctx context.Context, pass *sharding.Pass) (_ context.Context, done func()) {
+func (disp *Dispatcher) bind(ctx context.Context, pass *fence.WritePermit) (_ context.Context, done func()) {
 	bound := pass.Bind(ctx)
 	deadline, hasTimeout := ctx.Deadline()
 	switch {

@@ -15,7 +15,8 @@ import (
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/scope"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/member"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // A Driver runs the state machines of one kind's objects.
@@ -94,7 +95,7 @@ type host struct {
 	route *string
 }
 
-func (h host) Member() *sharding.Member { return h.driver.Member }
+func (h host) Member() *member.Member { return h.driver.Member }
 
 func (h host) Wake() { h.driver.wake(h.key, engine.Wake{Priority: engine.Held}) }
 
@@ -241,7 +242,7 @@ func (d *Driver) lastOwnerEnded(how engine.Acquired) feed.Mark {
 	switch grown := d.Share.Refresh(); {
 	case !how.Claimed:
 		return grown
-	case how.SeenClaimed, d.Share.Partitioned() && len(d.Member.View().Environments(sharding.Staffed)) > 1:
+	case how.SeenClaimed, d.Share.Partitioned() && len(d.Member.View().Environments(roster.Running)) > 1:
 		// A partitioned cache cannot tell a new object from one that was just handed over.
 		return d.Store.Feeds.Mark()
 	default:

@@ -6,7 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // EnvironmentInUse reports whether any object has an environment's claim, or waits for it.
@@ -33,7 +33,7 @@ func (in *Instance) EnvironmentInUse(ctx context.Context, environment string) (u
 // cachesRouteTo reports whether the route of a cached object, or of its namespace, ends in an environment.
 func (d *Driver) cachesRouteTo(environment string) bool {
 	endsThere := func(text string) bool {
-		route, _ := sharding.ParseRoute(text) // One that cannot be read names nothing.
+		route, _ := format.ParseRoute(text) // One that cannot be read names nothing.
 		return len(route) > 0 && route[len(route)-1] == environment
 	}
 	d.mu.Lock()

@@ -110,9 +110,9 @@ func (f *Follower) tellPeers(key engine.Key, notice engine.Notice) {
 		return
 	}
 	request := f.dispatcher.requestFor(key)
-	f.Member.SetFinishing(request, notice.Finishing)
+	f.Member.Mailbox().SetFinishing(request, notice.Finishing)
 	if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
-		_ = f.Member.Forward(request) // Without it, the next owner waits for a lease duration.
+		_ = f.Member.Mailbox().Forward(request) // Without it, the next owner waits for a lease duration.
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	"envshard.dev/envshard/controller/internal/authorview"
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/scope"
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 var (
@@ -31,7 +31,7 @@ type followerCall struct {
 	root     *engine.Key
 	subject  telemetry.Object
 	// pass is nil if the key could not be placed, and err then says why.
-	pass *sharding.Pass
+	pass *fence.WritePermit
 	err  error
 }
 
@@ -54,7 +54,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 	if p.err != nil {
 		return &followerCall{err: p.err}
 	}
-	finishing := placed.Pass != nil && f.Member.FinishingElsewhere(disp.requestFor(key))
+	finishing := placed.Permit != nil && f.Member.Mailbox().FinishingElsewhere(disp.requestFor(key))
 	f.mu.Lock()
 	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, f.Clock())
 	f.mu.Unlock()
@@ -64,7 +64,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 	if !admitted {
 		return nil
 	}
-	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: placed.Pass}
+	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: placed.Permit}
 	// The scope lasts for this reconcile, since nothing is kept for a follower.
 	c.reconcileContext = reconcileContext{dispatcher: disp, scope: &scope.Scope{UID: subject.UID, Enqueue: disp.enqueuer(key)}, since: p.since, triggers: triggers, outer: c}
 	return c

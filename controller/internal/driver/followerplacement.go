@@ -10,7 +10,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/feed"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/fence"
 )
 
 // A placing answers the questions of [engine.Place] for one request, with live reads where it must.
@@ -32,7 +32,7 @@ func (p *placing) place(key engine.Key, root *engine.Key) engine.Placed {
 	if f.absent != nil && key.Name != "" && len(rest.IsValidPathSegmentName(key.Namespace+key.Name)) == 0 && (key.Namespace != "") == f.absent.Namespaced() {
 		placed.IfGone = &key
 	}
-	if placed.Pass == nil || placed.IfGone == nil {
+	if placed.Permit == nil || placed.IfGone == nil {
 		return placed
 	}
 	err := f.Store.Live.Get(p.ctx, *placed.IfGone, kind.NewMetadata())
@@ -40,7 +40,7 @@ func (p *placing) place(key engine.Key, root *engine.Key) engine.Placed {
 	if apierrors.IsNotFound(err) || (f.absent != nil && apierrors.IsForbidden(err)) {
 		return placed
 	}
-	if placed.Pass.End(f.Clock()); err != nil {
+	if placed.Permit.End(f.Clock()); err != nil {
 		p.err = fmt.Errorf("cannot tell whether %s %s exists: %w", kind.GVK.GroupKind(), placed.IfGone, err)
 	}
 	return engine.Placed{Elsewhere: true}
@@ -78,8 +78,8 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 	p.follower = parent
 	placed := p.place(root, grandparent)
 	switch p.follower = f; {
-	case placed.Pass != nil:
-		return engine.Follow{Pass: placed.Pass}
+	case placed.Permit != nil:
+		return engine.Follow{Permit: placed.Permit}
 	case placed.Elsewhere:
 		return engine.RootElsewhere{}
 	default:
@@ -87,7 +87,7 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 	}
 }
 
-func (p *placing) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
+func (p *placing) BeginUnclaimed(key engine.Key) (*fence.WritePermit, bool) {
 	f := p.follower
 	partition := f.partitionOf(key)
 	pass := f.unclaimed.custodies[partition].BeginIn(p.namespace, f.Clock())

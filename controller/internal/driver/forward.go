@@ -11,8 +11,8 @@ import (
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/kinds"
 	"envshard.dev/envshard/controller/internal/trigger"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 // Every instance hears an informer's event, so all but the owner can drop its request. This
@@ -50,13 +50,13 @@ func (disp *Dispatcher) forward(key types.NamespacedName, triggers []telemetry.T
 	if !slices.ContainsFunc(triggers, func(t telemetry.Trigger) bool { return disp.heardOnlyHere(key, t) }) {
 		return
 	}
-	if err := disp.in.deps.Member.Forward(disp.requestFor(key)); err != nil {
+	if err := disp.in.deps.Member.Mailbox().Forward(disp.requestFor(key)); err != nil {
 		disp.in.deps.Log.Error(err, "Cannot forward a request", "controller", disp.name)
 	}
 }
 
-func (disp *Dispatcher) requestFor(key types.NamespacedName) sharding.Request {
-	return sharding.Request{Controller: disp.name, Namespace: key.Namespace, Name: key.Name}
+func (disp *Dispatcher) requestFor(key types.NamespacedName) format.Request {
+	return format.Request{Controller: disp.name, Namespace: key.Namespace, Name: key.Name}
 }
 
 func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trigger) bool {
@@ -80,7 +80,7 @@ func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trig
 
 // Requested takes the requests that peers have forwarded. If some were missed, each
 // controller that could have been sent one reconciles all that the instance has.
-func (in *Instance) Requested(requests []sharding.Request, missed bool) {
+func (in *Instance) Requested(requests []format.Request, missed bool) {
 	for _, disp := range in.registry.dispatchers.All() {
 		for _, r := range requests {
 			key := types.NamespacedName{Namespace: r.Namespace, Name: r.Name}

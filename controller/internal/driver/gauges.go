@@ -9,9 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/controller/internal/monitor"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 // finalizerRemains is why a deletion is stuck when its reconciles report nothing wrong.
@@ -20,7 +22,7 @@ const finalizerRemains = "FinalizerRemains"
 // State counts what the instance has, and what is wrong, for metrics.
 func (in *Instance) State() telemetry.State {
 	view := in.deps.Member.View()
-	state := telemetry.State{LeaseMargin: in.deps.Member.Margin(in.deps.Clock()), Environments: view.Environments(sharding.Kept), Stall: in.deps.Member.Stall().Reason}
+	state := telemetry.State{LeaseMargin: in.deps.Member.Fence().Margin(in.deps.Clock()), Environments: view.Environments(roster.Kept), Stall: in.deps.Member.Stall().Reason}
 	// An instance that is cut off does not hear that its partitions have gone to others, so it reports none.
 	if state.LeaseMargin > 0 {
 		state.Leader, state.Partitions, state.Rollout = view.Leader(), view.Partitions().Len(), rolloutState(view)
@@ -60,7 +62,7 @@ func (in *Instance) pauseReason(object metav1.Object) string {
 	switch p, paused := in.deps.Config.Profile.Keys.PauseOf(object, in.deps.Config.Environment); {
 	case !paused && !in.deps.Member.View().Paused(object.GetNamespace()):
 		return ""
-	case paused && p.Quarantine != sharding.Quarantine{}:
+	case paused && p.Quarantine != format.Quarantine{}:
 		return "Quarantined"
 	default:
 		return "Paused"
@@ -81,7 +83,7 @@ func (t tally) appendTo(counts []telemetry.Count, kind string) []telemetry.Count
 }
 
 // rolloutState is zero but in the default environment's leader, so that one instance reports it.
-func rolloutState(view *sharding.View) telemetry.Rollout {
+func rolloutState(view *decision.View) telemetry.Rollout {
 	if c, _ := view.Rollout(); view.Leader() && view.IsDefault() && c.State != "" {
 		return telemetry.Rollout{Canary: c.Environment, State: string(c.State), Percent: c.Percent}
 	}

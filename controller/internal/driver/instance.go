@@ -24,16 +24,17 @@ import (
 	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/report"
 	"envshard.dev/envshard/controller/internal/share"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // Dependencies are what an [Instance] is made with. None of them changes afterwards.
 type Dependencies struct {
-	Config      *sharding.Config
+	Config      *member.Config
 	GiveUpAfter time.Duration
-	Member      *sharding.Member
+	Member      *member.Member
 	Clock       lease.Clock
 
 	Store *kinds.Store
@@ -49,8 +50,8 @@ type Dependencies struct {
 	Monitor  *monitor.Monitor
 }
 
-func (deps *Dependencies) partitionOf(key types.NamespacedName) sharding.Partition {
-	return sharding.PartitionOf(key.Namespace, key.Name, deps.Config.Profile.ByNamespace)
+func (deps *Dependencies) partitionOf(key types.NamespacedName) format.Partition {
+	return format.PartitionOf(key.Namespace, key.Name, deps.Config.Profile.ByNamespace)
 }
 
 // An Instance runs the sharded controllers of one process. Only the manager and
@@ -67,10 +68,10 @@ type Instance struct {
 	reconciled func(types.UID)
 
 	// unsharded has the Runnables that the library does not shard.
-	unsharded concurrent.List[sharding.Controller]
+	unsharded concurrent.List[format.Controller]
 	// placementMu guards published, which says where each controller runs. It is nil until Start has finished.
 	placementMu sync.Mutex
-	published   []sharding.Controller
+	published   []format.Controller
 }
 
 // NewInstance returns an instance with no controller. It reads the routes of namespaces through a client of their own.

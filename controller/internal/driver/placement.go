@@ -3,30 +3,30 @@ package driver
 import (
 	"slices"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // maxUnsharded keeps the report small enough for a Lease. Some operators add a Runnable for each object.
 const maxUnsharded = 100
 
 // NoteUnsharded adds a Runnable that the library does not shard to the start-up report.
-func (in *Instance) NoteUnsharded(name string, placement sharding.Placement) {
-	c := sharding.Controller{Name: name, Placement: placement}
+func (in *Instance) NoteUnsharded(name string, placement format.Placement) {
+	c := format.Controller{Name: name, Placement: placement}
 	if known := in.unsharded.All(); len(known) < maxUnsharded && !slices.Contains(known, c) {
 		in.unsharded.Add(c)
 		in.placementChanged()
 	}
 }
 
-func (d *Driver) placement() sharding.Controller {
-	return sharding.Controller{Placement: sharding.ByClaim, Kind: d.Profile()}
+func (d *Driver) placement() format.Controller {
+	return format.Controller{Placement: format.ByClaim, Kind: d.Profile()}
 }
 
-func (f *Follower) placement() sharding.Controller {
+func (f *Follower) placement() format.Controller {
 	if f.root == nil {
-		return sharding.Controller{Placement: sharding.ByPartition, Kind: f.kind.Profile()}
+		return format.Controller{Placement: format.ByPartition, Kind: f.kind.Profile()}
 	}
-	return sharding.Controller{Placement: sharding.ByRoot, Kind: f.kind.Profile(), Root: f.root.Profile(), CustomRoot: f.find != nil}
+	return format.Controller{Placement: format.ByRoot, Kind: f.kind.Profile(), Root: f.root.Profile(), CustomRoot: f.find != nil}
 }
 
 // placementChanged says what runs where, in the log and for "envshard status". It does
@@ -41,17 +41,17 @@ func (in *Instance) placementChanged() {
 
 // publishPlacement needs placementMu.
 func (in *Instance) publishPlacement() {
-	var kinds []sharding.Kind
+	var kinds []format.Kind
 	for _, d := range in.registry.drivers.All() {
 		// A kind whose controllers have stopped stays, since its claims do.
-		if kind := d.Profile(); kind != (sharding.Kind{}) {
+		if kind := d.Profile(); kind != (format.Kind{}) {
 			d.mu.Lock()
 			kind.Finalized = d.rules.Finalizers != 0
 			d.mu.Unlock()
 			kinds = append(kinds, kind)
 		}
 	}
-	controllers := []sharding.Controller{}
+	controllers := []format.Controller{}
 	for _, disp := range in.registry.dispatchers.All() {
 		if c := disp.placer.placement(); disp.atStart || disp.run.Load() != nil {
 			c.Name = disp.name
@@ -64,13 +64,13 @@ func (in *Instance) publishPlacement() {
 		return
 	}
 	in.published = controllers
-	names := map[sharding.Placement][]string{}
+	names := map[format.Placement][]string{}
 	for _, c := range controllers {
-		if c.Placement == sharding.ByRoot {
+		if c.Placement == format.ByRoot {
 			c.Name += " follows " + c.Root.Kind
 		}
 		names[c.Placement] = append(names[c.Placement], c.Name)
 	}
-	in.deps.Log.Info("Placed the controllers", "claimed", names[sharding.ByClaim], "following", names[sharding.ByRoot],
-		"unclaimed", names[sharding.ByPartition], "leaderOnly", names[sharding.OnLeader], "everyInstance", names[sharding.Everywhere])
+	in.deps.Log.Info("Placed the controllers", "claimed", names[format.ByClaim], "following", names[format.ByRoot],
+		"unclaimed", names[format.ByPartition], "leaderOnly", names[format.OnLeader], "everyInstance", names[format.Everywhere])
 }

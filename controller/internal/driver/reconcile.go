@@ -13,8 +13,8 @@ import (
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/scope"
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 // panicGrace is for how long a reconcile that has panicked stays in the crash note.
@@ -73,7 +73,7 @@ func CountWrite(ctx context.Context, target telemetry.Object, conflict bool) {
 
 // runWithPass runs the author's code under a pass and a span, and ends both.
 func (r *reconcileContext) runWithPass(
-	ctx context.Context, pass *sharding.Pass, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
+	ctx context.Context, pass *fence.WritePermit, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	deps, reconciled := r.dispatcher.in.deps, r.dispatcher.in.reconciled
 	deps.View.Begin(r.outer)
@@ -107,7 +107,7 @@ func (r *reconcileContext) runWithPass(
 // runAndNoteHealth tells the monitor whether the author's code failed. A panic goes on its
 // way with its stack intact, since a deferred function runs on top of that stack.
 func (r *reconcileContext) runAndNoteHealth(
-	ctx context.Context, pass *sharding.Pass, do func(context.Context) (reconcile.Result, error),
+	ctx context.Context, pass *fence.WritePermit, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -126,7 +126,7 @@ func (r *reconcileContext) runAndNoteHealth(
 	return result, err
 }
 
-func (r *reconcileContext) noteFailure(pass *sharding.Pass, err error, wait time.Duration) {
+func (r *reconcileContext) noteFailure(pass *fence.WritePermit, err error, wait time.Duration) {
 	if r.cancelled(pass, err) {
 		return
 	}
@@ -138,6 +138,6 @@ func (r *reconcileContext) noteFailure(pass *sharding.Pass, err error, wait time
 }
 
 // cancelled reports whether the library has stopped the reconcile. Its error then says nothing about the object.
-func (r *reconcileContext) cancelled(pass *sharding.Pass, err error) bool {
+func (r *reconcileContext) cancelled(pass *fence.WritePermit, err error) bool {
 	return pass.Err() != nil || r.dispatcher.stopped() || errors.Is(err, telemetry.ErrFenced)
 }

@@ -6,8 +6,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/controller/internal/readiness"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 // This file is an instance's part in a rollout: it looks at its objects for the leader
@@ -58,7 +59,7 @@ func (p *progress) lostReady(object metav1.Object) bool {
 
 // A surveyed is one object of the instance's partitions.
 type surveyed struct {
-	sharding.Object
+	decision.Object
 	// progress is nil unless the instance has the object.
 	progress *progress
 	// refused says that the API server does not store the instance's patches to it.
@@ -79,16 +80,16 @@ func (in *Instance) Survey() rollout.Survey {
 		if o.progress != nil && !paused {
 			tried, failed = o.progress.count(&s, o.Meta, canary)
 		}
-		claim, _ := sharding.ParseReference(o.Meta.GetAnnotations()[o.Keys.Claim])
-		switch due := view.Resolve(o.Object, now).Source == sharding.FromCanary; {
+		claim, _ := format.ParseReference(o.Meta.GetAnnotations()[o.Keys.Claim])
+		switch due := view.Resolve(o.Object, now).Source == decision.FromCanary; {
 		case !view.IsDefault(), claim.Environment == canary.Environment:
-		case due && (o.refused || sharding.Decide(o.Object, view, now).Reserved):
+		case due && (o.refused || decision.Decide(o.Object, view, now).Reserved):
 			// Admission keeps its claim from changing, so it must not hold up a step.
 		case due && (o.progress != nil || claim.Environment == in.deps.Config.Environment):
 			s.Leaving++
 		case due:
 			s.Unclaimed++
-		case paused, nextStep.Resolve(o.Object, now).Source != sharding.FromCanary:
+		case paused, nextStep.Resolve(o.Object, now).Source != decision.FromCanary:
 		case failed:
 			s.NextFailing++
 		case !tried:
@@ -118,19 +119,19 @@ func (p *progress) count(s *rollout.Survey, object metav1.Object, canary rollout
 }
 
 // objectsToSurvey only collects them, so that the drivers' locks are soon free again.
-func (in *Instance) objectsToSurvey(view *sharding.View) (objects []surveyed) {
+func (in *Instance) objectsToSurvey(view *decision.View) (objects []surveyed) {
 	for _, d := range in.registry.drivers.All() {
 		d.mu.Lock()
 		for key, e := range d.entries {
 			if e.Cached() == nil || !e.Wanted() || !view.Partitions().Has(e.Partition) {
 				continue
 			}
-			o := surveyed{Object: sharding.Object{Meta: e.Cached(), Kind: d.rules.GroupKind, Partition: e.Partition, Keys: &in.deps.Config.Profile.Keys}}
+			o := surveyed{Object: decision.Object{Meta: e.Cached(), Kind: d.rules.GroupKind, Partition: e.Partition, Keys: &in.deps.Config.Profile.Keys}}
 			if o.NamespaceRoute, _ = in.routes.Cached(key.Namespace); e.held != nil {
 				o.progress = &e.held.progress
 			}
 			if problem := e.Problem(); problem != nil {
-				o.refused = problem.Reason == sharding.WriteRefused
+				o.refused = problem.Reason == decision.WriteRefused
 			}
 			objects = append(objects, o)
 		}

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // Start returns once the controllers that the manager starts with are ready. The
@@ -69,7 +69,7 @@ func (in *Instance) CheckLeaseNamespace(ctx context.Context) error {
 		}
 		ours := false
 		err := d.Store.List(ctx, d.Kind, keys.Holder, 100, func(object *metav1.PartialObjectMetadata) bool {
-			claim, ok := sharding.ParseReference(object.Annotations[keys.Claim])
+			claim, ok := format.ParseReference(object.Annotations[keys.Claim])
 			if ours = ok && claim.MadeIn(in.deps.Config.LeaseNamespace); ok && !ours {
 				report = func() error { return in.deps.Reporter.ForeignClaim(d.Identify(object), claim) }
 			}

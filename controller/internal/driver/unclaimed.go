@@ -9,8 +9,10 @@ import (
 
 	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 const partitions = 256
@@ -18,17 +20,17 @@ const partitions = 256
 // unclaimed is the instance's right to the work that has no claim: one custody for
 // each partition, which all such controllers share.
 type unclaimed struct {
-	member   *sharding.Member
+	member   *member.Member
 	clock    lease.Clock
 	registry *registry
 	tasks    *tasks
 
 	once      sync.Once
 	reviews   chan struct{}
-	custodies [partitions]*sharding.Custody
+	custodies [partitions]*fence.Access
 }
 
-func newUnclaimed(member *sharding.Member, clock lease.Clock, registry *registry, tasks *tasks) *unclaimed {
+func newUnclaimed(member *member.Member, clock lease.Clock, registry *registry, tasks *tasks) *unclaimed {
 	return &unclaimed{member: member, clock: clock, registry: registry, tasks: tasks, reviews: make(chan struct{}, 1)}
 }
 
@@ -36,7 +38,7 @@ func newUnclaimed(member *sharding.Member, clock lease.Clock, registry *registry
 func (u *unclaimed) start() {
 	u.once.Do(func() {
 		for p := range u.custodies {
-			u.custodies[p] = u.member.NewCustody(sharding.Partition(p), func() { concurrent.Signal(u.reviews) })
+			u.custodies[p] = u.member.Fence().NewAccess(format.Partition(p), func() { concurrent.Signal(u.reviews) })
 		}
 		concurrent.Signal(u.reviews)
 		u.tasks.repeat(u.reviews, 0, u.review)

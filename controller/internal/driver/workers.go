@@ -14,7 +14,7 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/kinds"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 const (
@@ -110,8 +110,8 @@ func (d *Driver) readAsOf(ctx context.Context, key types.NamespacedName, read en
 }
 
 func (d *Driver) sendPatch(ctx context.Context, patch engine.Patch) engine.Event {
-	if patch.Pass != nil {
-		ctx = patch.Pass.Bind(ctx)
+	if patch.Permit != nil {
+		ctx = patch.Permit.Bind(ctx)
 	}
 	var err error
 	object := d.CopyOf(patch.Copy)
@@ -132,7 +132,7 @@ func (d *Driver) sendPatch(ctx context.Context, patch engine.Patch) engine.Event
 		return engine.Failed{Err: err, Refused: errors.As(err, &status) && !busy}
 	case action == engine.Disown:
 		d.Reporter.LeftFilter(d.Identify(object))
-	case action == sharding.StartQuarantine:
+	case action == decision.StartQuarantine:
 		d.Reporter.Quarantined(d.Kind, object)
 	}
 	return engine.Patched{Action: patch.Verdict.Action, Stored: object, Undone: patch.Undone(object, d.Clock())}
@@ -142,5 +142,5 @@ func (d *Driver) sendPatch(ctx context.Context, patch engine.Patch) engine.Event
 func (d *Driver) restoreLabels(ctx context.Context, kind *kinds.Kind, object client.Object, lastLabels map[string]string) error {
 	set, remove := kind.Filter().Restore(object, lastLabels)
 	d.Reporter.LabelConflict(ctx, kind.Identify(object), set, remove)
-	return d.Store.Patch(ctx, object, sharding.LabelsPatch(sharding.Object{Meta: object}, set, remove))
+	return d.Store.Patch(ctx, object, decision.LabelsPatch(decision.Object{Meta: object}, set, remove))
 }

@@ -16,6 +16,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/oldlease"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/liveness"
 	"envshard.dev/envshard/lease"
 )
 
@@ -54,7 +56,7 @@ type Guard struct {
 	Operator string
 
 	// sighting times the Lease's expiry on this process's own clock.
-	sighting lease.Sighting
+	sighting liveness.Sighting
 	// last is the Lease as the last successful request found it, which was sent at readAt.
 	// If the next read finds another renewTime, a peer renewed after readAt.
 	last   *coordinationv1.Lease
@@ -146,7 +148,7 @@ func (g *Guard) poll(ctx context.Context) (State, error) {
 		return Clear, nil
 	}
 	// Losing the race for a free Lease is no fault: the next read says who won.
-	if lease.Lost(err) && g.state != Clear {
+	if leaseclient.Lost(err) && g.state != Clear {
 		return g.state, nil
 	}
 	return Unknown, err
@@ -163,13 +165,13 @@ func (g *Guard) label(ctx context.Context, current *coordinationv1.Lease) {
 	next := current.DeepCopy()
 	metav1.SetMetaDataLabel(&next.ObjectMeta, oldlease.Label, g.Operator)
 	_, err := g.Leases.Update(ctx, next, metav1.UpdateOptions{})
-	g.labelTried = !lease.Lost(err) // Only people need it, so a refusal is no error.
+	g.labelTried = !leaseclient.Lost(err) // Only people need it, so a refusal is no error.
 }
 
 // unexpired reports whether the Lease's holder may still believe that it leads.
 func (g *Guard) unexpired() bool {
 	state := g.sighting.State(g.Clock())
-	return state == lease.Live || state == lease.Vanished
+	return state == liveness.Live || state == liveness.Vanished
 }
 
 func (g *Guard) longDuration() time.Duration { return 3 * g.Duration }
@@ -255,7 +257,7 @@ func (g *Guard) renew(ctx context.Context, current *coordinationv1.Lease, durati
 	} else {
 		next, err = g.Leases.Update(ctx, next, metav1.UpdateOptions{})
 	}
-	if g.awaitsWebhook.Store(lease.WebhookDown(err)); err == nil {
+	if g.awaitsWebhook.Store(leaseclient.WebhookDown(err)); err == nil {
 		g.remember(next, sent)
 		g.renewedAt, g.renewedFor = sent, duration
 	}

@@ -3,7 +3,7 @@ package engine
 import (
 	"strings"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 // This file has what the cache shows, and what is done when it shows nothing.
@@ -15,7 +15,8 @@ func (e CacheChanged) applyTo(s *step) {
 	before, now := s.cached, e.Copy
 	same, claimed := sameObject(before, now), s.kind.claimOf(now) != ""
 	if s.cached = now; same {
-		s.erasure = s.kind.Config.NextErasure(s.erasure, before, now, s.now)
+		config := s.kind.Config
+		s.erasure = decision.NextErasure(s.erasure, before, now, &config.Profile.Keys, config.Environment, config.LeaseDuration, s.now)
 	} else {
 		s.claimsSeen, s.erasure = noClaim, nil
 	}
@@ -35,7 +36,7 @@ func (e CacheChanged) applyTo(s *step) {
 		s.terminatingSince = s.now
 	}
 
-	if h := s.holding; h != nil {
+	if h := s.owned; h != nil {
 		ours := sameObject(h.last, now)
 		if ours {
 			h.last = now
@@ -58,8 +59,8 @@ func (e CacheChanged) applyTo(s *step) {
 }
 
 func (e CacheDropped) applyTo(s *step) {
-	if s.holding != nil && sameObject(s.holding.last, e.Last) {
-		s.holding.last = e.Last
+	if s.owned != nil && sameObject(s.owned.last, e.Last) {
+		s.owned.last = e.Last
 	}
 	if (s.state == Unowned || s.state == Releasing) && s.dropped == nil && s.cached != nil && e.OurClaim != "" {
 		s.dropped = &dropped{e, s.cached.GetResourceVersion()}
@@ -70,7 +71,7 @@ func (e CacheDropped) applyTo(s *step) {
 	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
 		s.do(RootChanged{Elsewhere: claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/")})
 	}
-	if s.cached, s.erasure = nil, nil; s.holding == nil {
+	if s.cached, s.erasure = nil, nil; s.owned == nil {
 		s.enqueueFollowers()
 	}
 	s.locate()
@@ -88,7 +89,7 @@ func (StrayListed) applyTo(s *step) {
 func (s *step) locate() {
 	switch {
 	case s.state != Owned && s.state != Draining && s.state != Missing:
-	case !sameObject(s.cached, s.holding.last):
+	case !sameObject(s.cached, s.owned.last):
 		s.state = Missing
 	case s.state == Missing:
 		s.state = Owned
@@ -104,7 +105,7 @@ func (e Found) applyTo(s *step) {
 		s.do(Decide{Question: Adopt})
 	case s.state == Vanished:
 		s.skipLastCalls()
-	case s.state == Missing && !sameObject(e.Copy, s.holding.last):
+	case s.state == Missing && !sameObject(e.Copy, s.owned.last):
 		s.deleted()
 		s.advance()
 	case s.state == Stray && (e.Copy == nil || !s.kind.Marked(e.Copy)):
@@ -120,9 +121,9 @@ func (e Found) applyTo(s *step) {
 // previewed deals with an object that exists, and is not in the cache.
 func (s *step) previewed(d Decided) {
 	action, outside := d.Verdict.Action, d.Fit != Fits
-	ours := action == sharding.Reconcile || action == sharding.Repair || action == sharding.Release
+	ours := action == decision.Reconcile || action == decision.Repair || action == decision.Release
 	switch {
-	case s.state == Stray && (action == sharding.Ignore || !outside):
+	case s.state == Stray && (action == decision.Ignore || !outside):
 		// It is somebody else's, or on its way into the cache.
 		s.state = Unowned
 		s.advance()
@@ -132,9 +133,9 @@ func (s *step) previewed(d Decided) {
 	case outside && ours && s.state == Stray:
 		d.Verdict.Action, d.Verdict.Reason = Disown, "it has left the operator's filter"
 		s.patch(d)
-	case outside && (ours || (action == sharding.Claim && s.state == Missing && !s.kind.RestoreLabels)):
+	case outside && (ours || (action == decision.Claim && s.state == Missing && !s.kind.RestoreLabels)):
 		s.do(Decide{Question: Leave, Copy: d.Copy})
-	case action == sharding.Reconcile:
+	case action == decision.Reconcile:
 		s.idle()
 	default:
 		s.do(Decide{Question: Next, Copy: d.Copy})

@@ -5,8 +5,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // This file decides which hook a request runs, and when a cleanup is over.
@@ -19,7 +20,7 @@ func (e Requested) applyTo(s *step) {
 	if !s.kind.All.Has(e.Controller) {
 		return
 	}
-	h, controller := s.holding, Only(e.Controller)
+	h, controller := s.owned, Only(e.Controller)
 	first := s.asked&controller == 0
 	s.asked |= controller
 	switch {
@@ -41,21 +42,21 @@ func (e Requested) applyTo(s *step) {
 
 // reconcilable reports whether the store's copy is of the object that we have, and is not paused.
 func (s *step) reconcilable(stored metav1.Object) bool {
-	return s.state == Owned && sameObject(stored, s.holding.last) && s.kind.claimOf(stored) == s.holding.claim && !s.kind.paused(stored)
+	return s.state == Owned && sameObject(stored, s.owned.last) && s.kind.claimOf(stored) == s.owned.claim && !s.kind.paused(stored)
 }
 
 // A follower that gets no answer is enqueued when its root becomes ours, or goes.
 func (e FollowerRequested) applyTo(s *step) {
 	switch {
 	case s.reconcilable(e.Copy):
-		s.holding.called = true
+		s.owned.called = true
 		s.do(Follow{})
-	case e.Copy == nil && s.cached != nil && s.holding == nil:
+	case e.Copy == nil && s.cached != nil && s.owned == nil:
 		// The store is ahead. CacheDropped is about to say whose the root was, and to enqueue its followers.
-	case e.Copy == nil && (s.holding == nil || s.state == Deleted):
+	case e.Copy == nil && (s.owned == nil || s.state == Deleted):
 		s.do(RootUncached{})
-	case s.holding != nil:
-		s.holding.followersDue = true
+	case s.owned != nil:
+		s.owned.followersDue = true
 	case !s.kind.paused(e.Copy):
 		s.do(RootElsewhere{})
 	}
@@ -69,8 +70,8 @@ func (s *step) enqueueFollowers() {
 
 // call runs the hook that is right for the very copy that the hook will get.
 func (s *step) call(controller int, object metav1.Object) {
-	h := s.holding
-	call := Call{Controller: controller, Copy: object, Deleted: s.state == Deleted, holding: h, began: s.now}
+	h := s.owned
+	call := Call{Controller: controller, Copy: object, Deleted: s.state == Deleted, owned: h, began: s.now}
 	switch {
 	case !call.Deleted && (!terminating(object) || !s.kind.Finalizers.Has(controller)):
 		call.Hook = ReconcileHook
@@ -90,7 +91,7 @@ func (s *step) call(controller int, object metav1.Object) {
 // Check judges a copy of the call's object that the hook has read for itself. It
 // can be newer than any that the machine has seen, and so may have lost the
 // claim before the call has been cancelled. An erased claim is about to be put back.
-func (c *Call) Check(object metav1.Object, keys *sharding.Keys) error {
+func (c *Call) Check(object metav1.Object, keys *format.Keys) error {
 	if object.GetAnnotations()[keys.Claim] != c.Copy.GetAnnotations()[keys.Claim] && !keys.Erased(object) {
 		return ErrUnclaimed
 	}
@@ -98,8 +99,8 @@ func (c *Call) Check(object metav1.Object, keys *sharding.Keys) error {
 }
 
 func (e Returned) applyTo(s *step) {
-	h, controller := s.holding, Only(e.Controller)
-	if e.holding != h || s.state == Releasing || !s.cleanupOver(e) {
+	h, controller := s.owned, Only(e.Controller)
+	if e.owned != h || s.state == Releasing || !s.cleanupOver(e) {
 		return
 	}
 	h.unfinalized &^= controller
@@ -111,7 +112,7 @@ func (e Returned) applyTo(s *step) {
 	case s.state != Deleted:
 		var over CleanupOver
 		if s.mayFree(e.Copy) {
-			h.freed, over.RemoveFinalizer = true, sharding.FinalizePatch(sharding.Object{Meta: e.Copy, Keys: s.kind.keys()})
+			h.freed, over.RemoveFinalizer = true, decision.FinalizePatch(decision.Object{Meta: e.Copy, Keys: s.kind.keys()})
 		}
 		s.do(over)
 		return
@@ -125,17 +126,17 @@ func (e Returned) applyTo(s *step) {
 }
 
 func (s *step) mayFree(object metav1.Object) bool {
-	return s.holding.unfinalized == 0 && !s.holding.freed && s.kind.hasFinalizer(object)
+	return s.owned.unfinalized == 0 && !s.owned.freed && s.kind.hasFinalizer(object)
 }
 
 func (e FinalizerStays) applyTo(s *step) {
-	if e.holding != s.holding {
+	if e.owned != s.owned {
 		return
 	}
-	s.holding.freed = false
+	s.owned.freed = false
 	if e.Stale {
 		// Try again with the newer copy, as soon as the cache has it.
-		s.holding.due |= Only(e.Controller)
+		s.owned.due |= Only(e.Controller)
 		if s.cached != nil && s.cached.GetResourceVersion() != e.Copy.GetResourceVersion() {
 			s.advance()
 		}
@@ -144,7 +145,7 @@ func (e FinalizerStays) applyTo(s *step) {
 
 // cleanupOver reports whether a cleanup has succeeded, or is to be given up.
 func (s *step) cleanupOver(e Returned) bool {
-	h, limit := s.holding, s.kind.GiveUpAfter
+	h, limit := s.owned, s.kind.GiveUpAfter
 	since, failing := h.failingSince[e.Controller]
 	// An ordinary reconciler often fails on an object that is gone, and would
 	// keep a new object of its name waiting for ever.
@@ -177,9 +178,9 @@ func (s *step) noteFailing(e Returned) lease.Instant {
 	if e.Timeout > 0 && s.now.AtLeast(e.began) >= e.Timeout {
 		since = e.began
 	}
-	if s.holding.failingSince == nil {
-		s.holding.failingSince = map[int]lease.Instant{}
+	if s.owned.failingSince == nil {
+		s.owned.failingSince = map[int]lease.Instant{}
 	}
-	s.holding.failingSince[e.Controller] = since
+	s.owned.failingSince[e.Controller] = since
 	return since
 }

@@ -4,8 +4,8 @@
 // each [Effect] that must follow. It does no I/O, takes no lock and reads no
 // clock. docs/contributing/design.md has the diagram of its states.
 //
-// Whether the instance may work on the object at all depends on the Leases, and
-// can change while a reconcile runs. A [sharding.Custody] answers that, under
-// the lock of the fence. A [Tracker] joins the two, and leaves only the I/O to
+// Whether the instance may write at all depends on the Leases, and can change while a
+// reconcile runs. So each verdict is an effect of its own, [Decide], which next.go answers under
+// the lock of the fence. A [Tracker] carries out the effects that need the fence, and leaves only the I/O to
 // its caller: package ownership in production, and package sim in the simulation.
 package engine

@@ -7,14 +7,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // An Effect is something that must be done for an object.
 type Effect interface{ isEffect() }
 
-// What the object's custody does. A [Tracker] sees to these.
+// These need the fence. A [Tracker] sees to them.
 type (
 	// Decide asks for a verdict. It is the last effect of its step, and
 	// [Decided] must be the very next event.
@@ -23,16 +24,11 @@ type (
 		Copy     metav1.Object
 		Fit      Fit
 	}
-	// Saw gives the custody the version that the API server answered with.
-	Saw struct {
-		Action  sharding.Action
-		Version string
-	}
-	// Refused tells the custody that the API server keeps refusing its patch.
-	Refused struct{}
-	// LetGo tells the custody that the instance has finished with the object,
+	// OpenAccess keeps the partition from moving, for an object that was claimed in some epoch.
+	OpenAccess struct{ Epoch uint32 }
+	// CloseAccess says that the instance has finished with the object,
 	// so that its partition may move.
-	LetGo struct{}
+	CloseAccess struct{}
 )
 
 // Requests to the API server. They come only after a [Turn], one at a time, and
@@ -44,7 +40,7 @@ type (
 		AsOf string
 	}
 	// CatchUp gets the object's current version, past the cache.
-	CatchUp struct{ Tenure uint32 }
+	CatchUp struct{ Epoch uint32 }
 	// Patch writes what the verdict's action says.
 	Patch struct {
 		Decided
@@ -52,8 +48,8 @@ type (
 		Waited time.Duration
 		// Labels are the last that passed the author's selector, for a [Restore].
 		Labels map[string]string
-		// Pass is set by the [Tracker]. It is nil if the patch needs none.
-		Pass *sharding.Pass
+		// Permit is set by the [Tracker]. It is nil if the patch needs none.
+		Permit *fence.WritePermit
 	}
 )
 
@@ -68,15 +64,15 @@ type (
 		Deleted bool
 		// Timeout is how long the hook may run. Zero means for ever.
 		Timeout time.Duration
-		// Pass is set by the [Tracker]. The caller must end it, after [Returned].
-		Pass *sharding.Pass
+		// Permit is set by the [Tracker]. The caller must end it, after [Returned].
+		Permit *fence.WritePermit
 
-		holding *holding
-		began   lease.Instant
+		owned *ownedObject
+		began lease.Instant
 	}
 	// Follow runs a follower's reconcile, on the worker that gave [FollowerRequested].
-	// The [Tracker] sets Pass, which is the root's. The caller must end it.
-	Follow struct{ Pass *sharding.Pass }
+	// The [Tracker] sets Permit, which is the root's. The caller must end it.
+	Follow struct{ Permit *fence.WritePermit }
 	// RootUncached is the other answer to FollowerRequested. If a live read finds the
 	// root gone, the follower is unclaimed work in the root's partition.
 	RootUncached struct{}
@@ -86,14 +82,14 @@ type (
 	// because it has succeeded or is given up.
 	CleanupOver struct {
 		// RemoveFinalizer, unless it is nil, is to be sent under the call's pass.
-		RemoveFinalizer sharding.Patch
+		RemoveFinalizer decision.Patch
 	}
 	// CallReleased runs Released hooks, where they hold up no other object.
 	CallReleased struct {
 		Controllers Controllers
 		Last        metav1.Object
 
-		holding *holding
+		owned *ownedObject
 	}
 )
 
@@ -144,7 +140,7 @@ type (
 		Err  error
 		// Problem is a verdict's. It is reported once for as long as it lasts. Only
 		// WriteRefused comes at every try, so that its Event does not expire.
-		Problem sharding.Problem
+		Problem decision.Problem
 		// GaveUp says that a cleanup is given up. Err is its last, and may be nil.
 		GaveUp bool
 	}
@@ -154,24 +150,24 @@ type (
 type Question int
 
 const (
-	// Next is [sharding.Custody.Next].
+	// Next asks for the next step with a copy of the object: see next.go.
 	Next Question = iota
-	// Preview is [sharding.Decide], which starts and stops nothing.
+	// Preview is [decision.Decide], which starts and stops nothing.
 	Preview
-	// LastCalls is [sharding.Custody.Departed].
+	// LastCalls asks whether the last calls for a deleted object may run.
 	LastCalls
 	// Adopt is LastCalls for an object that was deleted between two owners.
 	Adopt
-	// Leave is [sharding.Custody.Disown].
+	// Leave drains the object whatever its route.
 	Leave
 )
 
 // The actions of a [Patch] for an object that has left the author's selectors.
 const (
 	// Restore gives it its labels back.
-	Restore sharding.Action = "restore"
+	Restore decision.Action = "restore"
 	// Disown takes our claim, labels and finalizer off.
-	Disown sharding.Action = "disown"
+	Disown decision.Action = "disown"
 )
 
 // A Hook is what a [Call] runs.
@@ -199,43 +195,42 @@ const (
 )
 
 // Operations returns the JSON patch, for every action but [Restore].
-func (p Patch) Operations() sharding.Patch {
+func (p Patch) Operations() decision.Patch {
 	switch p.Verdict.Action {
-	case sharding.Unlabel:
-		return sharding.UnlabelPatch(p.Object)
-	case sharding.Release:
-		return sharding.ReleasePatch(p.Object)
-	case sharding.PutBack:
-		return sharding.PutBackPatch(p.Object)
+	case decision.Unlabel:
+		return decision.UnlabelPatch(p.Object)
+	case decision.Release:
+		return decision.ReleasePatch(p.Object)
+	case decision.PutBack:
+		return decision.PutBackPatch(p.Object)
 	case Disown:
-		return sharding.DisownPatch(p.Object)
-	case sharding.StartQuarantine, sharding.EndPause:
+		return decision.DisownPatch(p.Object)
+	case decision.StartQuarantine, decision.EndPause:
 		var pause string
 		if p.Verdict.Pause != nil {
 			pause = p.Verdict.Pause.String()
 		}
-		return sharding.AnnotatePatch(p.Object, p.Object.Keys.Pause(), pause)
+		return decision.AnnotatePatch(p.Object, p.Object.Keys.Pause(), pause)
 	default:
-		return sharding.ClaimPatch(p.Object, p.View)
+		return decision.ClaimPatch(p.Object, p.View)
 	}
 }
 
 // Undone says what a copy that the patch has returned lacks of it, or returns nil.
 func (p Patch) Undone(stored metav1.Object, now lease.Instant) error {
-	if p.Verdict.Action != sharding.Claim && p.Verdict.Action != sharding.Repair {
+	if p.Verdict.Action != decision.Claim && p.Verdict.Action != decision.Repair {
 		return nil
 	}
 	p.Object.Meta, p.Object.Erasure = stored, nil
-	if again := sharding.Decide(p.Object, p.View, now); again.Action == sharding.Claim || again.Action == sharding.Repair {
+	if again := decision.Decide(p.Object, p.View, now); again.Action == decision.Claim || again.Action == decision.Repair {
 		return fmt.Errorf("it accepts the patch, and still %s, so a mutating webhook must be dropping keys under envshard.dev", again.Reason)
 	}
 	return nil
 }
 
 func (Decide) isEffect()           {}
-func (Saw) isEffect()              {}
-func (Refused) isEffect()          {}
-func (LetGo) isEffect()            {}
+func (OpenAccess) isEffect()       {}
+func (CloseAccess) isEffect()      {}
 func (Read) isEffect()             {}
 func (CatchUp) isEffect()          {}
 func (Patch) isEffect()            {}

@@ -3,7 +3,7 @@ package engine
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 // An Event is something that has happened to an object. The copies of objects
@@ -54,12 +54,12 @@ type (
 	// Decided answers [Decide].
 	Decided struct {
 		Decide
-		Verdict sharding.Verdict
+		Verdict decision.Verdict
 		// Object and View are what the verdict was reached on.
-		Object sharding.Object
-		View   *sharding.View
-		// Tenure is that of the object's partition in View.
-		Tenure uint32
+		Object decision.Object
+		View   *decision.View
+		// Epoch is that of the object's partition in View.
+		Epoch uint32
 	}
 	// Found answers [Read]. Copy is nil if the name has no object.
 	Found struct {
@@ -75,7 +75,7 @@ type (
 	}
 	// Patched answers a [Patch] that succeeded.
 	Patched struct {
-		Action sharding.Action
+		Action decision.Action
 		Stored metav1.Object
 		// Undone says what Stored lacks of the patch, or is nil. An admission webhook can do that.
 		Undone error

@@ -5,8 +5,10 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // This file decides whether a request for a key without a claim runs here, and now.
@@ -17,13 +19,13 @@ type FollowerHost interface {
 	AskRoot(root Key) Effect
 	// BeginUnclaimed begins unclaimed work in a key's partition. If that is not possible, it
 	// returns nil, and whether that is because the partition is somebody else's to keep.
-	BeginUnclaimed(key Key) (pass *sharding.Pass, elsewhere bool)
+	BeginUnclaimed(key Key) (pass *fence.WritePermit, elsewhere bool)
 }
 
 // A Placed says where a request stands.
 type Placed struct {
-	// Pass is nil if the request is not this instance's now. Otherwise the caller must end it.
-	Pass *sharding.Pass
+	// Permit is nil if the request is not this instance's now. Otherwise the caller must end it.
+	Permit *fence.WritePermit
 	// IfGone is a root that the cache lacks, or nil. It may be new, or another environment's.
 	// So the reconcile may begin only once a live read has found it gone.
 	IfGone *Key
@@ -37,7 +39,7 @@ func Place(key Key, root *Key, host FollowerHost) (p Placed) {
 	if root != nil {
 		switch answer := host.AskRoot(*root).(type) {
 		case Follow:
-			return Placed{Pass: answer.Pass}
+			return Placed{Permit: answer.Permit}
 		case RootUncached:
 			key, p.IfGone = *root, root
 		case RootElsewhere:
@@ -46,12 +48,12 @@ func Place(key Key, root *Key, host FollowerHost) (p Placed) {
 			return Placed{}
 		}
 	}
-	p.Pass, p.Elsewhere = host.BeginUnclaimed(key)
+	p.Permit, p.Elsewhere = host.BeginUnclaimed(key)
 	return p
 }
 
 // UnclaimedElsewhere reports whether a partition's unclaimed work is another instance's to keep.
-func UnclaimedElsewhere(p sharding.Partition, view *sharding.View) bool {
+func UnclaimedElsewhere(p format.Partition, view *decision.View) bool {
 	return !view.IsDefault() || (!view.Retained().Has(p) && !view.Moving().Has(p))
 }
 
@@ -70,7 +72,7 @@ type handoff struct {
 
 // A Notice is what peers must be told of a follower. The zero value says nothing.
 type Notice struct {
-	// Finishing goes to [sharding.Member.SetFinishing], and FreedFor into a forwarded request.
+	// Finishing goes to [member.Member.Mailbox().SetFinishing], and FreedFor into a forwarded request.
 	Finishing bool
 	FreedFor  string
 }
@@ -116,7 +118,7 @@ func (f *Followers) putHandoff(key Key, h handoff) {
 // begin. If so, [Followers.Ended] must follow. If not, Admit has ended the pass, and may say when to ask again.
 // finishingElsewhere is what the peers' Leases say of the key.
 func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere bool, now lease.Instant) (admitted bool, askAgain time.Duration) {
-	if placed.Pass == nil {
+	if placed.Permit == nil {
 		return false, f.refused(key, placed.Elsewhere, now)
 	}
 	h := f.handoffs[key]
@@ -131,10 +133,10 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		delete(f.handoffs, key)
 		delete(f.owedSince, key)
 		f.running.Insert(key)
-		f.update(key, func(record *follower) { record.pass, record.owed = placed.Pass, false })
+		f.update(key, func(record *follower) { record.pass, record.owed = placed.Permit, false })
 		return true, 0
 	}
-	placed.Pass.End(now)
+	placed.Permit.End(now)
 	return false, askAgain
 }
 

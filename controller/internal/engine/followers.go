@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // Nothing says when a controller has asked for a key for the last time, so the keys
@@ -51,7 +51,7 @@ type follower struct {
 	// root is nil if it has none. A deleted object keeps its last.
 	root *Key
 	// pass is that of its last reconcile here, or nil.
-	pass     *sharding.Pass
+	pass     *fence.WritePermit
 	standing standing
 	// asked says that the controller's sources have asked for it.
 	asked bool

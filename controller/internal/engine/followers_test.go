@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 var pod, rootA, rootB = Key{Name: "pod"}, Key{Name: "a"}, Key{Name: "b"}
@@ -34,7 +34,7 @@ func TestADeletedFollowerKeepsItsRootAndIsEnqueuedUntilItIsServed(t *testing.T) 
 	if !slices.Equal(f.Of(rootA), []Key{pod}) || !f.Asked(pod) {
 		t.Error("its deletion would be missed if its root were on the move")
 	}
-	f.Admit(pod, &rootA, Placed{Pass: &sharding.Pass{}}, false, lease.Instant{})
+	f.Admit(pod, &rootA, Placed{Permit: &fence.WritePermit{}}, false, lease.Instant{})
 	f.Ended(pod)
 	for key := range f.All() {
 		t.Errorf("%s would be enqueued at every move", key)

@@ -8,13 +8,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 // A Kind is what the objects of one kind have in common.
 type Kind struct {
 	metav1.GroupKind
-	Config *sharding.Config
+	Config *member.Config
 	// GiveUpAfter is how long a cleanup may go on failing. Zero means for ever.
 	GiveUpAfter time.Duration
 	// Filtered says that the author's selectors can drop an object from the cache.
@@ -34,7 +35,7 @@ type Kind struct {
 	// that finds no object is their Deleted.
 	Ordinary Controllers
 
-	unfinalized *sharding.Keys
+	unfinalized *format.Keys
 }
 
 // Hooks says which hooks a controller has, besides its Reconcile.
@@ -86,7 +87,7 @@ func (c Controllers) Each() iter.Seq[int] {
 
 // keys leaves a finalizer that the author has named alone, on a kind with no Finalize.
 // It is then the author's own code that manages it.
-func (k *Kind) keys() *sharding.Keys {
+func (k *Kind) keys() *format.Keys {
 	if k.Finalizers != 0 {
 		return &k.Config.Profile.Keys
 	}

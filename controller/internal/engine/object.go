@@ -3,8 +3,8 @@ package engine
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A State says where an object stands in this instance.
@@ -57,12 +57,12 @@ type Object struct {
 	// claimsSeen is the most that any copy of the cached object has shown. A claim
 	// proves that a controller wanted it, if only in another instance.
 	claimsSeen claimsSeen
-	// claimSent says that a claim of ours may have been stored since the last holding.
+	// claimSent says that a claim of ours may have been stored since the instance last had the object.
 	claimSent bool
-	// actedInTenure is the last tenure of the partition in which we read or wrote the
+	// actedInEpoch is the last epoch of the partition in which we read or wrote the
 	// object as its owner. From then on another environment may have had it, so
 	// it is no longer enough that the cache has caught up with the partition.
-	actedInTenure uint32
+	actedInEpoch uint32
 	// asked has the controllers whose sources have asked for this name. An object
 	// that every predicate turns away is never claimed.
 	asked Controllers
@@ -71,14 +71,16 @@ type Object struct {
 	cached metav1.Object
 	// terminatingSince is when the cache first showed a deletionTimestamp.
 	terminatingSince lease.Instant
-	// Invariant: holding is nil exactly in the states before Owned.
-	holding *holding
+	// progress is nil while the partition is another instance's. In a full cache that is so for most objects.
+	progress *progress
+	// Invariant: owned is nil exactly in the states before Owned.
+	owned *ownedObject
 	// handover lasts from when the object is routed elsewhere until it is ours again.
 	handover *handover
 	// Invariant: dropped is set in Vanished, may be in Releasing, and else is nil.
 	dropped *dropped
 	// erasure is nil unless the cached copy has just lost all its marks.
-	erasure *sharding.Erasure
+	erasure *decision.Erasure
 	// refused is the version of the last copy whose patch the server turned down as stale.
 	refused string
 	// problem is the one that was last reported, until it is over.
@@ -95,13 +97,13 @@ const (
 	earlierClaim
 )
 
-// A holding lasts from when the instance gets an object until it lets go.
-type holding struct {
+// An ownedObject lasts from when the instance gets an object until it lets go.
+type ownedObject struct {
 	// last is the last known state. Invariant: its uid never changes.
 	last metav1.Object
 	// claim is the one under which we have the object.
 	claim string
-	// since is when the holding began or, in Releasing, when its hooks did.
+	// since is when the instance got it or, in Releasing, when its hooks did.
 	since lease.Instant
 	// due has the controllers that need a call for which no source may ask again.
 	due Controllers
@@ -136,7 +138,7 @@ type dropped struct {
 
 // A Problem is something about an object that people should know.
 type Problem struct {
-	Reason sharding.Problem
+	Reason decision.Problem
 	Route  string
 	// Wanted is the environment whose absence is the problem, if that is it.
 	Wanted string
@@ -153,16 +155,20 @@ func (o *Object) Cached() metav1.Object { return o.cached }
 
 // Held returns the last known state of the object that the instance has, or nil.
 func (o *Object) Held() metav1.Object {
-	if o.holding == nil {
+	if o.owned == nil {
 		return nil
 	}
-	return o.holding.last
+	return o.owned.last
 }
 
 // Problem returns what is wrong with the object, or nil.
 func (o *Object) Problem() *Problem {
 	if o.refusals >= lastingRefusals {
-		return &Problem{Reason: sharding.WriteRefused}
+		return &Problem{Reason: decision.WriteRefused}
 	}
 	return o.problem
 }
+
+// Wanted reports whether some controller would reconcile the object. One that every
+// predicate turns away is never claimed, so nobody should wait for its claim.
+func (o *Object) Wanted() bool { return o.asked != 0 || o.claimsSeen != noClaim }

@@ -12,14 +12,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 const ourClaim = "prod/term"
 
 var (
-	keys    = sharding.DefaultKeys("op")
+	keys    = format.DefaultKeys("op")
 	errHook = errors.New("it failed")
 )
 
@@ -48,7 +50,7 @@ func withClaim(o *metav1.ObjectMeta)     { o.Annotations = map[string]string{key
 func withFinalizer(o *metav1.ObjectMeta) { o.Finalizers = []string{keys.Finalizer} }
 func withDeletion(o *metav1.ObjectMeta)  { o.DeletionTimestamp = &metav1.Time{} }
 
-// A rig plays the driver and the custody for one machine.
+// A rig plays the driver and the fence for one machine.
 type rig struct {
 	Object
 	now lease.Instant
@@ -62,9 +64,9 @@ type story []func(*rig)
 func (s story) then(more ...func(*rig)) story { return slices.Concat(s, more) }
 
 func newRig() *rig {
-	config := &sharding.Config{
+	config := &member.Config{
 		Environment: "prod", LeaseDuration: 10 * time.Second, DrainTimeout: 5 * time.Second,
-		Profile: sharding.Profile{DefaultEnvironment: "prod", Keys: keys},
+		Profile: format.Profile{DefaultEnvironment: "prod", Keys: keys},
 	}
 	return &rig{Object: NewObject(&Kind{Config: config})}
 }
@@ -86,7 +88,30 @@ func (r *rig) play(s story) string {
 	return strings.Join(steps, " | ")
 }
 
-func (r *rig) give(event Event) { r.all = append(r.all, r.Step(event, r.now)...) }
+// A sawVersion stands among the effects where the machine took a version that the cache must reach.
+type sawVersion struct {
+	Effect
+	action  decision.Action
+	version string
+}
+
+func (r *rig) give(event Event) {
+	r.ensureProgress().minVersion = ""
+	effects := r.Step(event, r.now)
+	if saw := (sawVersion{action: decision.CatchUp, version: r.progress.minVersion}); saw.version != "" {
+		if patched, ok := event.(Patched); !r.progress.caughtUp {
+			saw.action = decision.Release
+		} else if ok {
+			saw.action = patched.Action
+		}
+		if at := slices.Index(effects, Effect(OpenAccess{})); at >= 0 {
+			effects[at] = saw
+		} else if saw.action != decision.Claim {
+			effects = slices.Insert(effects, 0, Effect(saw))
+		}
+	}
+	r.all = append(r.all, effects...)
+}
 
 func latest[E Effect](r *rig, wanted func(E) bool) E {
 	for _, effect := range slices.Backward(r.all) {
@@ -102,8 +127,10 @@ func describe(effect Effect) string {
 	switch e := effect.(type) {
 	case Decide:
 		return [...]string{Next: "Next", Preview: "Preview", LastCalls: "LastCalls", Adopt: "Adopt", Leave: "Leave"}[e.Question] + "?"
-	case Saw:
-		return strings.TrimSpace(fmt.Sprintf("Saw %s %s", e.Action, e.Version))
+	case sawVersion:
+		return strings.TrimSpace(fmt.Sprintf("Saw %s %s", e.action, e.version))
+	case CloseAccess:
+		return "LetGo"
 	case Read:
 		return strings.TrimSpace("Read " + e.AsOf)
 	case Patch:
@@ -166,20 +193,20 @@ func stops(controller int) func(*rig) {
 var (
 	worker     = event(Turn{})
 	newView    = event(ViewChanged{})
-	routedAway = verdict(sharding.Verdict{Action: sharding.Wait, Route: sharding.Route{Environment: "laptop"}})
+	routedAway = verdict(decision.Verdict{Action: decision.Wait, Route: decision.Route{Environment: "laptop"}})
 )
 
-func says(action sharding.Action) func(*rig) {
-	return verdict(sharding.Verdict{Action: action, Route: sharding.Route{Environment: "prod"}})
+func says(action decision.Action) func(*rig) {
+	return verdict(decision.Verdict{Action: action, Route: decision.Route{Environment: "prod"}})
 }
 
-func verdict(v sharding.Verdict) func(*rig) {
+func verdict(v decision.Verdict) func(*rig) {
 	return func(r *rig) {
 		ask, ok := r.all[len(r.all)-1].(Decide)
 		if !ok {
 			panic("the story gives a verdict that the machine did not ask for")
 		}
-		r.give(Decided{Decide: ask, Verdict: v, Object: sharding.Object{Meta: ask.Copy, Keys: &keys}, View: &sharding.View{}, Tenure: 2})
+		r.give(Decided{Decide: ask, Verdict: v, Object: decision.Object{Meta: ask.Copy, Keys: &keys}, View: &decision.View{}, Epoch: 2})
 	}
 }
 

@@ -92,9 +92,9 @@ func (s *step) advance() {
 		s.wake(0)
 	case s.state == Releasing:
 		s.awaitReleased()
-	case s.state == Deleted && s.holding.owedLastCall == 0:
+	case s.state == Deleted && s.owned.owedLastCall == 0:
 		s.end()
-	case s.kind.All == 0 && s.holding != nil:
+	case s.kind.All == 0 && s.owned != nil:
 		s.do(Decide{Question: Leave})
 	case s.kind.All == 0:
 		s.state = Unowned
@@ -151,7 +151,7 @@ func (s *step) wake(after time.Duration) { s.do(Wake{after, s.priority()}) }
 
 func (s *step) priority() Priority {
 	switch {
-	case s.holding != nil:
+	case s.owned != nil:
 		return Held
 	case s.urgent:
 		return Changed

@@ -3,13 +3,16 @@ package engine
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Host is what a [Tracker] needs to know of the instance that it is in.
 type Host interface {
-	Member() *sharding.Member
+	Member() *member.Member
 	// NamespaceRoute returns the route of the object's namespace, if that is known
 	// without I/O. It must be known throughout a worker's turn.
 	NamespaceRoute() (route string, known bool)
@@ -20,18 +23,17 @@ type Host interface {
 	Wake()
 }
 
-// A Tracker is an [Object] and its custody. It is not safe for concurrent use.
+// A Tracker is an [Object] with its access at the fence. It is not safe for concurrent use.
 type Tracker struct {
 	Object
-	Partition sharding.Partition
-	// Custody is nil while the partition is another instance's. In a full cache
-	// that is so for most objects.
-	Custody *sharding.Custody
+	Partition format.Partition
+	// Access is nil while the partition is another instance's.
+	Access *fence.Access
 }
 
-// Step is [Object.Step], with the effects that are for the custody carried out.
+// Step is [Object.Step], with the effects that need the fence carried out.
 // It gives each Patch, Call and Follow its pass, and drops a call that gets none: the
-// custody says Admit when calls are possible again.
+// verdict is Admit when calls are possible again.
 func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect) {
 	// These are looked up here, so that they are no older than the last step.
 	switch e := event.(type) {
@@ -55,30 +57,30 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 				if event, effect = t.decide(e, host, now), nil; event == nil {
 					effect = Wake{Priority: Changed}
 				}
-			case Saw:
-				t.ensureCustody(host).Saw(e.Action, e.Version, now)
+			case OpenAccess:
+				locked := t.ensureAccess(host).Lock()
+				locked.Open(e.Epoch, now)
+				locked.Unlock()
 				continue
-			case Refused:
-				t.ensureCustody(host).Refused(now)
-				continue
-			case LetGo:
-				if t.Custody != nil {
-					t.Custody.Relinquished(now)
+			case CloseAccess:
+				if t.Access != nil {
+					t.Access.Close(now)
+					host.Member().NoteCacheBehind(t.Access, false, now)
 				}
 				continue
 			case Patch:
 				// Labels give no rights, and an Unlabel's partition may be another's.
-				if e.Verdict.Action != sharding.Unlabel {
-					e.Pass = t.ensureCustody(host).Errand(e.View)
+				if e.Verdict.Action != decision.Unlabel {
+					e.Permit = t.ensureAccess(host).PatchPermit(e.View)
 				}
 				effect = e
 			case Call:
-				if e.Pass = t.Custody.Begin(now); e.Pass == nil {
+				if e.Permit = t.Access.Begin(now); e.Permit == nil {
 					continue
 				}
 				effect = e
 			case Follow:
-				if e.Pass = t.Custody.Begin(now); e.Pass == nil {
+				if e.Permit = t.Access.Begin(now); e.Permit == nil {
 					continue
 				}
 				effect = e
@@ -92,9 +94,9 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 					continue
 				}
 			case Forget:
-				// A custody wakes us once its writes have settled. And a controller can
+				// The access wakes us once its writes have settled. And a controller can
 				// hear of a new object before we do, and will not ask twice.
-				if (t.Custody != nil && !t.Custody.Vacant(now)) || host.Stored() != nil {
+				if !t.idle(host, now) || host.Stored() != nil {
 					continue
 				}
 			}
@@ -112,7 +114,7 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 	if !known && ask.Copy != nil {
 		return nil
 	}
-	d := Decided{Decide: ask, View: host.Member().View(), Object: sharding.Object{
+	d := Decided{Decide: ask, View: host.Member().View(), Object: decision.Object{
 		Meta: ask.Copy, Kind: t.kind.GroupKind, Partition: t.Partition, NamespaceRoute: route,
 		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0, TerminatingSince: t.terminatingSince,
 	}}
@@ -121,37 +123,46 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 	}
 	elsewhere := !d.View.Partitions().Has(t.Partition)
 	switch {
-	case ask.Question == Adopt && d.View.Moving().Has(t.Partition) && t.ensureCustody(host).Vacant(now):
-		d.Verdict.Action = sharding.Wait // Whoever gets the partition makes the calls.
+	case ask.Question == Adopt && d.View.Moving().Has(t.Partition) && t.idle(host, now):
+		d.Verdict.Action = decision.Wait // Whoever gets the partition makes the calls.
 	case ask.Question == Adopt:
-		t.ensureCustody(host).Saw(sharding.Claim, "", now)
+		t.adopt(t.ensureAccess(host), now)
 		fallthrough
 	case ask.Question == LastCalls:
-		d.Verdict = t.Custody.Departed(now)
+		d.Verdict = lastCalls(t.Access, now)
 	case ask.Question == Leave:
-		d.Verdict = t.Custody.Disown(now)
+		d.Verdict = leave(t.Access, now)
 	case ask.Question == Preview && ask.Copy == nil:
-	case ask.Question == Preview, t.Custody == nil && elsewhere:
-		d.Verdict = sharding.Decide(d.Object, d.View, now)
+	case ask.Question == Preview, t.Access == nil && t.progress == nil && elsewhere:
+		d.Verdict = decision.Decide(d.Object, d.View, now)
 	default:
-		d.Verdict, d.View = t.ensureCustody(host).Next(d.Object, now)
-		if elsewhere && d.Verdict.Action == sharding.Ignore && t.Custody.Vacant(now) {
-			t.Custody = nil
+		d.Verdict, d.View = t.next(d.Object, t.ensureAccess(host), host.Member(), now)
+		if elsewhere && d.Verdict.Action == decision.Ignore && t.idle(host, now) {
+			t.Access, t.progress = nil, nil
 		}
 	}
-	d.Tenure = d.View.Tenure(t.Partition)
+	d.Epoch = d.View.Epoch(t.Partition)
 	return d
 }
 
 // mayCome reports whether an object that the instance does not have may be on its way here.
 func (t *Tracker) mayCome(host Host, now lease.Instant) bool {
 	d, decided := t.decide(Decide{Question: Preview, Copy: host.Stored()}, host, now).(Decided)
-	return !decided || d.Copy == nil || d.Verdict.Action != sharding.Ignore || d.View.Moving().Has(t.Partition)
+	return !decided || d.Copy == nil || d.Verdict.Action != decision.Ignore || d.View.Moving().Has(t.Partition)
 }
 
-func (t *Tracker) ensureCustody(host Host) *sharding.Custody {
-	if t.Custody == nil {
-		t.Custody = host.Member().NewCustody(t.Partition, host.Wake)
+func (t *Tracker) ensureAccess(host Host) *fence.Access {
+	if t.Access == nil {
+		t.Access = host.Member().Fence().NewAccess(t.Partition, host.Wake)
 	}
-	return t.Custody
+	return t.Access
+}
+
+// idle reports whether the fence has nothing of the object's, so that its access can be dropped.
+func (t *Tracker) idle(host Host, now lease.Instant) bool {
+	if t.Access == nil {
+		return true
+	}
+	host.Member().NoteCacheBehind(t.Access, false, now) // It is about to be dropped, or decided again.
+	return t.Access.Idle(now)
 }

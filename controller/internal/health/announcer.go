@@ -17,8 +17,8 @@ import (
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 const (
@@ -39,7 +39,7 @@ const (
 type Announcer struct {
 	tracker *Tracker
 	events  coreclient.EventsGetter
-	config  *sharding.Config
+	config  *member.Config
 	log     logr.Logger
 
 	budget    *rate.Limiter
@@ -57,7 +57,7 @@ type announcement struct {
 }
 
 // NewAnnouncer returns an announcer of what a tracker finds.
-func NewAnnouncer(tracker *Tracker, events coreclient.EventsGetter, config *sharding.Config, log logr.Logger) *Announcer {
+func NewAnnouncer(tracker *Tracker, events coreclient.EventsGetter, config *member.Config, log logr.Logger) *Announcer {
 	return &Announcer{
 		tracker: tracker, events: events, config: config, log: log,
 		budget: rate.NewLimiter(rate.Every(eventEvery), eventBurst), announced: map[unwell.Key]*announcement{}, logged: map[metav1.StatusReason]bool{},

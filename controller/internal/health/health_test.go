@@ -16,8 +16,8 @@ import (
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 const (
@@ -38,7 +38,7 @@ type rig struct {
 
 func newRig() *rig {
 	r := &rig{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
-	r.announcer = NewAnnouncer(&r.Tracker, r, &sharding.Config{Operator: "op", Environment: "prod", LeaseNamespace: "op-system"}, logr.Discard())
+	r.announcer = NewAnnouncer(&r.Tracker, r, &member.Config{Operator: "op", Environment: "prod", LeaseNamespace: "op-system"}, logr.Discard())
 	return r
 }
 

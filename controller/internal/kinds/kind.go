@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/filter"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Kind is a kind of object as the manager's cache has it.
@@ -26,7 +26,7 @@ type Kind struct {
 }
 
 type served struct {
-	sharding.Kind
+	format.Kind
 	filter filter.Filter
 }
 
@@ -37,9 +37,9 @@ func (k *Kind) Namespaced() bool { return k.served.Load().Namespaced }
 func (k *Kind) Filter() filter.Filter { return k.served.Load().filter }
 
 // Profile returns the zero Kind for nil, and for a kind that is yet to be looked up.
-func (k *Kind) Profile() sharding.Kind {
+func (k *Kind) Profile() format.Kind {
 	if k == nil || k.served.Load() == nil {
-		return sharding.Kind{}
+		return format.Kind{}
 	}
 	return k.served.Load().Kind
 }

@@ -20,7 +20,8 @@ import (
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/filter"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Store is the library's own way to objects, in the manager's cache and on the API server.
@@ -65,7 +66,7 @@ func (s *Store) LookUp(k *Kind) error {
 	}
 	namespaced := mapping.Scope.Name() == meta.RESTScopeNameNamespace
 	k.served.Store(&served{
-		sharding.Kind{Group: k.GVK.Group, Version: k.GVK.Version, Kind: k.GVK.Kind, Resource: mapping.Resource.Resource, Namespaced: namespaced},
+		format.Kind{Group: k.GVK.Group, Version: k.GVK.Version, Kind: k.GVK.Kind, Resource: mapping.Resource.Resource, Namespaced: namespaced},
 		filter.For(s.Options, s.Live.Scheme(), k.GVK, namespaced),
 	})
 	return nil
@@ -150,7 +151,7 @@ func (s *Store) Fit(ctx context.Context, kind *Kind, object client.Object) (engi
 }
 
 // Patch sends a JSON patch, and updates the object.
-func (s *Store) Patch(ctx context.Context, object client.Object, patch sharding.Patch) error {
+func (s *Store) Patch(ctx context.Context, object client.Object, patch decision.Patch) error {
 	return s.Live.Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch.JSON()))
 }
 

@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/wire"
-	"envshard.dev/envshard/sharding"
 )
 
 // maxRecent is how many objects' last replies are remembered.
@@ -27,7 +27,7 @@ const maxRecent = 1024
 
 // A Guard hides one operator's marks. It is safe for concurrent use.
 type Guard struct {
-	keys *sharding.Keys
+	keys *format.Keys
 	// prefix is in every body that has a mark, so that most bodies need no parsing.
 	prefix []byte
 	lookUp LookUp
@@ -44,7 +44,7 @@ type Guard struct {
 type LookUp func(schema.GroupResource, client.ObjectKey) (cached metav1.Object, marked bool)
 
 // New returns a guard. lookUp may be nil.
-func New(keys *sharding.Keys, lookUp LookUp) *Guard {
+func New(keys *format.Keys, lookUp LookUp) *Guard {
 	g := &Guard{keys: keys, prefix: []byte(keys.Prefix()), lookUp: lookUp, withheld: newWithheld()}
 	g.recent, _ = lru.New[wire.Target, *metav1.ObjectMeta](maxRecent) // Only a size below one fails.
 	return g

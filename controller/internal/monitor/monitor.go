@@ -16,18 +16,19 @@ import (
 	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/health"
 	"envshard.dev/envshard/controller/internal/workmeter"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 var errStuck = errors.New("requests are waiting, and none of its workers has finished a reconcile")
 
 // Dependencies are what a [Monitor] is made with.
 type Dependencies struct {
-	Config   *sharding.Config
-	Member   *sharding.Member
+	Config   *member.Config
+	Member   *member.Member
 	Clock    lease.Clock
 	Log      logr.Logger
 	Recorder *telemetry.Recorder
@@ -42,7 +43,7 @@ type Monitor struct {
 	meter  workmeter.Meter
 	unwell health.Tracker
 	// health is the last that was checked, or nil.
-	health atomic.Pointer[sharding.Health]
+	health atomic.Pointer[format.Health]
 }
 
 func New(deps Dependencies) *Monitor { return &Monitor{deps: deps} }
@@ -68,7 +69,7 @@ type Queue struct {
 func (m *Monitor) Run(ctx context.Context, in Instance) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	var report sharding.Health
+	var report format.Health
 	samples, sampled := 0, make(chan struct{}, 1)
 	tasks.Go(func() { m.announceUnwell(ctx, sampled) })
 	tasks.Go(func() { m.announceStall(ctx) })
@@ -83,7 +84,7 @@ func (m *Monitor) Run(ctx context.Context, in Instance) {
 	})
 }
 
-func (m *Monitor) sampleWork(in Instance, queues []Queue) *sharding.Work {
+func (m *Monitor) sampleWork(in Instance, queues []Queue) *format.Work {
 	work := m.meter.Sample(m.deps.Config.LeaseDuration, m.deps.Clock().Monotonic)
 	work.Wars, work.Survey, work.Objects = m.deps.Recorder.Wars(), in.Survey(), in.Held()
 	for _, q := range queues {
@@ -92,8 +93,8 @@ func (m *Monitor) sampleWork(in Instance, queues []Queue) *sharding.Work {
 	return work
 }
 
-func (m *Monitor) checkHealth(queues []Queue) sharding.Health {
-	var report sharding.Health
+func (m *Monitor) checkHealth(queues []Queue) format.Health {
+	var report format.Health
 	for _, q := range queues {
 		utilization, stuck := q.Controller.sample(q.Backlogged)
 		if report.Utilization = max(report.Utilization, int(math.Round(100*utilization))); stuck {

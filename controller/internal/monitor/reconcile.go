@@ -10,9 +10,9 @@ import (
 	"envshard.dev/envshard/controller/internal/health"
 	"envshard.dev/envshard/controller/internal/scope"
 	"envshard.dev/envshard/controller/internal/workmeter"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Reconcile is one that the monitor follows, from [Reconcile.Begin] to [Reconcile.End].
@@ -32,7 +32,7 @@ func (r *Reconcile) Begin(c *Controller, object telemetry.Object, claimed bool, 
 	r.run.Task, r.run.UID = workmeter.Task{Object: metered(object), Controller: c.name, Claimed: claimed}, object.UID
 	if len(triggers) > 0 {
 		t := triggers[0]
-		r.run.Trigger = sharding.Trigger{Reason: t.Reason, Inferred: t.Inferred}
+		r.run.Trigger = format.Trigger{Reason: t.Reason, Inferred: t.Inferred}
 		if t.Object.UID != object.UID {
 			r.run.Trigger.Kind, r.run.Trigger.Namespace, r.run.Trigger.Name = t.Object.Kind, t.Object.Namespace, t.Object.Name
 		}

@@ -23,7 +23,7 @@ const (
 func (m *Monitor) announceStall(ctx context.Context) {
 	concurrent.Repeat(ctx, nil, stallEventEvery, func(ctx context.Context) {
 		stall, id, config := m.deps.Member.Stall(), m.deps.Member.View().Identity(), m.deps.Config
-		if stall.Reason == "" || id == "" || m.deps.Member.Margin(m.deps.Clock()) > 0 {
+		if stall.Reason == "" || id == "" || m.deps.Member.Fence().Margin(m.deps.Clock()) > 0 {
 			return
 		}
 		name := config.Operator + "." + config.Environment + "." + id

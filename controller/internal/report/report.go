@@ -19,11 +19,13 @@ import (
 
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/kinds"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
-// The reasons of Events, besides the values of [sharding.Problem].
+// The reasons of Events, besides the values of [decision.Problem].
 const (
 	reasonLabelRestored = "LabelRestored"
 	reasonLeftFilter    = "LeftFilter"
@@ -37,13 +39,13 @@ var errCrashes = errors.New("instances crashed while they reconciled it")
 
 // A Reporter tells people what an instance does.
 type Reporter struct {
-	config   *sharding.Config
+	config   *member.Config
 	log      logr.Logger
 	events   record.EventRecorder
 	recorder *telemetry.Recorder
 }
 
-func New(config *sharding.Config, log logr.Logger, events record.EventRecorder, recorder *telemetry.Recorder) *Reporter {
+func New(config *member.Config, log logr.Logger, events record.EventRecorder, recorder *telemetry.Recorder) *Reporter {
 	return &Reporter{config: config, log: log, events: events, recorder: recorder}
 }
 
@@ -64,14 +66,14 @@ func reference(o telemetry.Object) *corev1.ObjectReference {
 func (r *Reporter) Problem(kind *kinds.Kind, key types.NamespacedName, report engine.Report) {
 	log := r.LogFor(kind, key)
 	switch err := report.Err; {
-	case report.Problem == sharding.WriteRefused:
+	case report.Problem == decision.WriteRefused:
 		log.Error(err, "The API server will not store the claim of an object")
 		r.warn(kind.Identify(report.Copy), string(report.Problem),
 			`The API server will not store the claim of %s: %.600s. It is reconciled without, and cannot be routed, lent or paused by an annotation of its own. Check admission webhooks and policies, and run "envshard rbac".`, r.config.Operator, err.Error())
 	case report.Problem != "":
 		log.Info("An object needs attention", "reason", report.Problem, "message", err.Error())
 		r.warn(kind.Identify(report.Copy), string(report.Problem), "%s", err)
-		if report.Problem == sharding.MalformedClaim || report.Problem == sharding.ForeignClaim {
+		if report.Problem == decision.MalformedClaim || report.Problem == decision.ForeignClaim {
 			r.recorder.Problem(string(report.Problem))
 		}
 	case report.GaveUp:
@@ -98,11 +100,11 @@ func (r *Reporter) BeginPatch(ctx context.Context, object telemetry.Object, patc
 	switch {
 	case v.Action == engine.Disown:
 		step.Operation, step.From = telemetry.Handover, self
-	case v.Action == sharding.Release:
+	case v.Action == decision.Release:
 		step.Operation, step.From, step.To, step.Since = telemetry.Handover, self, v.Route.Environment, time.Now().Add(-patch.Waited)
-	case v.Action == sharding.Claim && v.Holder != "" && v.Holder != self:
+	case v.Action == decision.Claim && v.Holder != "" && v.Holder != self:
 		step.Operation, step.From, step.To = telemetry.Takeover, v.Holder, self
-	case v.Action == sharding.Claim:
+	case v.Action == decision.Claim:
 		step.Operation, step.To = telemetry.Claim, self
 	}
 	return r.recorder.Begin(ctx, step)
@@ -137,12 +139,12 @@ func (r *Reporter) Quarantined(kind *kinds.Kind, object metav1.Object) {
 }
 
 // ForeignClaim reports a claim that was made from another Lease namespace, and returns it as an error.
-func (r *Reporter) ForeignClaim(object telemetry.Object, claim sharding.Reference) error {
+func (r *Reporter) ForeignClaim(object telemetry.Object, claim format.Reference) error {
 	err := fmt.Errorf("%s %s has the claim %q from an instance whose Lease namespace is not %s, so this instance takes nothing. "+
 		`Give every instance the same --lease-namespace; if the others are gone for good, run "envshard release --all" with theirs`,
 		object.Kind, types.NamespacedName{Namespace: object.Namespace, Name: object.Name}, claim, r.config.LeaseNamespace)
-	r.warn(object, string(sharding.ForeignClaim), "%s", err)
-	r.recorder.Problem(string(sharding.ForeignClaim))
+	r.warn(object, string(decision.ForeignClaim), "%s", err)
+	r.recorder.Problem(string(decision.ForeignClaim))
 	return err
 }
 

@@ -3,9 +3,9 @@ package report
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/sharding"
 )
 
 // The reasons of the Events on the canary's Lease.
@@ -18,9 +18,9 @@ const (
 
 // RolloutEvents returns a function that takes each new view. While the instance leads the default
 // environment, it raises an Event for each change of the rollout, whoever has made that.
-func (r *Reporter) RolloutEvents() func(*sharding.View) {
+func (r *Reporter) RolloutEvents() func(*decision.View) {
 	var last rollout.Canary
-	return func(view *sharding.View) {
+	return func(view *decision.View) {
 		c, _ := view.Rollout()
 		changed := c.Number != last.Number || c.State != last.State || c.Percent != last.Percent
 		acknowledged := last.State == rollout.RolledBack && c.State == rollout.Ended

@@ -24,7 +24,7 @@ func (m *Manager) keepCrashNote(ctx context.Context) (stop func()) {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	go crashnote.Watch(ctx, m.core.RESTClient(), m.config.LeaseNamespace, m.log, m.member.Witness)
+	go crashnote.Watch(ctx, m.core.RESTClient(), m.config.LeaseNamespace, m.log, m.member.ObserveCrash)
 	return func() {
 		cancel()
 		_ = m.note.Close() // A note that stays is true, and does no harm.

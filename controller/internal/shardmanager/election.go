@@ -16,13 +16,14 @@ import (
 
 	"envshard.dev/envshard/controller/internal/election"
 	"envshard.dev/envshard/internal/oldlease"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // newElectionGuard returns the guard of the Lease that the operator used for leader
 // election before it had envshard. It returns nil if there is no such Lease.
-func newElectionGuard(restConfig *rest.Config, options manager.Options, config *sharding.Config, clock lease.Clock, log logr.Logger) (*election.Guard, error) {
+func newElectionGuard(restConfig *rest.Config, options manager.Options, config *member.Config, clock lease.Clock, log logr.Logger) (*election.Guard, error) {
 	if options.LeaderElectionID == "" {
 		if options.LeaderElection {
 			return nil, errors.New("leader election is on, but its Lease has no name: set LeaderElectionID, also beside a lock of your own")
@@ -51,8 +52,8 @@ func newElectionGuard(restConfig *rest.Config, options manager.Options, config *
 
 // onElectionChange is called with each new state of the old election Lease.
 func (m *Manager) onElectionChange(state election.State) {
-	if state == election.Taken && m.member.HasWork() {
-		m.abort(sharding.ErrOverrun)
+	if state == election.Taken && m.member.Fence().HasWork() {
+		m.abort(fence.ErrOverrun)
 	}
 	m.joinCondition.setElection(state)
 	m.singletons.setOutsiderLeads(state == election.Taken)

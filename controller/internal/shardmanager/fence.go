@@ -4,13 +4,13 @@ import (
 	"net/http"
 	"strings"
 
+	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/internal/wire"
-	"envshard.dev/envshard/sharding"
 )
 
 // passFor returns the pass for a write whose context has none, such as context.TODO. It returns nil for a write
 // that needs no valid Lease. These are the writes that a process makes under leader election while it does not lead.
-func (m *Manager) passFor(request *http.Request) *sharding.Pass {
+func (m *Manager) passFor(request *http.Request) *fence.WritePermit {
 	if !m.started.Load() || request.Context().Value(http.ServerContextKey) != nil {
 		return nil // A webhook's handler, or any other, makes this write for its caller.
 	}
@@ -21,6 +21,6 @@ func (m *Manager) passFor(request *http.Request) *sharding.Pass {
 	case group == "authentication.k8s.io", group == "authorization.k8s.io":
 		return nil // These only ask.
 	default:
-		return m.member.InstancePass()
+		return m.member.Fence().InstancePermit()
 	}
 }

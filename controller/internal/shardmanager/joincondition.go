@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"envshard.dev/envshard/controller/internal/election"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 var (
@@ -16,7 +16,7 @@ var (
 // A joinCondition keeps an instance out of its environment for as long as it could
 // not do its share of the work, or a process without envshard is doing it all.
 type joinCondition struct {
-	member *sharding.Member
+	member *member.Member
 
 	mu sync.Mutex
 	// startupErr says why start-up has not finished. It is nil once it has.
@@ -27,7 +27,7 @@ type joinCondition struct {
 	lastKnown election.State
 }
 
-func newJoinCondition(member *sharding.Member, hasElectionLease bool) *joinCondition {
+func newJoinCondition(member *member.Member, hasElectionLease bool) *joinCondition {
 	j := &joinCondition{member: member}
 	if !hasElectionLease {
 		j.election = election.Clear

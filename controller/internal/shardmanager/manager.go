@@ -30,9 +30,11 @@ import (
 	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/report"
 	"envshard.dev/envshard/controller/internal/share"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Manager is controller-runtime's manager, for a process that is one instance of an operator.
@@ -40,7 +42,7 @@ type Manager struct {
 	manager.Manager
 
 	// [New] sets these, and they do not change afterwards.
-	config    *sharding.Config
+	config    *member.Config
 	clock     lease.Clock
 	log       logr.Logger
 	inspector inspector
@@ -49,8 +51,8 @@ type Manager struct {
 	plugin     credentials.Backoff
 	core       coreclient.CoreV1Interface
 
-	leases *lease.Client
-	member *sharding.Member
+	leases *leaseclient.Client
+	member *member.Member
 	// election is nil for an operator that never had leader election.
 	election      *election.Guard
 	joinCondition *joinCondition
@@ -171,7 +173,7 @@ func (m *Manager) cached(o telemetry.Object) runtime.Object {
 }
 
 // View returns what the instance knows of the Leases. It is for package shardtest.
-func (m *Manager) View() *sharding.View { return m.member.View() }
+func (m *Manager) View() *decision.View { return m.member.View() }
 
 // OnReconciled is [driver.Instance.OnReconciled], for package shardtest.
 func (m *Manager) OnReconciled(reconciled func(types.UID)) { m.instance.OnReconciled(reconciled) }

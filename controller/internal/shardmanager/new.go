@@ -32,9 +32,11 @@ import (
 	"envshard.dev/envshard/controller/internal/monitor"
 	"envshard.dev/envshard/controller/internal/report"
 	"envshard.dev/envshard/controller/internal/share"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/telemetry"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // probeName names the library's check under /readyz and /healthz.
@@ -42,7 +44,7 @@ const probeName = "envshard"
 
 // Options are those of controller.Options that an instance needs, checked and with their defaults.
 type Options struct {
-	Config      sharding.Config
+	Config      member.Config
 	GiveUpAfter time.Duration
 	Partitioned bool
 	// CrashNote is a path, or empty for no note.
@@ -99,7 +101,7 @@ func New(config *rest.Config, managerOptions manager.Options, options Options) (
 
 // makeMember makes the instance's part in the Lease protocol, and what decides when it joins and leads.
 func (m *Manager) makeMember(config *rest.Config, options manager.Options) (err error) {
-	if m.leases, err = lease.NewClient(m.plugin.Config(config), m.config.LeaseNamespace, m.config.Operator, m.config.LeaseDuration/2); err != nil {
+	if m.leases, err = leaseclient.New(m.plugin.Config(config), m.config.LeaseNamespace, m.config.Operator, m.config.LeaseDuration/2); err != nil {
 		return err
 	}
 	if m.election, err = newElectionGuard(m.plugin.Config(config), options, m.config, m.clock, m.log); err != nil {
@@ -108,7 +110,7 @@ func (m *Manager) makeMember(config *rest.Config, options manager.Options) (err 
 	if m.config.Build = binaryID(); m.notePath != "" {
 		m.config.CrashNote = &m.note
 	}
-	m.member = sharding.NewMember(*m.config)
+	m.member = member.New(*m.config)
 	m.joinCondition, m.singletons = newJoinCondition(m.member, m.election != nil), newSingletons(m.member, m.clock)
 	return nil
 }
@@ -117,7 +119,7 @@ func (m *Manager) makeMember(config *rest.Config, options manager.Options) (err 
 // the marks and the fence. Its cache gets the feeds below it, and the author's view above.
 func (m *Manager) makeEmbeddedManager(config *rest.Config, options manager.Options, sharded *kinds.Sharded) (store *kinds.Store, err error) {
 	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return m.recorder.Transport(m.marks.Transport(sharding.Fence(next, m.clock, m.passFor)))
+		return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.passFor)))
 	}
 	m.restConfig = rest.CopyConfig(config)
 	m.restConfig.Wrap(wrap)
@@ -152,7 +154,7 @@ func (m *Manager) makeEmbeddedManager(config *rest.Config, options manager.Optio
 			return nil, err
 		}
 		store = &kinds.Store{Cache: inner, Feeds: m.feeds, Options: given.Cache, Plain: plain, Live: live, SyncTimeout: given.Controller.CacheSyncTimeout, Log: m.log}
-		m.view = authorview.New(store, sharded, m.share, m.marks, m.member.HasWork)
+		m.view = authorview.New(store, sharded, m.share, m.marks, m.member.Fence().HasWork)
 		return m.marks.Cache(limit.Guard(m.view.Cache(), options, authorview.InEventHandler)), nil
 	}
 	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {

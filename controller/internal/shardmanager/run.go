@@ -9,7 +9,9 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/utils/ptr"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/member"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // A membership is the member's work on the Leases.
@@ -35,9 +37,9 @@ func (m *Manager) startMember(ctx context.Context) *membership {
 		// The manager hears of an error only once its caches have synced.
 		defer m.feeds.Begin()
 		defer close(ms.ended)
-		ms.err = m.member.Run(ctx, sharding.Shell{
+		ms.err = m.member.Run(ctx, member.Shell{
 			Client: m.leases, Clock: m.clock, Log: m.log, Recorder: m.recorder, InUse: m.instance.EnvironmentInUse, Requested: m.instance.Requested,
-			Changed: func(view *sharding.View) {
+			Changed: func(view *decision.View) {
 				m.share.Refresh()
 				markListed()
 				m.instance.Review()
@@ -45,7 +47,7 @@ func (m *Manager) startMember(ctx context.Context) *membership {
 				m.singletons.setView(view)
 			},
 		})
-		if ms.err != nil && m.member.HasWork() {
+		if ms.err != nil && m.member.Fence().HasWork() {
 			m.abort(ms.err)
 		}
 	}()
@@ -108,7 +110,7 @@ func (m *Manager) awaitRelease() {
 			return
 		case <-time.After(leaveTimeout(*m.config)):
 		}
-		hasWork := m.member.HasWork()
+		hasWork := m.member.Fence().HasWork()
 		if !hasWork && !hadWork {
 			m.log.Info("Could not release the Lease; peers will wait for it to run out")
 			return
@@ -139,7 +141,7 @@ func (m *Manager) startUp(ctx context.Context, tasks *sync.WaitGroup) error {
 // that namespace has none of the operator's Leases, and every claim on the objects
 // was made from another one. Two sets of Leases would not see each other.
 func (m *Manager) awaitRightLeaseNamespace(ctx context.Context) {
-	for logged := false; len(m.member.View().Environments(sharding.Absent)) == 0; logged = true {
+	for logged := false; len(m.member.View().Environments(roster.Absent)) == 0; logged = true {
 		err := m.instance.CheckLeaseNamespace(ctx)
 		if err == nil {
 			return
@@ -161,14 +163,14 @@ const stopGrace = time.Second
 // leaveTimeout is how long an instance tries to drain and release its Lease. The
 // release gets 3 s by default, which fits in a pod's grace period of 10 s. It gets
 // more with a longer Lease, which peers would otherwise have to wait out.
-func leaveTimeout(config sharding.Config) time.Duration {
+func leaveTimeout(config member.Config) time.Duration {
 	return config.DrainTimeout + min(max(config.LeaseDuration*3/10, 3*time.Second), 10*time.Second)
 }
 
 // shutdownTimeout returns the GracefulShutdownTimeout for controller-runtime's
 // manager. When that runs out the manager cancels every reconcile, so it must
 // cover the drain. Zero (do not wait) and below (wait for ever) keep their meaning.
-func shutdownTimeout(configured *time.Duration, config sharding.Config) time.Duration {
+func shutdownTimeout(configured *time.Duration, config member.Config) time.Duration {
 	timeout := ptr.Deref(configured, 30*time.Second) // controller-runtime's default
 	if timeout <= 0 {
 		return timeout

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 func TestTheShutdownTimeoutCoversTheDrain(t *testing.T) {
@@ -18,7 +18,7 @@ func TestTheShutdownTimeoutCoversTheDrain(t *testing.T) {
 		"no wait":              {new(time.Duration(0)), 45 * time.Second, 0},
 		"no limit":             {new(-time.Second), 45 * time.Second, -time.Second},
 	} {
-		got := shutdownTimeout(c.configured, sharding.Config{LeaseDuration: 10 * time.Second, DrainTimeout: c.drain})
+		got := shutdownTimeout(c.configured, member.Config{LeaseDuration: 10 * time.Second, DrainTimeout: c.drain})
 		if got != c.want {
 			t.Errorf("with %s: got %s, want %s", name, got, c.want)
 		}

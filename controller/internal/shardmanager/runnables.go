@@ -3,7 +3,7 @@ package shardmanager
 import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // Add holds back a Runnable that needs leader election until this instance leads
@@ -14,7 +14,7 @@ func (m *Manager) Add(runnable manager.Runnable) error {
 	}
 	name, isController := m.inspector.name(runnable)
 	if isSingleton(runnable) {
-		m.instance.NoteUnsharded(name, sharding.OnLeader)
+		m.instance.NoteUnsharded(name, format.OnLeader)
 		fields := m.inspector.fields(runnable)
 		if fields != nil {
 			wrapper, newQueue := m.monitor.NewOnLeader(name, *fields.reconciler), *fields.newQueue
@@ -25,7 +25,7 @@ func (m *Manager) Add(runnable manager.Runnable) error {
 		return nil
 	}
 	if isController {
-		m.instance.NoteUnsharded(name, sharding.Everywhere)
+		m.instance.NoteUnsharded(name, format.Everywhere)
 	}
 	return m.Manager.Add(runnable)
 }

@@ -19,8 +19,9 @@ import (
 	"envshard.dev/envshard/controller/internal/marks"
 	"envshard.dev/envshard/controller/internal/shadow"
 	"envshard.dev/envshard/controller/internal/spec"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/shadowapi"
-	"envshard.dev/envshard/sharding"
 )
 
 // A shadowManager is controller-runtime's manager without what a shadow must not
@@ -37,7 +38,7 @@ type shadowManager struct {
 }
 
 // NewShadow returns the manager of a process that "envshard diff" has started. allowed is the author's AllowShadow.
-func NewShadow(config *rest.Config, options manager.Options, resolved sharding.Config, allowed bool) (manager.Manager, error) {
+func NewShadow(config *rest.Config, options manager.Options, resolved member.Config, allowed bool) (manager.Manager, error) {
 	inspector, err := newInspector()
 	if err != nil {
 		return nil, err
@@ -76,9 +77,9 @@ func NewShadow(config *rest.Config, options manager.Options, resolved sharding.C
 }
 
 // ownKeys has the route only under the library's key. One of the author's is the author's to write.
-func ownKeys(config sharding.Config) []string {
+func ownKeys(config member.Config) []string {
 	keys := config.Profile.Keys
-	own := []string{sharding.DefaultKeys(config.Operator).Route, keys.Claim, keys.Loan, keys.Wake(), keys.Pause(), keys.Holder, keys.Partition, keys.Finalizer}
+	own := []string{format.DefaultKeys(config.Operator).Route, keys.Claim, keys.Loan, keys.Wake(), keys.Pause(), keys.Holder, keys.Partition, keys.Finalizer}
 	return append(own, keys.FormerFinalizers...)
 }
 

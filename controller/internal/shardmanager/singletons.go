@@ -10,8 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"envshard.dev/envshard/controller/internal/concurrent"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 var (
@@ -25,7 +26,7 @@ var (
 // out an outage. Any other Runnable, and whatever waits for Elected, may start goroutines that nothing
 // can stop. A leader that has such work ends when its Lease lapses, as it would under leader election.
 type singletons struct {
-	member *sharding.Member
+	member *member.Member
 	clock  lease.Clock
 	// elected is closed when they start.
 	elected chan struct{}
@@ -41,13 +42,13 @@ type singletons struct {
 	waiting []manager.Runnable
 	// wanted says that the operator has such work, and unstoppable that some of it is no controller.
 	wanted, unstoppable bool
-	view                *sharding.View
+	view                *decision.View
 	// outsiderLeads says that a process without envshard has the old election Lease.
 	outsiderLeads bool
 }
 
-func newSingletons(member *sharding.Member, clock lease.Clock) *singletons {
-	return &singletons{member: member, clock: clock, view: &sharding.View{}, elected: make(chan struct{}), updated: make(chan struct{}, 1)}
+func newSingletons(member *member.Member, clock lease.Clock) *singletons {
+	return &singletons{member: member, clock: clock, view: &decision.View{}, elected: make(chan struct{}), updated: make(chan struct{}, 1)}
 }
 
 // isSingleton sorts Runnables as controller-runtime's manager does.
@@ -82,14 +83,14 @@ func (s *singletons) awaitElected() <-chan struct{} {
 	return s.elected
 }
 
-func (s *singletons) setView(view *sharding.View) { s.update(func() { s.view = view }) }
+func (s *singletons) setView(view *decision.View) { s.update(func() { s.view = view }) }
 
 func (s *singletons) setOutsiderLeads(leads bool) { s.update(func() { s.outsiderLeads = leads }) }
 
 // run starts the singletons when the instance leads. It cancels them and returns,
 // without waiting, when ctx ends, one of them fails or the instance stops leading.
 func (s *singletons) run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(s.member.LeaderPass().Bind(ctx))
+	ctx, cancel := context.WithCancel(s.member.Fence().LeaderPermit().Bind(ctx))
 	defer cancel()
 	elect, failed := sync.OnceFunc(func() { close(s.elected) }), make(chan error)
 	for led := false; ; {
@@ -99,7 +100,7 @@ func (s *singletons) run(ctx context.Context) error {
 		var later <-chan struct{}
 		if s.wanted && view.IsDefault() && view.Leader() && view.Ready() == nil && !outsiderLeads {
 			if unstoppable && s.endUnstoppable == nil {
-				_, s.endUnstoppable, later = s.member.BeginLeading(s.clock())
+				_, s.endUnstoppable, later = s.member.Fence().BeginLeading(s.clock())
 			}
 			if later == nil {
 				due, s.waiting, led = s.waiting, nil, true
@@ -146,8 +147,8 @@ func (s *singletons) finish() {
 // whileLeading makes a controller's reconciles wait for the lead, and cancels them when the Lease lapses.
 func (s *singletons) whileLeading(next reconcile.Reconciler) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-		valid, end, later := s.member.BeginLeading(s.clock())
-		for ; later != nil; valid, end, later = s.member.BeginLeading(s.clock()) {
+		valid, end, later := s.member.Fence().BeginLeading(s.clock())
+		for ; later != nil; valid, end, later = s.member.Fence().BeginLeading(s.clock()) {
 			select {
 			case <-later:
 			case <-ctx.Done():

@@ -14,13 +14,16 @@ import (
 	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/kinds"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // A Share is the instance's part of the objects, as far as its caches are concerned.
 type Share struct {
-	config      *sharding.Config
-	member      *sharding.Member
+	config      *member.Config
+	member      *member.Member
 	feeds       *feed.Feeds
 	sharded     *kinds.Sharded
 	partitioned bool
@@ -29,7 +32,7 @@ type Share struct {
 	// mu guards what follows. It may be taken under a driver's lock.
 	mu sync.Mutex
 	// view is nil until the first Refresh.
-	view *sharding.View
+	view *decision.View
 	// worked says that some view has let the instance work.
 	worked bool
 	growth engine.Share
@@ -44,7 +47,7 @@ type Share struct {
 }
 
 // New returns a share. It narrows the feeds only if the cache is partitioned.
-func New(config *sharding.Config, member *sharding.Member, feeds *feed.Feeds, sharded *kinds.Sharded, partitioned bool, log logr.Logger) *Share {
+func New(config *member.Config, member *member.Member, feeds *feed.Feeds, sharded *kinds.Sharded, partitioned bool, log logr.Logger) *Share {
 	return &Share{config: config, member: member, feeds: feeds, sharded: sharded, partitioned: partitioned, log: log}
 }
 
@@ -108,7 +111,7 @@ func (s *Share) KeepWhole(kind schema.GroupKind) {
 }
 
 // CountHeld notes that the instance has got an object, or has given one up.
-func (s *Share) CountHeld(p sharding.Partition, delta int) {
+func (s *Share) CountHeld(p format.Partition, delta int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.held[p]
@@ -124,7 +127,7 @@ func (s *Share) narrow() {
 		return
 	}
 	view := s.view
-	others := s.partitionSelector(func(p sharding.Partition) bool { return !view.Retained().Has(p) })
+	others := s.partitionSelector(func(p format.Partition) bool { return !view.Retained().Has(p) })
 	// Children have no holder label, because a handover would have to write
 	// them. An environment that borrows takes only the partitions that it needs.
 	// The default environment keeps the others' objects too. It must see one lose its marks, or
@@ -132,7 +135,7 @@ func (s *Share) narrow() {
 	claimed, unneeded := others, others
 	if !s.config.IsDefault() {
 		claimed = strings.Trim(others+","+s.EnvironmentSelector(view), ",")
-		unneeded = s.partitionSelector(func(p sharding.Partition) bool { return s.held[p] == 0 })
+		unneeded = s.partitionSelector(func(p format.Partition) bool { return s.held[p] == 0 })
 	}
 	narrow := func(kind schema.GroupKind, selector string) {
 		if !slices.Contains(s.whole, kind) {
@@ -155,9 +158,9 @@ func (s *Share) narrow() {
 	}
 }
 
-func (s *Share) partitionSelector(exclude func(sharding.Partition) bool) string {
+func (s *Share) partitionSelector(exclude func(format.Partition) bool) string {
 	var names []string
-	for p := range (sharding.Set{}).Complement().All() {
+	for p := range (format.Set{}).Complement().All() {
 		if exclude(p) {
 			names = append(names, p.String())
 		}
@@ -166,8 +169,8 @@ func (s *Share) partitionSelector(exclude func(sharding.Partition) bool) string 
 }
 
 // EnvironmentSelector leaves out the objects of other running environments, which hand those over themselves.
-func (s *Share) EnvironmentSelector(view *sharding.View) string {
-	others := slices.DeleteFunc(view.Environments(sharding.Staffed), func(name string) bool { return name == s.config.Environment })
+func (s *Share) EnvironmentSelector(view *decision.View) string {
+	others := slices.DeleteFunc(view.Environments(roster.Running), func(name string) bool { return name == s.config.Environment })
 	return notIn(s.config.Profile.Keys.Holder, others)
 }
 

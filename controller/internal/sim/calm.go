@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 const (
@@ -173,7 +174,7 @@ func (w *world) misplaced(o *object) string {
 	environment, readable := w.destination(o)
 	owner := w.owner(o)
 	staffed := len(w.staff(environment)) > 0
-	kind := w.newKind(&sharding.Config{Profile: sharding.Profile{Keys: w.keys}})
+	kind := w.newKind(&member.Config{Profile: format.Profile{Keys: w.keys}})
 	switch {
 	case !w.fits(o) && owner != nil:
 		return fmt.Sprintf("%s is outside the filter, and %s has it", o.Name, owner.name)
@@ -211,9 +212,9 @@ func (w *world) destination(o *object) (environment string, readable bool) {
 			return p.environment, true
 		}
 	}
-	route, err := sharding.ParseRoute(o.Annotations[w.keys.Route])
+	route, err := format.ParseRoute(o.Annotations[w.keys.Route])
 	if len(route) == 0 && err == nil {
-		route, err = sharding.ParseRoute(w.server.namespaceRoute)
+		route, err = format.ParseRoute(w.server.namespaceRoute)
 	}
 	environment = w.unrouted(o)
 	if err != nil {
@@ -268,7 +269,7 @@ func (e *entry) admits(o *object) bool {
 	if e.tracker == nil || e.tracker.State() != engine.Owned || e.tracker.Held().GetUID() != o.UID {
 		return false
 	}
-	pass := e.tracker.Custody.Begin(e.clock())
+	pass := e.tracker.Access.Begin(e.clock())
 	if pass != nil {
 		pass.End(e.clock())
 	}

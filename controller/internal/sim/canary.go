@@ -9,8 +9,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 const canaryLease = operator + ".canary.envshard.dev"
@@ -38,7 +38,7 @@ func (w *world) setCanary(c Command) {
 	percent, err := strconv.Atoi(c.arg(2))
 	var request lease.Request
 	if err == nil {
-		request, err = w.roster().SetCanary(sharding.Canary{Environment: c[1], Percent: percent})
+		request, err = w.roster().SetCanary(format.Canary{Environment: c[1], Percent: percent})
 	}
 	if err == nil {
 		err = w.writeLease(request)

@@ -7,8 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // perform runs one command. One whose subject does not exist does nothing, so
@@ -167,8 +168,8 @@ func (w *world) disturb(p *process, c Command) {
 		d := w.duration(c.arg(2))
 		w.faultsEnd = max(w.faultsEnd, w.now+d)
 		p.stuck = "all"
-		p.member.Report(sharding.Health{Stuck: p.stuck})
-		w.after(d, func() { p.stuck = ""; p.member.Report(sharding.Health{}) })
+		p.member.Report(format.Health{Stuck: p.stuck})
+		w.after(d, func() { p.stuck = ""; p.member.Report(format.Health{}) })
 	case "drain":
 		d := w.duration(c.arg(2))
 		w.faultsEnd = max(w.faultsEnd, w.now+d)
@@ -221,8 +222,8 @@ func (w *world) disturb(p *process, c Command) {
 }
 
 // roster returns what a tool knows that has just listed the Leases.
-func (w *world) roster() *sharding.Roster {
-	roster := sharding.NewRoster(operator, leaseNamespace, leaseDuration)
+func (w *world) roster() *roster.Roster {
+	roster := roster.New(operator, leaseNamespace, leaseDuration)
 	roster.Observe(lease.Event{Type: lease.Listed, Records: w.server.leases}, lease.Instant{})
 	return roster
 }

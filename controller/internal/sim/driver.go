@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/member"
 )
 
 // An entry is what a process has for one name. It carries out the effects of
@@ -44,7 +45,7 @@ type entry struct {
 func (p *process) entry(slot int) *entry {
 	for len(p.entries) <= slot {
 		e := &entry{process: p, slot: len(p.entries), running: make([]*reconcile, len(p.controllers))}
-		// The gate wakes custodies in no fixed order, so this delay goes by the
+		// The gate wakes accesses in no fixed order, so this delay goes by the
 		// name, and takes nothing from the seed.
 		e.turns = queue{p: p, work: e.turn, delay: func() time.Duration {
 			return p.lag(workersLag) + time.Duration(e.slot+1)*101*time.Microsecond
@@ -59,7 +60,7 @@ func (p *process) entry(slot int) *entry {
 	return p.entries[slot]
 }
 
-func (e *entry) Member() *sharding.Member { return e.member }
+func (e *entry) Member() *member.Member { return e.member }
 
 func (e *entry) Wake() { e.turns.add(0) }
 
@@ -196,16 +197,16 @@ func (e *entry) patch(patch engine.Patch) {
 			e.proceed(engine.Patched{Action: action, Stored: stored})
 		}
 	}
-	if action == sharding.StartQuarantine {
+	if action == decision.StartQuarantine {
 		e.judgeQuarantine(o)
 	}
 	switch action {
-	case sharding.Unlabel:
+	case decision.Unlabel:
 		e.unlabel(o, patch.Operations(), done)
 	case engine.Restore:
-		e.send(patch.Pass, &write{target: o}, patching(sharding.LabelsPatch(patch.Object, map[string]string{filterLabel: "yes"}, nil)), done)
+		e.send(patch.Permit, &write{target: o}, patching(decision.LabelsPatch(patch.Object, map[string]string{filterLabel: "yes"}, nil)), done)
 	default:
-		e.send(patch.Pass, &write{target: o, disowns: action == engine.Disown, putsBack: action == sharding.PutBack}, patching(patch.Operations()), done)
+		e.send(patch.Permit, &write{target: o, disowns: action == engine.Disown, putsBack: action == decision.PutBack}, patching(patch.Operations()), done)
 	}
 }
 

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // This file runs the work that has no claim through [engine.Followers], and judges it by G1 and G4.
@@ -40,37 +41,37 @@ type followerCopy struct {
 	storedRoot    string
 	heardAt       time.Duration
 	// pass and servedRoot are those of its last reconcile here.
-	pass       *sharding.Pass
+	pass       *fence.WritePermit
 	servedRoot string
 }
 
 // unclaimed is a process's controller of followers.
 type unclaimed struct {
-	keys      *engine.Followers
-	copies    []*followerCopy
-	custodies []partitionCustody
-	reviews   queue
+	keys     *engine.Followers
+	copies   []*followerCopy
+	accesses []partitionAccess
+	reviews  queue
 	// onLeader says that its version runs the group key on the leader alone.
 	onLeader bool
 }
 
-type partitionCustody struct {
-	*sharding.Custody
-	partition sharding.Partition
+type partitionAccess struct {
+	*fence.Access
+	partition format.Partition
 }
 
 func (p *process) startUnclaimed() {
-	// The gate wakes custodies in no fixed order, so this delay takes nothing from the seed.
+	// The gate wakes accesses in no fixed order, so this delay takes nothing from the seed.
 	p.unclaimed.reviews = queue{p: p, work: p.reviewUnclaimed, delay: func() time.Duration { return 53 * time.Microsecond }}
 	p.unclaimed.keys, p.unclaimed.onLeader = engine.NewFollowers(p.duration), p.groupOnLeader
 	if !p.followed || p.keeper {
 		return
 	}
-	group := sharding.Controller{Name: groupKey, Placement: sharding.ByPartition}
+	group := format.Controller{Name: groupKey, Placement: format.ByPartition}
 	if p.unclaimed.onLeader {
-		group.Placement = sharding.OnLeader
+		group.Placement = format.OnLeader
 	}
-	p.member.Describe(nil, []sharding.Controller{group})
+	p.member.Describe(nil, []format.Controller{group})
 	p.followerOf(groupKey)
 	for _, f := range p.followers {
 		p.hearFollower(f)
@@ -167,7 +168,7 @@ func rootKey(name string) *engine.Key {
 	return &engine.Key{Name: name}
 }
 
-func (c *followerCopy) request() sharding.Request { return sharding.Request{Name: c.key.Name} }
+func (c *followerCopy) request() format.Request { return format.Request{Name: c.key.Name} }
 
 func (c *followerCopy) changedHands(elsewhere bool) {
 	c.tellPeers(c.p.unclaimed.keys.ChangedHands(c.key, elsewhere && !c.p.view.Alone(), c.p.clock()))
@@ -175,15 +176,15 @@ func (c *followerCopy) changedHands(elsewhere bool) {
 
 func (c *followerCopy) tellPeers(notice engine.Notice) {
 	if request := c.request(); notice != (engine.Notice{}) {
-		c.p.member.SetFinishing(request, notice.Finishing)
+		c.p.member.Mailbox().SetFinishing(request, notice.Finishing)
 		if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
-			_ = c.p.member.Forward(request) // Its name is short.
+			_ = c.p.member.Mailbox().Forward(request) // Its name is short.
 		}
 	}
 }
 
 // hearRequests takes what peers have forwarded.
-func (p *process) hearRequests(requests []sharding.Request) {
+func (p *process) hearRequests(requests []format.Request) {
 	for _, r := range requests {
 		if !p.keeper {
 			c := p.copyOf(p.followerOf(r.Name))
@@ -217,15 +218,15 @@ func (c *followerCopy) AskRoot(root engine.Key) engine.Effect {
 	return c.p.entry(c.p.server.slot(root.Name)).tell(engine.FollowerRequested{})
 }
 
-func (c *followerCopy) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
+func (c *followerCopy) BeginUnclaimed(key engine.Key) (*fence.WritePermit, bool) {
 	p := c.p
 	u, partition := &p.unclaimed, p.partitionOf(key.Name)
-	for _, custody := range u.custodies {
-		if custody.partition == partition {
-			return custody.Begin(p.clock()), engine.UnclaimedElsewhere(partition, p.view)
+	for _, access := range u.accesses {
+		if access.partition == partition {
+			return access.Begin(p.clock()), engine.UnclaimedElsewhere(partition, p.view)
 		}
 	}
-	u.custodies = append(u.custodies, partitionCustody{p.member.NewCustody(partition, func() { u.reviews.add(0) }), partition})
+	u.accesses = append(u.accesses, partitionAccess{p.member.Fence().NewAccess(partition, func() { u.reviews.add(0) }), partition})
 	u.reviews.add(0)
 	return nil, false
 }
@@ -233,11 +234,11 @@ func (c *followerCopy) BeginUnclaimed(key engine.Key) (*sharding.Pass, bool) {
 func (p *process) reviewUnclaimed() {
 	u := &p.unclaimed
 	defer u.reviews.done()
-	for _, custody := range u.custodies {
-		if !custody.Unclaimed(p.clock()) {
+	for _, access := range u.accesses {
+		if !access.Unclaimed(p.clock()) {
 			continue
 		}
-		due := u.keys.InPartitions(func(key engine.Key) bool { return p.partitionOf(key.Name) == custody.partition })
+		due := u.keys.InPartitions(func(key engine.Key) bool { return p.partitionOf(key.Name) == access.partition })
 		for _, c := range u.copies {
 			if _, is := due[c.key]; is {
 				c.enqueue()
@@ -260,7 +261,7 @@ func (c *followerCopy) dequeue() {
 		root = keys.Requested(c.key)
 	}
 	placed := engine.Place(c.key, root, c)
-	if placed.Pass == nil || placed.IfGone == nil {
+	if placed.Permit == nil || placed.IfGone == nil {
 		c.admit(root, placed)
 		return
 	}
@@ -273,7 +274,7 @@ func (c *followerCopy) dequeue() {
 			c.requests.add(time.Second)
 		}
 		if err != nil || !gone {
-			placed.Pass.End(p.clock())
+			placed.Permit.End(p.clock())
 			placed = engine.Placed{Elsewhere: true}
 		}
 		c.admit(root, placed)
@@ -282,7 +283,7 @@ func (c *followerCopy) dequeue() {
 
 func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 	p := c.p
-	admitted, askAgain := p.unclaimed.keys.Admit(c.key, root, placed, p.member.FinishingElsewhere(c.request()), p.clock())
+	admitted, askAgain := p.unclaimed.keys.Admit(c.key, root, placed, p.member.Mailbox().FinishingElsewhere(c.request()), p.clock())
 	if askAgain > 0 {
 		c.requests.add(askAgain)
 	}
@@ -290,8 +291,8 @@ func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 		c.requests.done()
 		return
 	}
-	c.pass, c.servedRoot = placed.Pass, c.storedRoot
-	r := &reconcile{Call: engine.Call{Pass: placed.Pass}, p: p, serial: p.Counts.Reconciles, stubborn: true}
+	c.pass, c.servedRoot = placed.Permit, c.storedRoot
+	r := &reconcile{Call: engine.Call{Permit: placed.Permit}, p: p, serial: p.Counts.Reconciles, stubborn: true}
 	if root != nil && placed.IfGone == nil {
 		e := p.entry(p.server.slot(root.Name))
 		r.copy = e.stored
@@ -306,7 +307,7 @@ func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 		c.deletions++
 	}
 	c.run(r, func() {
-		r.Pass.End(p.clock())
+		r.Permit.End(p.clock())
 		c.tellPeers(p.unclaimed.keys.Ended(c.key))
 	})
 }
@@ -315,8 +316,8 @@ func (c *followerCopy) runOnLeader() {
 	p := c.p
 	c.requests.add(time.Second)
 	if p.view.IsDefault() {
-		if _, end, later := p.member.BeginLeading(p.clock()); later == nil {
-			c.run(&reconcile{Call: engine.Call{Pass: p.member.LeaderPass()}, p: p, stubborn: true}, end)
+		if _, end, later := p.member.Fence().BeginLeading(p.clock()); later == nil {
+			c.run(&reconcile{Call: engine.Call{Permit: p.member.Fence().LeaderPermit()}, p: p, stubborn: true}, end)
 			return
 		}
 	}

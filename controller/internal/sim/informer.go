@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // An informer is a process's cache. Each entry holds its own name's copy.
@@ -40,7 +41,7 @@ type check struct {
 // A selector is the pair of notin selectors of a Partitioned cache. The zero
 // value lets everything through.
 type selector struct {
-	partitions sharding.Set
+	partitions format.Set
 	holders    []string
 }
 
@@ -56,7 +57,7 @@ func (p *process) wantedSelector() selector {
 }
 
 func (p *process) otherEnvironments() []string {
-	return slices.DeleteFunc(p.view.Environments(sharding.Staffed), func(name string) bool { return name == p.environment })
+	return slices.DeleteFunc(p.view.Environments(roster.Running), func(name string) bool { return name == p.environment })
 }
 
 func (p *process) selectorIsOld() bool {
@@ -70,7 +71,7 @@ func (w *world) fits(o *object) bool { return w.filter == "" || o.Labels[filterL
 func (p *process) selects(o *object) bool {
 	s, label := p.informer.selector, o.Labels[p.keys.Partition]
 	if label != "" && p.informer.partitioned {
-		if n, err := strconv.ParseUint(label, 10, 8); err == nil && s.partitions.Has(sharding.Partition(n)) {
+		if n, err := strconv.ParseUint(label, 10, 8); err == nil && s.partitions.Has(format.Partition(n)) {
 			return false
 		}
 	}

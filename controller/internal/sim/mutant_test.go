@@ -19,7 +19,10 @@ var (
 	sought  = flag.String("sim.guarantee", "", "the guarantee that a mutant is to break")
 )
 
-const engineDir = "controller/internal/engine/"
+const (
+	engineDir   = "controller/internal/engine/"
+	protocolDir = "internal/protocol/"
+)
 
 // A mutant is the library without one safeguard. It exists only in an overlay.
 type mutant struct{ safeguard, file, code, without string }
@@ -53,16 +56,16 @@ func (m mutant) test(t *testing.T, verdict string, args ...string) {
 
 func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []mutant{
-		{"fence", "sharding/pass.go", "switch err = g.check(now); {", "switch err = g.check(now); {\ncase p.life != nil:"},
-		{"drain acknowledgement", "sharding/acknowledge.go", "a.Applied >= s.DrainAt", "true"},
-		{"table of a partial acknowledgement", "sharding/acknowledge.go", "a.Seen >= s.DrainAt", "a.Seen > 0"},
-		{"claim's test", "sharding/patch.go", "p := guard(o, o.Keys.Claim, o.Keys.Route,", "p := guard(o, o.Keys.Route,"},
-		{"catch-up", "sharding/custody.go", "!c.fresh", "false"},
-		{"revocation before a term ends", "sharding/takeover.go", `m.revokeDead(e, "its objects are routed elsewhere", now) || e.occupied(now)`, "false"},
+		{"fence", protocolDir + "fence/permit.go", "switch err = s.check(now); {", "switch err = s.check(now); {\ncase p.life != nil:"},
+		{"drain acknowledgement", protocolDir + "format/table.go", "a.Applied >= s.DrainAt", "true"},
+		{"table of a partial acknowledgement", protocolDir + "format/table.go", "a.Seen >= s.DrainAt", "a.Seen > 0"},
+		{"claim's test", protocolDir + "decision/patch.go", "p := guard(o, o.Keys.Claim, o.Keys.Route,", "p := guard(o, o.Keys.Route,"},
+		{"catch-up", engineDir + "next.go", "!p.caughtUp", "false"},
+		{"revocation before a term ends", protocolDir + "member/takeover.go", `t.outbox.revokeDead(e, t.id, "its objects are routed elsewhere", now) || e.Occupied(now)`, "false"},
 		{"end of a container, as the only proof of death", "controller/internal/crashnote/pods.go", "return messages", "if pod.DeletionTimestamp != nil {\nreturn []string{pod.Status.Message}\n}\nreturn messages"},
-		{"wait for the busy partitions of the dead", "sharding/health.go", ", Busy: i.death.busy}", "}"},
-		{"note of a write in doubt", "sharding/activity.go", "inDoubt || ", "(inDoubt && false) || "},
-		{"uid on a Lease update", "sharding/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
+		{"wait for the busy partitions of the dead", protocolDir + "planner/fitness.go", ", Busy: i.CrashNote.Busy}", "}"},
+		{"note of a write in doubt", protocolDir + "fence/activity.go", "inDoubt || ", "(inDoubt && false) || "},
+		{"uid on a Lease update", protocolDir + "member/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
 		{"memory of a plan that was started", "internal/rollout/step.go", "!slices.Contains(s.Offers, offer)", "s.State == RolledBack || !slices.Contains(s.Offers, offer)"},
 		{"build of a percentage", "internal/rollout/canary.go", "return sameBuild(build, c.Build)", "return true"},
 		{"rollback for failing objects", "internal/rollout/judge.go", "float64(ours.Failing) <= c.failingLimit(ours, theirs)", "true"},
@@ -132,12 +135,12 @@ func TestSomeScriptBreaksIt(t *testing.T) {
 
 func TestTheSimulationNoticesAMissingSafeguardInTrouble(t *testing.T) {
 	for _, m := range []mutant{
-		{"list beside a late watch", "sharding/hearing.go", "out.List = &Listing{", "_ = &Listing{"},
-		{"patience with slow renewals", "lease/hold.go", "max(now.AtMost(h.storedAt), now.AtMost(h.informedAt))", "now.AtMost(h.deadline.renewed.from)"},
-		{"room that is made under a quota", "sharding/member.go", "m.makeRoom(now)", ""},
-		{"end after a restore", "sharding/member.go", "if m.failure != nil {", "if m.failure != nil && m.failure != errRestored {"},
-		{"work despite a refused claim", "sharding/custody.go", "c.despiteRefusal(Decide(o, view, now), o, now)", "Decide(o, view, now)"},
-		{"reservation", "sharding/decide.go", "case ours && v.Reserved:", "case false:"},
+		{"list beside a late watch", protocolDir + "member/observer.go", "out.List = &Listing{", "_ = &Listing{"},
+		{"patience with slow renewals", protocolDir + "liveness/hold.go", "max(now.AtMost(h.storedAt), now.AtMost(h.informedAt))", "now.AtMost(h.deadline.renewed.from)"},
+		{"room that is made under a quota", protocolDir + "member/member.go", "m.cleaner.makeRoom(now)", ""},
+		{"end after a restore", protocolDir + "member/member.go", "if m.observer.restored {", "if false {"},
+		{"work despite a refused claim", engineDir + "next.go", "o.despiteRefusal(decision.Decide(object, view, now), object, locked, now)", "decision.Decide(object, view, now)"},
+		{"reservation", protocolDir + "decision/decide.go", "case ours && v.Reserved:", "case false:"},
 	} {
 		t.Run(m.safeguard, m.simulate)
 	}
@@ -145,11 +148,11 @@ func TestTheSimulationNoticesAMissingSafeguardInTrouble(t *testing.T) {
 
 func TestTheSimulationNoticesAMissingSafeguardOfAdoption(t *testing.T) {
 	for _, m := range []mutant{
-		{"wait for a reconcile that ignores its context", "sharding/drain.go", "&& c.running == 0", "&& (c.running == 0 || c.pass == nil)"},
-		{"end of a process whose work overruns", "sharding/member.go", "m.failure = ErrOverrun\n\t\treturn m.Step(now)", ""},
-		{"Lease that a leader keeps for its work", "sharding/join.go", " && !m.gate.leads()", ""},
-		{"turns of versions that place a controller differently", "sharding/join.go", "m.clash = m.placementClash(now)", ""},
-		{"return of an erased route", "sharding/patch.go", ".putBack(o)", ""},
+		{"wait for a reconcile that ignores its context", protocolDir + "fence/drain.go", "&& a.running == 0", "&& (a.running == 0 || a.permit == nil)"},
+		{"end of a process whose work overruns", protocolDir + "member/member.go", "m.failure = fence.ErrOverrun\n\t\treturn m.Step(now)", ""},
+		{"Lease that a leader keeps for its work", protocolDir + "member/renew.go", " && !m.fence.Leads()", ""},
+		{"turns of versions that place a controller differently", protocolDir + "member/join.go", "j.clash = j.placementClash(now)", ""},
+		{"return of an erased route", protocolDir + "decision/patch.go", ".putBack(o)", ""},
 	} {
 		t.Run(m.safeguard, m.simulate)
 	}
@@ -158,23 +161,23 @@ func TestTheSimulationNoticesAMissingSafeguardOfAdoption(t *testing.T) {
 func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 	for _, m := range []mutant{
 		{"store's copy for a call", engineDir + "call.go", "s.call(e.Controller, e.Copy)", "s.call(e.Controller, h.last)"},
-		{"claim on a call's copy", engineDir + "call.go", " && s.kind.claimOf(stored) == s.holding.claim", ""},
+		{"claim on a call's copy", engineDir + "call.go", " && s.kind.claimOf(stored) == s.owned.claim", ""},
 		{"pause", engineDir + "call.go", " && !s.kind.paused(stored)", ""},
-		{"pause of a namespace", "sharding/pass.go", "if paused || ", "if (paused && false) || "},
+		{"pause of a namespace", protocolDir + "fence/permit.go", "if paused || ", "if (paused && false) || "},
 		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
 		{"last try after the limit", engineDir + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
-		{"last call for a controller with a backlog", engineDir + "holding.go", "&= s.kind.Deleters | s.holding.unfinalized", "&= (s.kind.Deleters | s.holding.unfinalized) & s.asked"},
-		{"last call past a predicate", engineDir + "holding.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
-		{"limit of one last call", engineDir + "holding.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
-		{"call by each new owner", engineDir + "holding.go", "s.asked, s.holding.due = s.kind.All, s.kind.All", ""},
-		{"live read before Deleted", engineDir + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.holding.last):", "case s.state == Missing:"},
+		{"last call for a controller with a backlog", engineDir + "owned.go", "&= s.kind.Deleters | s.owned.unfinalized", "&= (s.kind.Deleters | s.owned.unfinalized) & s.asked"},
+		{"last call past a predicate", engineDir + "owned.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
+		{"limit of one last call", engineDir + "owned.go", "h.owedLastCall & s.kind.Releasers", "s.kind.Releasers"},
+		{"call by each new owner", engineDir + "owned.go", "s.asked, s.owned.due = s.kind.All, s.kind.All", ""},
+		{"live read before Deleted", engineDir + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.owned.last):", "case s.state == Missing:"},
 		{"forgetting of what is gone", engineDir + "step.go", "s.do(Forget{})", ""},
-		{"root's pass for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Pass = t.Custody.Begin(now);", "case Follow:\nalone := host.Member().NewCustody(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Custody\n}\nif e.Pass = alone.Begin(now);"},
+		{"root's pass for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Permit = t.Access.Begin(now);", "case Follow:\nalone := host.Member().Fence().NewAccess(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Access\n}\nif e.Permit = alone.Begin(now);"},
 		{"followers of a new root", engineDir + "verdict.go", "s.kind.All, true", "s.kind.All, false"},
-		{"default environment for unclaimed work", "sharding/custody.go", ":= g.view.IsDefault() && g.view.owned", ":= g.view.owned"},
+		{"default environment for unclaimed work", protocolDir + "fence/access.go", ":= s.view.IsDefault() && s.view.Partitions()", ":= s.view.Partitions()"},
 		{"finalizer of a stopped controller", engineDir + "kind.go", "&k.Deleters, &k.Releasers} {", "&k.Deleters, &k.Releasers, &k.Finalizers} {"},
-		{"acknowledgement of a postponed drain", "sharding/publish.go", ".union(m.postponed), now)", ", now)"},
-		{"wait for Released before an exit", "sharding/member.go", " && !m.gate.hasObjects()", ""},
+		{"acknowledgement of a postponed drain", protocolDir + "member/publish.go", ".Union(m.drains.postponed), now)", ", now)"},
+		{"wait for Released before an exit", protocolDir + "member/member.go", " && !m.fence.HasObjects()", ""},
 	} {
 		t.Run(m.safeguard, m.simulate)
 	}
@@ -183,10 +186,10 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 // These races are too rare for 20,000 histories to be sure of them.
 func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []mutant{
-		{"catch-up after a release in doubt", "sharding/custody.go", "c.stage == vacant && !c.workEnded(now):", "c.stage == vacant && c.fresh && !c.workEnded(now):"},
-		{"notice of a reservation", "sharding/reservation.go", ">= notice", ">= 0*notice"},
-		{"end of a false proof of death", "sharding/crash.go", "case i.outlivesProof(e):", "case false:"},
-		{"wait for erased marks", "sharding/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
+		{"catch-up after a release in doubt", engineDir + "next.go", " && !locked.WorkEnded(now):", " && p.caughtUp && !locked.WorkEnded(now):"},
+		{"notice of a reservation", protocolDir + "fence/reservation.go", ">= notice", ">= 0*notice"},
+		{"end of a false proof of death", protocolDir + "crash/detector.go", "case outlivesProof(i, e):", "case false:"},
+		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
 		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
@@ -200,12 +203,12 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 // Two of those safeguards have a second half in the I/O, which the simulation lacks.
 func TestTheUnitTestsNoticeAMissingSafeguard(t *testing.T) {
 	for _, m := range []mutant{
-		{"fence in the transport", "sharding/fence.go", "if pass == nil {", "if true {"},
-		{"fence before the first byte", "sharding/sending.go", "_ = doomed.Close()", ""},
+		{"fence in the transport", protocolDir + "fence/transport.go", "if permit == nil {", "if true {"},
+		{"fence before the first byte", protocolDir + "fence/sending.go", "_ = doomed.Close()", ""},
 		{"uid in the request", "lease/record.go", "r.UID,", `"",`},
 	} {
 		t.Run(m.safeguard, func(t *testing.T) {
-			m.test(t, `--- FAIL: \S+`, "./"+filepath.Dir(m.file), "-failfast")
+			m.test(t, `--- FAIL: \S+`, "./"+protocolDir+"fence", "./"+protocolDir+"leaseclient", "-failfast")
 		})
 	}
 }

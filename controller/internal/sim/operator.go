@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // longBackoff is where controller-runtime's backoff ends up.
@@ -39,7 +39,7 @@ func (w *world) parseController(text string) (c controller) {
 	return c
 }
 
-func (w *world) newKind(config *sharding.Config) engine.Kind {
+func (w *world) newKind(config *member.Config) engine.Kind {
 	kind := engine.Kind{Config: config, GiveUpAfter: w.giveUpAfter, Filtered: w.filter != "", RestoreLabels: w.filter == "restore"}
 	kind.Followed = w.followed
 	for i, c := range w.controllers {
@@ -131,7 +131,7 @@ func (e *entry) dequeue(controller int) {
 // pollCalls ends the calls whose context was cancelled, if they care.
 func (e *entry) pollCalls() {
 	for _, r := range e.running {
-		if r != nil && !r.stubborn && (r.Pass.Err() != nil || r.stopped) {
+		if r != nil && !r.stubborn && (r.Permit.Err() != nil || r.stopped) {
 			e.interrupt(r)
 		}
 	}
@@ -172,9 +172,9 @@ func (e *entry) conclude(r *reconcile) {
 	case e.busy && e.work == 0 && e.oneIn(10):
 		// It returns, and leaves a goroutine behind to write.
 		e.end(r, true)
-		e.later(e.between(0, 3*time.Second), func() { e.send(r.Pass, &write{target: o, by: r}, status, func(*object, error) {}) })
+		e.later(e.between(0, 3*time.Second), func() { e.send(r.Permit, &write{target: o, by: r}, status, func(*object, error) {}) })
 	default:
-		e.send(r.Pass, &write{target: o, by: r}, status, func(_ *object, err error) { e.end(r, err != nil) })
+		e.send(r.Permit, &write{target: o, by: r}, status, func(_ *object, err error) { e.end(r, err != nil) })
 	}
 }
 
@@ -206,7 +206,7 @@ func (e *entry) cleanUp(r *reconcile) (engine.Outcome, error) {
 
 func (e *entry) returned(r *reconcile, outcome engine.Outcome, err error) {
 	retry := outcome == engine.Unfinished
-	if err != nil && (r.Pass.Err() != nil || r.stopped) {
+	if err != nil && (r.Permit.Err() != nil || r.stopped) {
 		outcome = engine.Cancelled
 	}
 	returned := engine.Returned{Call: r.Call, Outcome: outcome, Err: err}
@@ -219,7 +219,7 @@ func (e *entry) returned(r *reconcile, outcome engine.Outcome, err error) {
 	case !ok || over.RemoveFinalizer == nil:
 		e.end(r, !ok && retry)
 	default:
-		e.send(r.Pass, &write{target: r.copy, by: r}, patching(over.RemoveFinalizer), func(_ *object, err error) {
+		e.send(r.Permit, &write{target: r.copy, by: r}, patching(over.RemoveFinalizer), func(_ *object, err error) {
 			stays := err != nil && !errors.Is(err, errGone)
 			if stays {
 				e.tell(engine.FinalizerStays{Call: r.Call, Stale: turnedDown(err)})
@@ -231,7 +231,7 @@ func (e *entry) returned(r *reconcile, outcome engine.Outcome, err error) {
 
 func (e *entry) end(r *reconcile, retry bool) {
 	r.copy.life.ended(r)
-	r.Pass.End(e.clock())
+	r.Permit.End(e.clock())
 	e.running[r.Controller] = nil
 	q := &e.requests[r.Controller]
 	if retry || (e.busy && r.Controller == 0 && r.Hook == engine.ReconcileHook) {

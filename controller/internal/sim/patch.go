@@ -8,17 +8,17 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
-func patching(patch sharding.Patch) func(*object) bool {
+func patching(patch decision.Patch) func(*object) bool {
 	return func(o *object) bool { return applyPatch(&o.ObjectMeta, patch) }
 }
 
 // applyPatch applies a JSON patch to metadata as the API server does, and
 // reports whether it was valid. It is here because a library that goes through
 // JSON would be most of a history's cost; a test holds it to the real server.
-func applyPatch(meta *metav1.ObjectMeta, patch sharding.Patch) bool {
+func applyPatch(meta *metav1.ObjectMeta, patch decision.Patch) bool {
 	before := slices.Clone(meta.Finalizers)
 	for _, op := range patch {
 		field, key, inside := strings.Cut(strings.TrimPrefix(op.Path, "/metadata/"), "/")
@@ -56,7 +56,7 @@ func normalize(meta *metav1.ObjectMeta) {
 	}
 }
 
-func patchMap(m *map[string]string, key string, inside bool, op sharding.PatchOperation) bool {
+func patchMap(m *map[string]string, key string, inside bool, op decision.PatchOperation) bool {
 	value, present := (*m)[key]
 	switch {
 	case !inside && op.Op == "test":
@@ -77,7 +77,7 @@ func patchMap(m *map[string]string, key string, inside bool, op sharding.PatchOp
 	}
 }
 
-func patchList(list *[]string, index string, inside bool, op sharding.PatchOperation) bool {
+func patchList(list *[]string, index string, inside bool, op decision.PatchOperation) bool {
 	if !inside {
 		var values []string
 		_ = json.Unmarshal(op.Value, &values) // No value is null.
@@ -102,7 +102,7 @@ func patchList(list *[]string, index string, inside bool, op sharding.PatchOpera
 	}
 }
 
-func text(op sharding.PatchOperation) (value string) {
+func text(op decision.PatchOperation) (value string) {
 	if op.Value != nil {
 		_ = json.Unmarshal(op.Value, &value) // Anything else matches no string.
 	}

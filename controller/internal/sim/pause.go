@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // hearsWithin is how long a process can work without hearing of a write to a Lease. It
@@ -21,10 +21,10 @@ type widePause struct {
 // pauseWide is "hold-all namespace|operator|other", as "envshard pause" does, or "resume-all".
 // The other namespace has no object, so its pause must stop nothing.
 func (w *world) pauseWide(c Command) {
-	var pauses sharding.Pauses
+	var pauses format.Pauses
 	next := widePause{since: w.now}
 	if c[0] == "hold-all" {
-		pauses = sharding.Pauses{{Namespace: map[string]string{"namespace": objectNamespace, "other": "other"}[c.arg(1)]}}
+		pauses = format.Pauses{{Namespace: map[string]string{"namespace": objectNamespace, "other": "other"}[c.arg(1)]}}
 		next.holds, next.whole = c.arg(1) != "other", c.arg(1) == "operator"
 	}
 	if w.writeLease(w.roster().SetPauses(pauses)) == nil { // A quota may refuse it.

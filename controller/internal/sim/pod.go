@@ -35,7 +35,7 @@ func (p *process) WriteAt(data []byte, at int64) (int, error) {
 func (p *process) kill() {
 	p.logf("%s dies", p.name)
 	p.dead, p.diedAt = true, p.now
-	if p.diedWith = p.member.Margin(p.clock()); p.pod == nil {
+	if p.diedWith = p.member.Fence().Margin(p.clock()); p.pod == nil {
 		return
 	}
 	message, delay := string(p.pod.log), p.between(400*time.Millisecond, 1200*time.Millisecond)
@@ -78,7 +78,7 @@ func (p *process) hearPod(event *corev1.Pod) {
 	}
 	p.later(max(p.objectLink.silence(), p.pod.statusesUntil-p.now)+p.objectLink.latency(), func() {
 		for _, message := range crashnote.Proofs(event) {
-			p.member.Witness(message)
+			p.member.ObserveCrash(message)
 			p.step()
 		}
 	})

@@ -7,8 +7,11 @@ import (
 	"time"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/fence"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A process is one run of the operator, or of a keeper. This file does for its
@@ -18,8 +21,8 @@ type process struct {
 	name, environment   string
 	keeper, byNamespace bool
 	duration            time.Duration
-	member              *sharding.Member
-	view                *sharding.View
+	member              *member.Member
+	view                *decision.View
 	// build is what it runs, and stuck the controller that it reports as stuck.
 	build, stuck string
 	// pod is nil outside one.
@@ -63,19 +66,19 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	p := &process{world: w, name: name, environment: environment, keeper: keeper, byNamespace: w.byNamespace, duration: duration, setAt: w.now, startedAt: w.now, rate: 1}
 	p.base.Wall = w.between(0, 24*time.Hour)
 	tokens := 0
-	config := sharding.Config{
+	config := member.Config{
 		Operator: operator, Environment: environment, LeaseNamespace: leaseNamespace,
 		LeaseDuration: duration, DrainTimeout: drainTimeout, Keeper: keeper,
-		Profile:  sharding.Profile{DefaultEnvironment: cmp.Or(w.toldDefault, defaultEnvironment), ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second), Keys: w.keys},
+		Profile:  format.Profile{DefaultEnvironment: cmp.Or(w.toldDefault, defaultEnvironment), ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second), Keys: w.keys},
 		NewToken: func() string { tokens++; return name + "-" + strconv.Itoa(tokens) },
 	}
 	if keeper {
-		config.LoanScopes = []sharding.LoanScope{{Selector: loanLabel}}
+		config.LoanScopes = []format.LoanScope{{Selector: loanLabel}}
 	} else if w.pods {
 		p.pod, config.CrashNote = &pod{}, p
 	}
 	p.setBuild(&config)
-	p.member, p.kind, p.informer.partitioned = sharding.NewMember(config), w.newKind(&config), w.partitioned
+	p.member, p.kind, p.informer.partitioned = member.New(config), w.newKind(&config), w.partitioned
 	p.view = p.member.View()
 	// A late Lease write must be harmless however late. A write to an object is
 	// waited for during one lease duration.
@@ -110,7 +113,7 @@ func (p *process) setClock() {
 
 func (p *process) paused() bool { return p.now < p.pausedUntil }
 
-func (p *process) valid() bool { return p.member.Margin(p.clock()) > 0 }
+func (p *process) valid() bool { return p.member.Fence().Margin(p.clock()) > 0 }
 
 // later runs do in the process. What falls due in a pause runs after it, in any
 // order, as goroutines would.
@@ -132,9 +135,9 @@ func (p *process) tick() {
 	if p.now-p.steppedAt >= p.duration/50 || !p.valid() {
 		p.step()
 	}
-	if margin := p.member.Margin(p.clock()); margin > 0 {
+	if margin := p.member.Fence().Margin(p.clock()); margin > 0 {
 		next = min(next, margin+p.duration/100)
-	} else if p.member.HasWork() {
+	} else if p.member.Fence().HasWork() {
 		next = p.duration / 100
 	}
 	p.later(next, p.tick)
@@ -148,7 +151,7 @@ func (p *process) listLeases() {
 }
 
 // listBesideWatch makes a list that the member has asked for.
-func (p *process) listBesideWatch(listing sharding.Listing) {
+func (p *process) listBesideWatch(listing member.Listing) {
 	var list lease.Event
 	p.requestLease(func() error {
 		list = p.server.leaseList()
@@ -218,7 +221,7 @@ func (p *process) step() {
 		e.pollCalls()
 	}
 	if out.Err != nil {
-		if p.logf("%s fails: %v", p.name, out.Err); errors.Is(out.Err, sharding.ErrOverrun) {
+		if p.logf("%s fails: %v", p.name, out.Err); errors.Is(out.Err, fence.ErrOverrun) {
 			p.Counts.Overruns++
 		}
 		p.restart()
@@ -229,7 +232,7 @@ func (p *process) step() {
 	}
 }
 
-func (p *process) sendLease(write sharding.Write) {
+func (p *process) sendLease(write member.Write) {
 	var stored lease.Record
 	p.requestLease(func() error {
 		if write.Name == canaryLease && write.Version == p.storedCanary().Version {

@@ -9,9 +9,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // This file lets leaders carry out rollouts, and judges what they do.
@@ -77,13 +79,13 @@ func (w *world) startRollout(steps string) {
 	}
 }
 
-func (w *world) storedRollout() sharding.Canary {
+func (w *world) storedRollout() format.Canary {
 	stored, _ := w.roster().Canary()
 	return stored
 }
 
 // setBuild makes a process of the canary what the script has last asked for.
-func (p *process) setBuild(config *sharding.Config) {
+func (p *process) setBuild(config *member.Config) {
 	if p.build = "v0"; p.environment == canaryEnvironment && !p.keeper {
 		p.build, config.Offer = cmp.Or(p.rollouts.build, p.build), p.rollouts.offer
 	}
@@ -96,7 +98,7 @@ func (p *process) setBuild(config *sharding.Config) {
 // reportWork stands for the instance's meter and survey.
 func (p *process) reportWork() {
 	stored, version := p.view.Rollout()
-	work := &sharding.Work{Survey: rollout.Survey{Of: version, Partitions: p.view.Partitions().Len()}}
+	work := &format.Work{Survey: rollout.Survey{Of: version, Partitions: p.view.Partitions().Len()}}
 	for _, e := range p.entries {
 		if e.tracker == nil || e.tracker.Held() == nil {
 			continue
@@ -104,22 +106,22 @@ func (p *process) reportWork() {
 		if work.Objects++; failsAll(p.build) {
 			work.Failing++
 		}
-		object := sharding.Object{Meta: e.tracker.Held(), Keys: &p.keys, NamespaceRoute: p.server.namespaceRoute}
-		switch due := p.view.Resolve(object, p.clock()).Source == sharding.FromCanary; {
+		object := decision.Object{Meta: e.tracker.Held(), Keys: &p.keys, NamespaceRoute: p.server.namespaceRoute}
+		switch due := p.view.Resolve(object, p.clock()).Source == decision.FromCanary; {
 		case due && p.view.IsDefault():
 			work.Survey.Leaving++
 		case due && stored.Build != "" && stored.Build != rollout.BuildOf(p.build, "") && p.environment == stored.Environment && p.view.Partitions().Len() > 0:
 			p.violate("rollout", "%s runs %s, and keeps an object by the percentage of %s", p.name, p.build, stored.Build)
 		}
 	}
-	p.member.Report(sharding.Health{Stuck: p.stuck, Work: work})
+	p.member.Report(format.Health{Stuck: p.stuck, Work: work})
 	p.later(p.duration/4, p.reportWork)
 }
 
 // judgeRollout takes the canary as it was before a process wrote its Lease.
-func (p *process) judgeRollout(before sharding.Canary) {
+func (p *process) judgeRollout(before format.Canary) {
 	r, after := &p.rollouts, p.storedRollout()
-	attempt := func(c sharding.Canary) string { return fmt.Sprint(c.Environment, c.Build, c.Plan.Steps) }
+	attempt := func(c format.Canary) string { return fmt.Sprint(c.Environment, c.Build, c.Plan.Steps) }
 	started := after.Number != before.Number && len(after.Plan.Steps) > 0 && after.Active()
 	if len(before.Offers) == 0 {
 		r.offered = nil

@@ -17,9 +17,11 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 func must(t *testing.T, err error) {
@@ -42,7 +44,7 @@ func TestTheSimulatedServerAgreesWithTheRealOne(t *testing.T) {
 func comparePatches(t *testing.T, config *rest.Config) {
 	ctx, objects := t.Context(), coreclient.NewForConfigOrDie(config).ConfigMaps("default")
 	g := &generator{random: rand.New(rand.NewPCG(1, 1))}
-	keys := sharding.DefaultKeys(operator)
+	keys := format.DefaultKeys(operator)
 	keys.FormerFinalizers = []string{formerFinalizer}
 	w := &world{random: g.random, keys: keys}
 	w.start("a", "prod", leaseDuration, false)
@@ -76,8 +78,8 @@ func comparePatches(t *testing.T, config *rest.Config) {
 			changed.DeletionTimestamp = &metav1.Time{}
 		}
 
-		o := sharding.Object{Meta: read, Partition: 7, Keys: &keys, Finalized: true}
-		patch := pick(g, sharding.ClaimPatch(o, view), sharding.ClaimPatch(o, view), sharding.ReleasePatch(o), sharding.UnlabelPatch(o), sharding.FinalizePatch(o))
+		o := decision.Object{Meta: read, Partition: 7, Keys: &keys, Finalized: true}
+		patch := pick(g, decision.ClaimPatch(o, view), decision.ClaimPatch(o, view), decision.ReleasePatch(o), decision.UnlabelPatch(o), decision.FinalizePatch(o))
 		stored, err = objects.Patch(ctx, read.Name, types.JSONPatchType, patch.JSON(), metav1.PatchOptions{})
 		simulated := changed.DeepCopy()
 		valid := applyPatch(simulated, patch)
@@ -99,7 +101,7 @@ func comparePatches(t *testing.T, config *rest.Config) {
 // older one, with its uid or without.
 func compareLeases(t *testing.T, config *rest.Config) {
 	ctx, leases := t.Context(), coordinationclient.NewForConfigOrDie(config).Leases("default")
-	client, err := lease.NewClient(config, "default", operator, time.Minute)
+	client, err := leaseclient.New(config, "default", operator, time.Minute)
 	must(t, err)
 	defer client.Close()
 	g, w := &generator{random: rand.New(rand.NewPCG(1, 1))}, &world{}

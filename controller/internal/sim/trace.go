@@ -5,7 +5,8 @@ import (
 	"strings"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 func (w *world) logf(format string, args ...any) {
@@ -32,11 +33,11 @@ func (e *entry) traceStep(event engine.Event, effects []engine.Effect) {
 
 func typeName[T any](value T) string { return strings.TrimPrefix(fmt.Sprintf("%T", value), "engine.") }
 
-func describe(view *sharding.View) string {
+func describe(view *decision.View) string {
 	state := "working"
 	if err := view.Ready(); err != nil {
 		state = "not ready (" + err.Error() + ")"
 	}
 	return "[" + view.Identity() + "] " + state + ", owns {" + view.Partitions().String() + "}, sees {" +
-		strings.Join(view.Environments(sharding.Staffed), ",") + "}"
+		strings.Join(view.Environments(roster.Running), ",") + "}"
 }

@@ -7,13 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const objectNamespace = "apps"
 
-func (p *process) partitionOf(name string) sharding.Partition {
-	return sharding.PartitionOf(objectNamespace, name, p.byNamespace)
+func (p *process) partitionOf(name string) format.Partition {
+	return format.PartitionOf(objectNamespace, name, p.byNamespace)
 }
 
 // change does to an object what people and other programs do.

@@ -9,7 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"envshard.dev/envshard/controller/internal/engine"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // The operator that every history runs.
@@ -100,8 +101,8 @@ func (c *Counts) Add(other Counts) {
 	c.Overlaps += other.Overlaps
 }
 
-func (c *Counts) patched(action sharding.Action) {
-	if count := map[sharding.Action]*int{sharding.Claim: &c.Claims, sharding.Release: &c.Releases, engine.Disown: &c.Disowned}[action]; count != nil {
+func (c *Counts) patched(action decision.Action) {
+	if count := map[decision.Action]*int{decision.Claim: &c.Claims, decision.Release: &c.Releases, engine.Disown: &c.Disowned}[action]; count != nil {
 		*count++
 	}
 }
@@ -113,7 +114,7 @@ func Run(script Script) Result { return play(script, false) }
 func Trace(script Script) Result { return play(script, true) }
 
 func play(script Script, tracing bool) Result {
-	w := &world{random: rand.New(rand.NewPCG(script.Seed, 1)), tracing: tracing, keys: sharding.DefaultKeys(operator)}
+	w := &world{random: rand.New(rand.NewPCG(script.Seed, 1)), tracing: tracing, keys: format.DefaultKeys(operator)}
 	w.keys.FormerFinalizers = []string{formerFinalizer}
 	w.controllers = []controller{{finalize: true, deleted: true, released: true}}
 	for _, command := range script.Commands {
@@ -134,7 +135,7 @@ type world struct {
 	Result
 	random  *rand.Rand
 	tracing bool
-	keys    sharding.Keys
+	keys    format.Keys
 
 	// now is true time, which no process can read.
 	now    time.Duration

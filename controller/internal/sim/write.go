@@ -6,11 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/fence"
 )
 
 // send takes a write through the fence and to the server, as Fence does.
-func (e *entry) send(pass *sharding.Pass, x *write, change func(*object) bool, done func(*object, error)) {
+func (e *entry) send(pass *fence.WritePermit, x *write, change func(*object) bool, done func(*object, error)) {
 	undecided, err := pass.BeginWrite(e.clock())
 	if undecided != nil {
 		e.later(e.between(0, 200*time.Millisecond), func() { e.send(pass, x, change, done) })
@@ -59,7 +60,7 @@ func (w *world) commit(x *write, change func(*object) bool) (*object, error) {
 
 // unlabel needs no pass, and may come from anybody at any time, so it must
 // leave the claim and the finalizers alone.
-func (e *entry) unlabel(o *object, patch sharding.Patch, done func(*object, error)) {
+func (e *entry) unlabel(o *object, patch decision.Patch, done func(*object, error)) {
 	var stored *object
 	e.server.wroteAt = e.now
 	e.server.objectWrites++

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -31,7 +31,7 @@ type conflicts struct {
 func (m *Meter) Wrote(subject, target Object, conflict bool, now time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	counts := sharding.Counts{Writes: 1}
+	counts := format.Counts{Writes: 1}
 	c, known := m.conflicts[target]
 	c.outcomes, c.writes = c.outcomes<<1, min(c.writes+1, 32)
 	if conflict {
@@ -49,7 +49,7 @@ func (m *Meter) Wrote(subject, target Object, conflict bool, now time.Duration) 
 }
 
 // conflicted returns a few of the objects whose writes mostly conflict, and how many more there are.
-func (m *Meter) conflicted(leaseDuration, now time.Duration) (worst []sharding.ObjectCounts, more int) {
+func (m *Meter) conflicted(leaseDuration, now time.Duration) (worst []format.ObjectCounts, more int) {
 	var rows []row
 	for o, c := range m.conflicts {
 		memory := conflictMemory * leaseDuration
@@ -60,7 +60,7 @@ func (m *Meter) conflicted(leaseDuration, now time.Duration) (worst []sharding.O
 		if n := bits.OnesCount32(c.outcomes); now-c.last > memory {
 			delete(m.conflicts, o)
 		} else if n >= leastConflicts && 2*n > c.writes {
-			rows = append(rows, row{Object: o, Counts: sharding.Counts{Writes: int64(c.writes), Conflicts: int64(n)}})
+			rows = append(rows, row{Object: o, Counts: format.Counts{Writes: int64(c.writes), Conflicts: int64(n)}})
 		}
 	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(b.Conflicts, a.Conflicts), a.compare(b.Object)) })

@@ -3,7 +3,7 @@ package workmeter
 import (
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Task is an object in one controller.
@@ -38,7 +38,7 @@ func (m *Meter) End(run *Run, outcome Outcome, now time.Duration) (remembers boo
 	defer m.mu.Unlock()
 	delete(m.running, run)
 	task := run.Task
-	c := sharding.Counts{Reconciles: 1}
+	c := format.Counts{Reconciles: 1}
 	s, known := m.streaks[task]
 	if outcome != Succeeded {
 		c.Errors = 1

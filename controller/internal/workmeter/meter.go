@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -28,10 +28,10 @@ const (
 // An Object names what was reconciled or written.
 type Object struct{ APIVersion, Kind, Namespace, Name string }
 
-func (o Object) with(c sharding.Counts) sharding.ObjectCounts {
+func (o Object) with(c format.Counts) format.ObjectCounts {
 	// A controller's key can be any text, and the Lease must stay small.
 	cut := func(text string) string { return text[:min(len(text), 253)] }
-	return sharding.ObjectCounts{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: cut(o.Namespace), Name: cut(o.Name), Counts: c}
+	return format.ObjectCounts{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: cut(o.Namespace), Name: cut(o.Name), Counts: c}
 }
 
 func (o Object) compare(other Object) int {
@@ -41,7 +41,7 @@ func (o Object) compare(other Object) int {
 // A Meter is safe for concurrent use. Its zero value works, and begins at the time 0.
 type Meter struct {
 	mu    sync.Mutex
-	total sharding.Counts
+	total format.Counts
 	// objects has what has happened since the last sample.
 	objects table
 	running map[*Run]struct{}
@@ -52,7 +52,7 @@ type Meter struct {
 }
 
 type sample struct {
-	total   sharding.Counts
+	total   format.Counts
 	busiest []row
 }
 
@@ -60,8 +60,8 @@ type row struct {
 	Object
 	took time.Duration
 	// trigger is that of its latest reconcile.
-	trigger sharding.Trigger
-	sharding.Counts
+	trigger format.Trigger
+	format.Counts
 }
 
 type table map[Object]*row
@@ -91,7 +91,7 @@ func (t table) busiest(n int) (rows []row) {
 	return rows
 }
 
-func (m *Meter) add(o Object, c sharding.Counts) *row {
+func (m *Meter) add(o Object, c format.Counts) *row {
 	r := m.objects.row(o)
 	m.total, r.Counts = m.total.Plus(c), r.Plus(c)
 	return r
@@ -101,7 +101,7 @@ func (m *Meter) add(o Object, c sharding.Counts) *row {
 type Run struct {
 	Task
 	UID     types.UID
-	Trigger sharding.Trigger
+	Trigger format.Trigger
 	// Began is set by [Meter.Begin].
 	Began time.Duration
 	// booked is the moment up to which its time has been counted.
@@ -128,21 +128,21 @@ func (m *Meter) Running() (runs []Run) {
 	return runs
 }
 
-func (m *Meter) book(run *Run, c sharding.Counts, now time.Duration) {
+func (m *Meter) book(run *Run, c format.Counts, now time.Duration) {
 	r := m.add(run.Object, c)
 	now = max(now, run.booked)
 	r.took, r.trigger, run.booked = r.took+now-run.booked, run.Trigger, now
 }
 
 // Sample returns all but the fields that the meter cannot know: Objects, Queue and Wars.
-func (m *Meter) Sample(leaseDuration, now time.Duration) *sharding.Work {
+func (m *Meter) Sample(leaseDuration, now time.Duration) *format.Work {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for run := range m.running {
-		m.book(run, sharding.Counts{}, now)
+		m.book(run, format.Counts{}, now)
 	}
 	m.total.Milliseconds = now.Milliseconds()
-	work := &sharding.Work{Total: m.total, Recent: m.total.Minus(m.samples[0].total), Failing: m.countFailing(leaseDuration/SamplesPerLease, now)}
+	work := &format.Work{Total: m.total, Recent: m.total.Minus(m.samples[0].total), Failing: m.countFailing(leaseDuration/SamplesPerLease, now)}
 	work.Conflicted, work.MoreConflicted = m.conflicted(leaseDuration, now)
 
 	copy(m.samples[:], m.samples[1:])

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -23,13 +23,13 @@ func reconciled(m *Meter, task Task, outcome Outcome, began, ended time.Duration
 
 func TestALongReconcileIsCountedAsItRunsAndOnlyOnce(t *testing.T) {
 	var m Meter
-	run := &Run{Task: widget("hung"), Trigger: sharding.Trigger{Reason: "timer"}}
+	run := &Run{Task: widget("hung"), Trigger: format.Trigger{Reason: "timer"}}
 	m.Begin(run, 0)
-	if busiest := m.Sample(leaseDuration, tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (sharding.Counts{Milliseconds: 2500}) || busiest[0].Trigger != run.Trigger {
+	if busiest := m.Sample(leaseDuration, tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (format.Counts{Milliseconds: 2500}) || busiest[0].Trigger != run.Trigger {
 		t.Errorf("while it runs: %+v", busiest)
 	}
 	m.End(run, Succeeded, 3*time.Second)
-	if busiest := m.Sample(leaseDuration, 2*tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (sharding.Counts{Milliseconds: 3000, Reconciles: 1}) {
+	if busiest := m.Sample(leaseDuration, 2*tick).Busiest; len(busiest) != 1 || busiest[0].Counts != (format.Counts{Milliseconds: 3000, Reconciles: 1}) {
 		t.Errorf("after it: %+v", busiest)
 	}
 }
@@ -48,12 +48,12 @@ func TestTheBusiestObjectStandsOutOfThousandsAndIsThenForgotten(t *testing.T) {
 	}
 	for now := tick; now <= leaseDuration; now += tick {
 		work := m.Sample(leaseDuration, now)
-		if want := widget("hot").with(sharding.Counts{Milliseconds: 200, Reconciles: 200, Writes: 200}); len(work.Busiest) != listed || work.Busiest[0] != want || work.Recent != work.Total {
+		if want := widget("hot").with(format.Counts{Milliseconds: 200, Reconciles: 200, Writes: 200}); len(work.Busiest) != listed || work.Busiest[0] != want || work.Recent != work.Total {
 			t.Fatalf("the sample at %s is %+v", now, work)
 		}
 	}
 	work := m.Sample(leaseDuration, leaseDuration+tick)
-	if work.Busiest != nil || work.Recent != (sharding.Counts{Milliseconds: leaseDuration.Milliseconds()}) || work.Total.Reconciles != 20_200 {
+	if work.Busiest != nil || work.Recent != (format.Counts{Milliseconds: leaseDuration.Milliseconds()}) || work.Total.Reconciles != 20_200 {
 		t.Errorf("a lease duration later it is %+v", work)
 	}
 }

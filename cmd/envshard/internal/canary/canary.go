@@ -12,8 +12,9 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Session is one command's work on one environment of one operator.
@@ -46,7 +47,7 @@ func (c *Session) Start(ctx context.Context, plan rollout.Plan, mayLower bool) e
 	if err != nil {
 		return err
 	}
-	return c.Observer.EditCanary(ctx, func(stored sharding.Canary, _ error) (sharding.Canary, error) {
+	return c.Observer.EditCanary(ctx, func(stored format.Canary, _ error) (format.Canary, error) {
 		next, err := c.started(s, stored, plan, mayLower)
 		if c.number = next.Number; err == nil && next.Number == stored.Number {
 			err = cluster.ErrUnchanged
@@ -56,7 +57,7 @@ func (c *Session) Start(ctx context.Context, plan rollout.Plan, mayLower bool) e
 }
 
 // started returns what is to be stored once a plan has been started.
-func (c *Session) started(s *cluster.Snapshot, stored sharding.Canary, plan rollout.Plan, mayLower bool) (sharding.Canary, error) {
+func (c *Session) started(s *cluster.Snapshot, stored format.Canary, plan rollout.Plan, mayLower bool) (format.Canary, error) {
 	e := s.Figures(c.Name)
 	build, _, _ := e.Build()
 	running := stored.Active() && stored.Admits(build)
@@ -87,7 +88,7 @@ func (c *Session) Abort(ctx context.Context) error {
 	if err := c.checkAbort(); err != nil {
 		return err
 	}
-	return c.Observer.EditCanary(ctx, func(stored sharding.Canary, unreadable error) (sharding.Canary, error) {
+	return c.Observer.EditCanary(ctx, func(stored format.Canary, unreadable error) (format.Canary, error) {
 		if err := c.checkNoOther(stored); err != nil {
 			return stored, err
 		}
@@ -100,7 +101,7 @@ func (c *Session) Abort(ctx context.Context) error {
 }
 
 // open reports whether an abort has anything to end: a rollout, or the news of its rollback.
-func open(c sharding.Canary) bool { return c.Active() || c.State == rollout.RolledBack }
+func open(c format.Canary) bool { return c.Active() || c.State == rollout.RolledBack }
 
 func (c *Session) checkAbort() error {
 	s, err := c.Observer.Snapshot()
@@ -143,7 +144,7 @@ func (c *Session) settle(ctx context.Context) (*cluster.Snapshot, error) {
 // checkReady checks that the canary can take objects, and that a leader can watch it.
 func (c *Session) checkReady(ctx context.Context) (*cluster.Snapshot, error) {
 	environments := []string{c.Operator.DefaultEnvironment, c.Name}
-	if err := c.Observer.Require(ctx, environments, "have a canary that the cluster watches", func(i sharding.Instance) bool { return i.CanRollOut }); err != nil {
+	if err := c.Observer.Require(ctx, environments, "have a canary that the cluster watches", func(i roster.Instance) bool { return i.CanRollOut }); err != nil {
 		return nil, err
 	}
 	s, err := c.settle(ctx)
@@ -172,7 +173,7 @@ func (c *Session) checkExists(s *cluster.Snapshot) error {
 	return fmt.Errorf("%s has no environment %q. Start the new build with --environment %s", c.Operator.Name, c.Name, c.Name)
 }
 
-func (c *Session) checkNoOther(stored sharding.Canary) error {
+func (c *Session) checkNoOther(stored format.Canary) error {
 	if stored.Active() && stored.Environment != c.Name {
 		return fmt.Errorf("the canary of %s is %q, at %d%%, and there can be only one. \"%s canary %s --abort\" ends it",
 			c.Operator.Name, stored.Environment, stored.Percent, c.Program, stored.Environment)

@@ -11,8 +11,9 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 // readObjects begins to mirror the objects of the scope, unless it has.
@@ -48,7 +49,7 @@ func (c *Session) readObjects(ctx context.Context) error {
 // A placed is an object, and the environment that has claimed it.
 type placed struct {
 	cluster.Object
-	subject sharding.Object
+	subject decision.Object
 	holder  string
 	// movable says that both environments would reconcile it.
 	movable bool
@@ -59,7 +60,7 @@ func (c *Session) objects(s *cluster.Snapshot) iter.Seq[placed] {
 		routes := c.mirror.NamespaceRoutes(c.Operator)
 		defaults, _ := s.Environment(c.Operator.DefaultEnvironment)
 		for _, object := range c.mirror.Objects(c.Operator.Kinds...) {
-			claim, claimed := sharding.ParseReference(object.Annotations[c.Operator.Keys.Claim])
+			claim, claimed := format.ParseReference(object.Annotations[c.Operator.Keys.Claim])
 			if claimed && !c.Operator.Claimed(object) {
 				continue // It is another installation's.
 			}
@@ -75,9 +76,9 @@ func (c *Session) objects(s *cluster.Snapshot) iter.Seq[placed] {
 }
 
 // destination returns the environment to which a percentage moves the object, or "" if it stays.
-func (o placed) destination(view *sharding.View, s *cluster.Snapshot) string {
+func (o placed) destination(view *decision.View, s *cluster.Snapshot) string {
 	route := view.Resolve(o.subject, s.Now)
-	if o.movable && o.holder != route.Environment && (route.Source == sharding.FromCanary || route.Source == sharding.FromDefault) {
+	if o.movable && o.holder != route.Environment && (route.Source == decision.FromCanary || route.Source == decision.FromDefault) {
 		return route.Environment
 	}
 	return ""
@@ -142,7 +143,7 @@ func (c *Session) Preview(ctx context.Context, plan rollout.Plan, mayLower bool)
 }
 
 // pretend returns the canary that the command would store.
-func (c *Session) pretend(ctx context.Context, plan rollout.Plan, mayLower bool) (s *cluster.Snapshot, next sharding.Canary, err error) {
+func (c *Session) pretend(ctx context.Context, plan rollout.Plan, mayLower bool) (s *cluster.Snapshot, next format.Canary, err error) {
 	if len(plan.Steps) > 0 {
 		if s, err = c.checkReady(ctx); err == nil {
 			next, err = c.started(s, s.Canary, plan, mayLower)
@@ -155,5 +156,5 @@ func (c *Session) pretend(ctx context.Context, plan rollout.Plan, mayLower bool)
 	if err == nil {
 		s, err = c.Observer.Snapshot()
 	}
-	return s, sharding.Canary{Environment: c.Name}, err
+	return s, format.Canary{Environment: c.Name}, err
 }

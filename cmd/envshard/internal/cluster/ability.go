@@ -7,20 +7,22 @@ import (
 	"strings"
 	"time"
 
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // Require fails if an instance of some environments runs a release that cannot do
 // something, and names those that do. verb is what it cannot, as in "pause a namespace".
-func (o *Observer) Require(ctx context.Context, environments []string, verb string, can func(sharding.Instance) bool) error {
+func (o *Observer) Require(ctx context.Context, environments []string, verb string, can func(roster.Instance) bool) error {
 	var tooOld []string
 	// The Lease of an old instance may be one that is about to run out.
 	_, err := o.Settle(ctx, func(s *Snapshot) bool {
 		tooOld = nil
 		sure := true
 		for environment, i := range s.Instances() {
-			if state := s.Liveness(environment, i); slices.Contains(environments, environment) && i.Role != sharding.Keeping && !can(i) && state != Dead && state != Stopped {
+			if state := s.Liveness(environment, i); slices.Contains(environments, environment) && i.Role != format.Keeping && !can(i) && state != Dead && state != Stopped {
 				tooOld = append(tooOld, fmt.Sprintf("%s of %q (version %.40q on %.64q)", i.ID, environment, i.Version, i.Host))
 				sure = sure && state == Live
 			}
@@ -35,11 +37,11 @@ func (o *Observer) Require(ctx context.Context, environments []string, verb stri
 
 // Drain has an instance give up its partitions, or undoes that.
 func (o *Observer) Drain(ctx context.Context, environment, id string, drain bool) error {
-	return o.write(ctx, func(r *sharding.Roster) (lease.Request, error) { return r.Drain(environment, id, drain) })
+	return o.write(ctx, func(r *roster.Roster) (lease.Request, error) { return r.Drain(environment, id, drain) })
 }
 
 // write plans a write again whenever it loses a race, and returns once the observer shows it.
-func (o *Observer) write(ctx context.Context, plan func(*sharding.Roster) (lease.Request, error)) error {
+func (o *Observer) write(ctx context.Context, plan func(*roster.Roster) (lease.Request, error)) error {
 	for {
 		o.mu.Lock()
 		request, err := plan(o.roster)
@@ -47,7 +49,7 @@ func (o *Observer) write(ctx context.Context, plan func(*sharding.Roster) (lease
 		if err == nil {
 			err = o.client.Write(ctx, request)
 		}
-		if err != nil && !lease.Lost(err) {
+		if err != nil && !leaseclient.Lost(err) {
 			return err
 		}
 		// Either way, the Lease has changed.

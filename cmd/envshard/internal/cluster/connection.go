@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/lease"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
 )
 
 const (
@@ -117,8 +117,8 @@ func (c *Connection) Server() string { return c.config.Host }
 func (c *Connection) ServerTime() time.Time { return time.Now().Add(c.skew) }
 
 // LeaseClient returns a new client for an operator's Leases.
-func (c *Connection) LeaseClient(operator Operator, timeout time.Duration) (*lease.Client, error) {
-	return lease.NewClient(c.config, operator.LeaseNamespace, operator.Name, timeout)
+func (c *Connection) LeaseClient(operator Operator, timeout time.Duration) (*leaseclient.Client, error) {
+	return leaseclient.New(c.config, operator.LeaseNamespace, operator.Name, timeout)
 }
 
 // Poll calls done at once and then at a steady pace, until it returns true or

@@ -12,8 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // DryRun is a value of --dry-run, as in kubectl.
@@ -34,7 +35,7 @@ func (d DryRun) option() []string {
 }
 
 // A Plan returns the patch that an object needs, or nil if it needs none.
-type Plan func(Object) (sharding.Patch, error)
+type Plan func(Object) (decision.Patch, error)
 
 // Edit patches an object, and reports whether it had to. When a guard of the
 // patch fails, it reads the object and plans again.
@@ -66,7 +67,7 @@ func (c *Connection) Edit(ctx context.Context, object Object, dryRun DryRun, pla
 	}
 }
 
-func (c *Connection) patch(ctx context.Context, object Object, dryRun DryRun, patch sharding.Patch) error {
+func (c *Connection) patch(ctx context.Context, object Object, dryRun DryRun, patch decision.Patch) error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	_, err := c.resource(object.Kind, object.Namespace).Patch(ctx, object.Name, types.JSONPatchType, patch.JSON(),
@@ -76,7 +77,7 @@ func (c *Connection) patch(ctx context.Context, object Object, dryRun DryRun, pa
 
 // MayPatch asks whether the user may patch the objects of a kind in a
 // namespace, or in all if that is empty.
-func (c *Connection) MayPatch(ctx context.Context, kind sharding.Kind, namespace string) (bool, error) {
+func (c *Connection) MayPatch(ctx context.Context, kind format.Kind, namespace string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	review, err := c.access.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{

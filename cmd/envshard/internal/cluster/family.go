@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // maxDeleted is how many deleted members are remembered, since their Events and children may arrive late.
@@ -64,7 +64,7 @@ func (c *Connection) NewFamily() (*Family, error) {
 
 // WatchFamily follows an object's name, and its children of some kinds, until
 // ctx ends. When it returns, [Family.Take] has what exists already.
-func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []sharding.Kind) (*Family, error) {
+func (c *Connection) WatchFamily(ctx context.Context, root Object, childKinds []format.Kind) (*Family, error) {
 	f, err := c.NewFamily()
 	if err != nil {
 		return nil, err

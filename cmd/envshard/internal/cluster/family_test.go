@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic/fake"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 func TestAFamilyRemembersOnlyItsLatestDeletedChildren(t *testing.T) {
@@ -22,7 +22,7 @@ func TestAFamilyRemembersOnlyItsLatestDeletedChildren(t *testing.T) {
 			t.Fatal(err)
 		}
 		f := &Family{connection: &Connection{timeout: time.Second}, content: fake.NewSimpleDynamicClient(scheme), members: map[types.UID]bool{"root": true}}
-		child := Version{Object: Object{sharding.Kind{Version: "v1", Kind: "Pod", Resource: "pods"}, metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{UID: "root"}}}}}
+		child := Version{Object: Object{format.Kind{Version: "v1", Kind: "Pod", Resource: "pods"}, metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{UID: "root"}}}}}
 		for i := range maxDeleted + 10 {
 			// It has gone by the time that it is read.
 			child.UID = types.UID(strconv.Itoa(i))

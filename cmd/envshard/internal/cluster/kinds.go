@@ -10,16 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // EventKind returns the kind of an Event.
-func EventKind() sharding.Kind {
-	return sharding.Kind{Version: "v1", Kind: "Event", Resource: "events", Namespaced: true}
+func EventKind() format.Kind {
+	return format.Kind{Version: "v1", Kind: "Event", Resource: "events", Namespaced: true}
 }
 
 // ChildKinds returns every kind that can be watched and can have an owner of the given kind.
-func (c *Connection) ChildKinds(owner sharding.Kind) (kinds []sharding.Kind, _ error) {
+func (c *Connection) ChildKinds(owner format.Kind) (kinds []format.Kind, _ error) {
 	client, err := discovery.NewDiscoveryClientForConfig(c.config)
 	if err != nil {
 		return nil, err
@@ -38,12 +38,12 @@ func (c *Connection) ChildKinds(owner sharding.Kind) (kinds []sharding.Kind, _ e
 		for _, r := range group.APIResources {
 			isEvent := r.Name == "events" && (version.Group == "" || version.Group == "events.k8s.io")
 			if slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch") && (r.Namespaced || !owner.Namespaced) && !isEvent {
-				kinds = append(kinds, sharding.Kind{Group: version.Group, Version: version.Version, Kind: r.Kind, Resource: r.Name, Namespaced: r.Namespaced})
+				kinds = append(kinds, format.Kind{Group: version.Group, Version: version.Version, Kind: r.Kind, Resource: r.Name, Namespaced: r.Namespaced})
 			}
 		}
 	}
 	// The core group comes first, since messages name only the first few.
-	slices.SortFunc(kinds, func(a, b sharding.Kind) int {
+	slices.SortFunc(kinds, func(a, b format.Kind) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource))
 	})
 	return kinds, nil
@@ -58,10 +58,10 @@ func (t UnknownTypeError) Error() string {
 
 // Kind reads a type as kubectl does: by its plural, singular, short name or
 // kind, with or without a group and a version.
-func (c *Connection) Kind(typed string) (sharding.Kind, error) {
+func (c *Connection) Kind(typed string) (format.Kind, error) {
 	mapper, err := c.mapper()
 	if err != nil {
-		return sharding.Kind{}, err
+		return format.Kind{}, err
 	}
 	full, resource := schema.ParseResourceArg(strings.ToLower(strings.TrimSpace(typed)))
 	var gvk schema.GroupVersionKind
@@ -76,11 +76,11 @@ func (c *Connection) Kind(typed string) (sharding.Kind, error) {
 		mapping, err = mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	}
 	if meta.IsNoMatchError(err) || resource.Resource == "" {
-		return sharding.Kind{}, UnknownTypeError(typed)
+		return format.Kind{}, UnknownTypeError(typed)
 	} else if err != nil {
-		return sharding.Kind{}, Failure(fmt.Sprintf("look up the type %q", typed), err)
+		return format.Kind{}, Failure(fmt.Sprintf("look up the type %q", typed), err)
 	}
-	return sharding.Kind{
+	return format.Kind{
 		Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind,
 		Resource: mapping.Resource.Resource, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace,
 	}, nil

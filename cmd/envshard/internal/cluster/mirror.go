@@ -13,12 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Scope is the objects of one kind. Each other field narrows it, if set.
 type Scope struct {
-	Kind                      sharding.Kind
+	Kind                      format.Kind
 	Namespace, Name, Selector string
 }
 
@@ -145,7 +145,7 @@ func (m *Mirror) watch(ctx context.Context, scope *mirrored, version string) err
 }
 
 // Objects returns the objects of the given kinds, in order and each once.
-func (m *Mirror) Objects(kinds ...sharding.Kind) []Object {
+func (m *Mirror) Objects(kinds ...format.Kind) []Object {
 	var objects []Object
 	m.mu.Lock()
 	for _, scope := range m.scopes {

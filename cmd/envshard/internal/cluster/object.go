@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // ErrGone says that an object was deleted, even if another now has its name.
@@ -21,11 +21,11 @@ var ErrGone = errors.New("it has been deleted")
 
 // An Object is all that most commands read of one: its metadata.
 type Object struct {
-	Kind sharding.Kind
+	Kind format.Kind
 	metav1.ObjectMeta
 }
 
-func newObject(kind sharding.Kind, read *metav1.PartialObjectMetadata) Object {
+func newObject(kind format.Kind, read *metav1.PartialObjectMetadata) Object {
 	read.ManagedFields = nil // They are most of its size. Only Get keeps them, for "explain".
 	return Object{kind, read.ObjectMeta}
 }
@@ -51,24 +51,24 @@ func (o Object) Compare(other Object) int {
 }
 
 // NamespaceKind returns the kind of a namespace.
-func NamespaceKind() sharding.Kind {
-	return sharding.Kind{Version: "v1", Kind: "Namespace", Resource: "namespaces"}
+func NamespaceKind() format.Kind {
+	return format.Kind{Version: "v1", Kind: "Namespace", Resource: "namespaces"}
 }
 
 // Resource returns the name of a kind in any of its versions.
-func Resource(kind sharding.Kind) schema.GroupResource {
+func Resource(kind format.Kind) schema.GroupResource {
 	return schema.GroupResource{Group: kind.Group, Resource: kind.Resource}
 }
 
 // FindKind looks for a kind among kinds, in any of its versions.
-func FindKind(kinds []sharding.Kind, kind sharding.Kind) (sharding.Kind, bool) {
-	if i := slices.IndexFunc(kinds, func(k sharding.Kind) bool { return Resource(k) == Resource(kind) }); i >= 0 {
+func FindKind(kinds []format.Kind, kind format.Kind) (format.Kind, bool) {
+	if i := slices.IndexFunc(kinds, func(k format.Kind) bool { return Resource(k) == Resource(kind) }); i >= 0 {
 		return kinds[i], true
 	}
-	return sharding.Kind{}, false
+	return format.Kind{}, false
 }
 
-func (c *Connection) resource(kind sharding.Kind, namespace string) metadata.ResourceInterface {
+func (c *Connection) resource(kind format.Kind, namespace string) metadata.ResourceInterface {
 	resource := c.metadata.Resource(Resource(kind).WithVersion(kind.Version))
 	if kind.Namespaced {
 		return resource.Namespace(namespace)
@@ -77,7 +77,7 @@ func (c *Connection) resource(kind sharding.Kind, namespace string) metadata.Res
 }
 
 // Get reads one object.
-func (c *Connection) Get(ctx context.Context, kind sharding.Kind, namespace, name string) (Object, error) {
+func (c *Connection) Get(ctx context.Context, kind format.Kind, namespace, name string) (Object, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	read, err := c.resource(kind, namespace).Get(ctx, name, metav1.GetOptions{})

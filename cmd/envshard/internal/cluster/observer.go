@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/leaseclient"
+	"envshard.dev/envshard/internal/protocol/liveness"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // DefaultLeaseDuration stands in where no Lease states one.
@@ -17,14 +19,14 @@ const DefaultLeaseDuration = 10 * time.Second
 // by whether they change, on its own clock, and never by their timestamps.
 type Observer struct {
 	operator Operator
-	client   *lease.Client
+	client   *leaseclient.Client
 	clock    lease.Clock
 	term     Reporter
 	// doubted has the versions of the Leases whose death a list has checked.
 	doubted map[string]string
 
 	mu     sync.Mutex
-	roster *sharding.Roster
+	roster *roster.Roster
 	// first has the versions in the roster's first list. A Lease that still
 	// has that version has not been seen to renew.
 	first   map[string]string
@@ -54,7 +56,7 @@ func (o *Observer) seen(event lease.Event) {
 	if event.Type == lease.Listed {
 		if o.roster == nil || o.failure != nil {
 			// After an outage every holder gets a full duration again.
-			o.roster = sharding.NewRoster(o.operator.Name, o.operator.LeaseNamespace, DefaultLeaseDuration)
+			o.roster = roster.New(o.operator.Name, o.operator.LeaseNamespace, DefaultLeaseDuration)
 			o.first = map[string]string{}
 			for _, record := range event.Records {
 				o.first[record.Name] = record.Version
@@ -104,7 +106,7 @@ func (o *Observer) Confirm(ctx context.Context) (*Snapshot, error) {
 	}
 	doubt := false
 	for environment, instance := range snapshot.Instances() {
-		if record := snapshot.record(environment, instance); instance.State == lease.Dead && o.doubted[record.Name] != record.Version {
+		if record := snapshot.record(environment, instance); instance.State == liveness.Dead && o.doubted[record.Name] != record.Version {
 			o.doubted[record.Name], doubt = record.Version, true
 		}
 	}

@@ -11,8 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // An Operator is what the Leases of one name in one namespace say. Anybody can
@@ -24,7 +26,7 @@ type Operator struct {
 	// Environments are those that had a Lease when the operator was found.
 	Environments []string
 	// Profile has the keys of the default environment, and the kinds of all, former ones too.
-	sharding.Profile
+	format.Profile
 }
 
 func (o Operator) String() string { return o.Name + " in " + o.LeaseNamespace }
@@ -59,7 +61,7 @@ func (c *Connection) Operators(ctx context.Context, name, leaseNamespace string)
 	for _, k := range slices.SortedFunc(maps.Keys(records), func(a, b key) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.namespace, b.namespace))
 	}) {
-		roster := sharding.NewRoster(k.name, k.namespace, DefaultLeaseDuration)
+		roster := roster.New(k.name, k.namespace, DefaultLeaseDuration)
 		roster.Observe(lease.Event{Type: lease.Listed, Records: records[k]}, lease.Instant{})
 		if environments := roster.Environments(lease.Instant{}); len(environments) > 0 && isName(k.name) {
 			operator := Operator{Name: k.name, LeaseNamespace: k.namespace, Named: leaseNamespace != "", Profile: mergeProfiles(k.name, environments)}
@@ -74,23 +76,23 @@ func (c *Connection) Operators(ctx context.Context, name, leaseNamespace string)
 
 // mergeProfiles makes one profile of those of an operator's environments,
 // which may run different builds. It drops what could not be a real one's.
-func mergeProfiles(operator string, environments []sharding.Environment) sharding.Profile {
-	environments = slices.DeleteFunc(slices.Clone(environments), func(e sharding.Environment) bool {
+func mergeProfiles(operator string, environments []roster.Environment) format.Profile {
+	environments = slices.DeleteFunc(slices.Clone(environments), func(e roster.Environment) bool {
 		return !isName(e.Profile.DefaultEnvironment)
 	})
 	// The default environment speaks first, and of two that both claim to be
 	// it, the one with more instances.
-	weight := func(e sharding.Environment) int {
+	weight := func(e roster.Environment) int {
 		if e.Name != e.Profile.DefaultEnvironment {
 			return -1
 		}
 		return len(e.Instances)
 	}
-	slices.SortStableFunc(environments, func(a, b sharding.Environment) int { return cmp.Compare(weight(b), weight(a)) })
+	slices.SortStableFunc(environments, func(a, b roster.Environment) int { return cmp.Compare(weight(b), weight(a)) })
 
 	// Only the route and the finalizers can be configured. A Lease that could
 	// choose the claim's key could choose its own witness.
-	merged := sharding.Profile{Keys: sharding.DefaultKeys(operator)}
+	merged := format.Profile{Keys: format.DefaultKeys(operator)}
 	for i, e := range environments {
 		p := e.Profile
 		if i == 0 {
@@ -108,8 +110,8 @@ func mergeProfiles(operator string, environments []sharding.Environment) shardin
 			}
 		}
 		if merged.Controllers == nil {
-			merged.Controllers = slices.DeleteFunc(slices.Clone(p.Controllers), func(c sharding.Controller) bool {
-				return (c.Kind != sharding.Kind{} && !isKind(c.Kind)) || (c.Placement == sharding.ByRoot && !isKind(c.Root))
+			merged.Controllers = slices.DeleteFunc(slices.Clone(p.Controllers), func(c format.Controller) bool {
+				return (c.Kind != format.Kind{} && !isKind(c.Kind)) || (c.Placement == format.ByRoot && !isKind(c.Root))
 			})
 		}
 		for _, kind := range slices.Concat(p.Kinds, p.FormerKinds) {
@@ -125,37 +127,37 @@ func isName(s string) bool { return len(validation.IsDNS1123Label(s)) == 0 }
 func isKey(s string) bool  { return len(validation.IsQualifiedName(s)) == 0 }
 
 // isKind keeps slashes out of request paths, and wildcards out of Roles.
-func isKind(k sharding.Kind) bool {
+func isKind(k format.Kind) bool {
 	return isName(k.Resource) && isName(k.Version) && isKey(k.Kind) && (k.Group == "" || len(validation.IsDNS1123Subdomain(k.Group)) == 0)
 }
 
 // Unclaimed returns the controller of a kind whose objects carry no claim, if the operator has one.
-func (o Operator) Unclaimed(kind sharding.Kind) (sharding.Controller, bool) {
+func (o Operator) Unclaimed(kind format.Kind) (format.Controller, bool) {
 	for _, c := range o.Controllers {
-		if (c.Placement == sharding.ByRoot || c.Placement == sharding.ByPartition) && Resource(c.Kind) == Resource(kind) {
+		if (c.Placement == format.ByRoot || c.Placement == format.ByPartition) && Resource(c.Kind) == Resource(kind) {
 			return c, true
 		}
 	}
-	return sharding.Controller{}, false
+	return format.Controller{}, false
 }
 
 // Subject returns an object as the library's decisions and patches take it.
-func (o Operator) Subject(object Object) sharding.Object {
+func (o Operator) Subject(object Object) decision.Object {
 	kind, _ := FindKind(o.Kinds, object.Kind)
 	keys := &o.Keys
 	if !kind.Finalized {
 		keys = keys.WithoutFinalize()
 	}
-	return sharding.Object{
+	return decision.Object{
 		Meta: &object.ObjectMeta, Kind: metav1.GroupKind{Group: kind.Group, Kind: kind.Kind}, Keys: keys, Finalized: kind.Finalized,
-		Partition: sharding.PartitionOf(object.Namespace, object.Name, o.ByNamespace),
+		Partition: format.PartitionOf(object.Namespace, object.Name, o.ByNamespace),
 	}
 }
 
 // Claimed reports whether the object's claim was made from the operator's
 // Lease namespace.
 func (o Operator) Claimed(object Object) bool {
-	claim, ok := sharding.ParseReference(object.Annotations[o.Keys.Claim])
+	claim, ok := format.ParseReference(object.Annotations[o.Keys.Claim])
 	return ok && claim.MadeIn(o.LeaseNamespace)
 }
 
@@ -178,7 +180,7 @@ func (o Operator) Distrust(lack string) error {
 }
 
 // Reconciles reports whether the operator has a sharded controller of a kind, with claims or without.
-func (o Operator) Reconciles(kind sharding.Kind) bool {
+func (o Operator) Reconciles(kind format.Kind) bool {
 	_, claimed := FindKind(o.Kinds, kind)
 	_, unclaimed := o.Unclaimed(kind)
 	return claimed || unclaimed

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/oldlease"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // maxOutsiderWait bounds the wait for a renewal. Anybody can write a Lease that lasts for years.
@@ -31,7 +31,7 @@ func (o *Outsider) String() string {
 
 // OutsiderOf returns nil if the operator's default environment runs, and otherwise asks [Connection.Outsider].
 func (c *Connection) OutsiderOf(ctx context.Context, s *Snapshot) *Outsider {
-	if e, _ := s.Environment(s.Operator.DefaultEnvironment); e.Presence == sharding.Staffed {
+	if e, _ := s.Environment(s.Operator.DefaultEnvironment); e.Presence == roster.Running {
 		return nil
 	}
 	return c.Outsider(ctx, s.Operator.Name, s.Operator.LeaseNamespace)

@@ -7,16 +7,17 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 var errUnchanged = errors.New("there is nothing to write")
 
 // EditPauses changes the pauses of namespaces and of the whole operator. edit may be called
 // several times, and says whether there is anything to write.
-func (o *Observer) EditPauses(ctx context.Context, dryRun DryRun, edit func(sharding.Pauses) (_ sharding.Pauses, changed bool)) error {
-	err := o.write(ctx, func(r *sharding.Roster) (lease.Request, error) {
+func (o *Observer) EditPauses(ctx context.Context, dryRun DryRun, edit func(format.Pauses) (_ format.Pauses, changed bool)) error {
+	err := o.write(ctx, func(r *roster.Roster) (lease.Request, error) {
 		stored, _, unreadable := r.Pauses() // Those that cannot be read pause nothing, and are replaced.
 		next, changed := edit(stored)
 		if (!changed && unreadable == nil) || dryRun != NoDryRun {
@@ -41,7 +42,7 @@ func (o *Observer) AwaitPauses(ctx context.Context, timeout time.Duration) error
 		}
 		var deaf []string
 		for environment, i := range s.Instances() {
-			if state := s.Liveness(environment, i); i.CanPauseAll && i.Role == sharding.Working && (state == Live || state == Unconfirmed) && i.PausesHeard != s.pausesVersion {
+			if state := s.Liveness(environment, i); i.CanPauseAll && i.Role == format.Working && (state == Live || state == Unconfirmed) && i.PausesHeard != s.pausesVersion {
 				deaf = append(deaf, fmt.Sprintf("%s of %q", i.ID, environment))
 			}
 		}
@@ -57,4 +58,4 @@ func (o *Observer) AwaitPauses(ctx context.Context, timeout time.Duration) error
 }
 
 // Personal reports whether a pause is a known user's, so that others need --force to end it.
-func Personal(p sharding.Pause) bool { return p.By != "" && p.Quarantine == sharding.Quarantine{} }
+func Personal(p format.Pause) bool { return p.By != "" && p.Quarantine == format.Quarantine{} }

@@ -6,7 +6,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // fewSecrets is the most that are read one by one. For more, one list of all is quicker.
@@ -23,7 +23,7 @@ type secretReader struct {
 // call. It asks the server now: a watch may show a Secret later than the Event that quotes it.
 // It returns false if it should be tried again.
 func (f *Family) Secrets(ctx context.Context, namespace string) (changed []Version, ok bool) {
-	scope := Scope{Kind: sharding.Kind{Version: "v1", Kind: "Secret", Resource: "secrets", Namespaced: true}, Namespace: namespace}
+	scope := Scope{Kind: format.Kind{Version: "v1", Kind: "Secret", Resource: "secrets", Namespaced: true}, Namespace: namespace}
 	r := f.secrets[namespace]
 	if r == nil {
 		r = &secretReader{stale: sets.Set[string]{}}

@@ -5,26 +5,29 @@ import (
 	"maps"
 	"slices"
 
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/liveness"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/rollout"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Snapshot is an operator's Leases at one moment.
 type Snapshot struct {
 	Operator     Operator
-	Environments []sharding.Environment
+	Environments []roster.Environment
 	Now          lease.Instant
 	// Canary is the one that is asked for, in effect or not. It is zero if there is
 	// none, or if UnreadableCanary says what is wrong with its Lease.
-	Canary           sharding.Canary
+	Canary           format.Canary
 	UnreadableCanary error
 	// Pauses are those of namespaces and of the whole operator, also any that have run out.
-	Pauses           sharding.Pauses
+	Pauses           format.Pauses
 	UnreadablePauses error
 	pausesVersion    string
 
-	views   map[string]*sharding.View
+	views   map[string]*decision.View
 	figures map[string]rollout.Environment
 	first   map[string]string
 	records map[string]lease.Record
@@ -40,20 +43,20 @@ func (o *Observer) Snapshot() (*Snapshot, error) {
 	now := o.clock()
 	s := &Snapshot{
 		Operator: o.operator, Environments: o.roster.Environments(now), Now: now,
-		views: map[string]*sharding.View{"": o.roster.View(o.operator.DefaultEnvironment, o.operator.Profile, now)},
+		views: map[string]*decision.View{"": decision.NewView(o.roster, o.operator.DefaultEnvironment, o.operator.Profile, now)},
 		first: o.first, records: maps.Clone(o.records), figures: map[string]rollout.Environment{},
 	}
 	s.Canary, s.UnreadableCanary = o.roster.Canary()
 	s.Pauses, s.pausesVersion, s.UnreadablePauses = o.roster.Pauses()
 	for _, e := range s.Environments {
-		s.views[e.Name], s.figures[e.Name] = o.roster.View(e.Name, o.operator.Profile, now), o.roster.Figures(e.Name, now)
+		s.views[e.Name], s.figures[e.Name] = decision.NewView(o.roster, e.Name, o.operator.Profile, now), o.roster.Figures(e.Name, now)
 	}
 	return s, nil
 }
 
 // View returns what an environment sees, or for one that has no Lease, what
 // the default environment does.
-func (s *Snapshot) View(environment string) *sharding.View {
+func (s *Snapshot) View(environment string) *decision.View {
 	if view, ok := s.views[environment]; ok {
 		return view
 	}
@@ -61,16 +64,16 @@ func (s *Snapshot) View(environment string) *sharding.View {
 }
 
 // Environment returns the environment of that name, if it has any Lease.
-func (s *Snapshot) Environment(name string) (sharding.Environment, bool) {
-	if i := slices.IndexFunc(s.Environments, func(e sharding.Environment) bool { return e.Name == name }); i >= 0 {
+func (s *Snapshot) Environment(name string) (roster.Environment, bool) {
+	if i := slices.IndexFunc(s.Environments, func(e roster.Environment) bool { return e.Name == name }); i >= 0 {
 		return s.Environments[i], true
 	}
-	return sharding.Environment{}, false
+	return roster.Environment{}, false
 }
 
 // Instances yields every instance and keeper, after its environment's name.
-func (s *Snapshot) Instances() iter.Seq2[string, sharding.Instance] {
-	return func(yield func(string, sharding.Instance) bool) {
+func (s *Snapshot) Instances() iter.Seq2[string, roster.Instance] {
+	return func(yield func(string, roster.Instance) bool) {
 		for _, e := range s.Environments {
 			for _, instance := range e.Instances {
 				if !yield(e.Name, instance) {
@@ -97,20 +100,20 @@ const (
 )
 
 // Liveness judges an instance of an environment.
-func (s *Snapshot) Liveness(environment string, instance sharding.Instance) Liveness {
+func (s *Snapshot) Liveness(environment string, instance roster.Instance) Liveness {
 	switch record := s.record(environment, instance); {
-	case instance.State == lease.Free:
+	case instance.State == liveness.Free:
 		return Stopped
-	case instance.State == lease.Dead:
+	case instance.State == liveness.Dead:
 		return Dead
-	case instance.State == lease.Vanished, record.Version == s.first[record.Name]:
+	case instance.State == liveness.Vanished, record.Version == s.first[record.Name]:
 		return Unconfirmed
 	default:
 		return Live
 	}
 }
 
-func (s *Snapshot) record(environment string, instance sharding.Instance) lease.Record {
+func (s *Snapshot) record(environment string, instance roster.Instance) lease.Record {
 	return s.records[s.Operator.Name+"."+environment+"."+instance.ID]
 }
 

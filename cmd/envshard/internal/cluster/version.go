@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Version is an object as one write left it.
@@ -29,7 +29,7 @@ type Version struct {
 // WrittenAt returns when it was last written, on the server's clock.
 func (v Version) WrittenAt() time.Time { return writtenAt(corev1.Event{ObjectMeta: v.ObjectMeta}) }
 
-func newVersion(kind sharding.Kind, eventType watch.EventType, item runtime.Object) (Version, error) {
+func newVersion(kind format.Kind, eventType watch.EventType, item runtime.Object) (Version, error) {
 	switch item := item.(type) {
 	case *metav1.PartialObjectMetadata:
 		item.Annotations = nil // One of them can be a copy of the whole object.

@@ -18,7 +18,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/loan"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 type borrowOptions struct {
@@ -84,8 +84,8 @@ func (o *borrowOptions) check(args []string) (err error) {
 	if err := cleanAlsoRead(o.terms.AlsoRead); err != nil {
 		return err
 	}
-	if o.terms.LeaseDuration > sharding.MaxLeaseDuration {
-		return fmt.Errorf("--lease-duration must be at most %s", terminal.Duration(sharding.MaxLeaseDuration))
+	if o.terms.LeaseDuration > format.MaxLeaseDuration {
+		return fmt.Errorf("--lease-duration must be at most %s", terminal.Duration(format.MaxLeaseDuration))
 	}
 	if len(o.terms.Command) == 0 {
 		if o.terms.Rerun {

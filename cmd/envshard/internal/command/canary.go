@@ -13,8 +13,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/canary"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 type canaryOptions struct {
@@ -127,7 +127,7 @@ func (o canaryOptions) plan(scope rollout.Scope) rollout.Plan {
 func (a *app) findCanary(ctx context.Context, o canaryOptions, args []string) (_ *canary.Session, err error) {
 	var name string
 	if len(args) > 0 {
-		if name, err = sharding.ParseName(args[0]); err != nil {
+		if name, err = format.ParseName(args[0]); err != nil {
 			return nil, err
 		}
 	} else if len(o.percent)+len(o.steps) > 0 {

@@ -13,7 +13,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // completionTimeout keeps a shell from hanging on a slow cluster. It gives way to --request-timeout.
@@ -76,7 +76,7 @@ func (a *app) completeInstances(cmd *cobra.Command, args []string, prefix string
 			}
 			if snapshot, err := observer.Snapshot(); err == nil {
 				for environment, i := range snapshot.Instances() {
-					if i.Role == sharding.Working && snapshot.Liveness(environment, i) != cluster.Stopped {
+					if i.Role == format.Working && snapshot.Liveness(environment, i) != cluster.Stopped {
 						words = append(words, i.ID, i.Host)
 					}
 				}
@@ -127,7 +127,7 @@ func (a *app) completeRoute(cmd *cobra.Command, args []string, prefix string) ([
 	return a.completeObjects(cmd, args, prefix)
 }
 
-func (a *app) names(ctx context.Context, connection *cluster.Connection, kind sharding.Kind, lead string) (words []string) {
+func (a *app) names(ctx context.Context, connection *cluster.Connection, kind format.Kind, lead string) (words []string) {
 	namespace, _, _ := a.kube.ToRawKubeConfigLoader().Namespace()
 	mirror := connection.NewMirror()
 	_ = mirror.Add(ctx, cluster.Scope{Kind: kind, Namespace: namespace}) // Then there is nothing to offer.

@@ -17,7 +17,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 func (a *app) globalFlags(root *cobra.Command) {
@@ -56,7 +56,7 @@ func cleanName(source string, name *string, text string) (err error) {
 	if text == "" {
 		return nil
 	}
-	if *name, err = sharding.ParseName(text); err != nil {
+	if *name, err = format.ParseName(text); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/roles"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 func (a *app) rbacCommand() *cobra.Command {
@@ -101,7 +101,7 @@ func (a *app) operatorFromFlags(ctx context.Context, typedKinds []string) (clust
 	operator := target.Unleased(a.operator, a.leaseNamespace)
 	f, unreachable := a.connect(ctx)
 	for _, typed := range typedKinds {
-		kind, err := sharding.Kind{}, unreachable
+		kind, err := format.Kind{}, unreachable
 		if err == nil {
 			kind, err = f.Connection.Kind(typed)
 		}
@@ -111,7 +111,7 @@ func (a *app) operatorFromFlags(ctx context.Context, typedKinds []string) (clust
 				return operator, fmt.Errorf("--kind %q is not PLURAL.GROUP, and cannot be looked up: %w", typed, err)
 			}
 			a.term.Warnf("%s cannot be looked up, and is taken as PLURAL.GROUP.", resource)
-			kind = sharding.Kind{Group: resource.Group, Resource: resource.Resource, Namespaced: true}
+			kind = format.Kind{Group: resource.Group, Resource: resource.Resource, Namespaced: true}
 		}
 		operator.Kinds = append(operator.Kinds, kind)
 	}

@@ -11,7 +11,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/handover"
 	"envshard.dev/envshard/cmd/envshard/internal/route"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 type routeOptions struct {
@@ -59,7 +59,7 @@ func (o *routeOptions) parseArgs(args []string) (environments []string, err erro
 		if len(args) == 0 || strings.Contains(args[len(args)-1], "/") {
 			return nil, missing
 		}
-		if environments, err = sharding.ParseRoute(args[len(args)-1]); err != nil {
+		if environments, err = format.ParseRoute(args[len(args)-1]); err != nil {
 			return nil, err
 		}
 		args = args[:len(args)-1]

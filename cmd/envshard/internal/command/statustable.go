@@ -8,7 +8,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // problemsShown is how many problems of one reason are listed without -o wide.
@@ -72,7 +72,7 @@ func (a *app) printOperator(operator report.Operator, wide bool) {
 				terminal.Shorten(i.Version, 40), terminal.Shorten(i.Host, 64), i.Partitions.String(),
 			}
 			switch {
-			case i.Role == sharding.Keeping:
+			case i.Role == format.Keeping:
 				row[4], row[5] = "-", "-"
 			case i.Stuck != "":
 				row[3] += ",stuck"

@@ -15,7 +15,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/cmd/envshard/internal/timeline"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 type watchOptions struct {
@@ -90,7 +90,7 @@ func (a *app) watch(ctx context.Context, o watchOptions, args []string) error {
 	return err
 }
 
-func childKinds(connection *cluster.Connection, owner cluster.Object, types []string) (kinds []sharding.Kind, _ error) {
+func childKinds(connection *cluster.Connection, owner cluster.Object, types []string) (kinds []format.Kind, _ error) {
 	types = slices.DeleteFunc(types, func(typed string) bool { return strings.TrimSpace(typed) == "" })
 	if len(types) == 0 {
 		return connection.ChildKinds(owner.Kind)

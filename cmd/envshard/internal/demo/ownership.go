@@ -8,13 +8,14 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // partitions reads the Leases, and returns each process's partitions by its name.
-func (s *stage) partitions(ctx context.Context) (map[string]sharding.Set, error) {
+func (s *stage) partitions(ctx context.Context) (map[string]format.Set, error) {
 	var leases coordinationv1.LeaseList
 	if err := s.client.List(ctx, &leases, client.InNamespace(leaseNamespace)); err != nil {
 		return nil, err
@@ -25,7 +26,7 @@ func (s *stage) partitions(ctx context.Context) (map[string]sharding.Set, error)
 	}
 	// One look cannot tell who is alive, so the time is of no account.
 	var now lease.Instant
-	roster := sharding.NewRoster(operator, leaseNamespace, leaseDuration)
+	roster := roster.New(operator, leaseNamespace, leaseDuration)
 	roster.Observe(listed, now)
 
 	// An instance's identity ends the name of the Lease that its process created.
@@ -33,7 +34,7 @@ func (s *stage) partitions(ctx context.Context) (map[string]sharding.Set, error)
 	if err != nil {
 		return nil, err
 	}
-	partitions := map[string]sharding.Set{}
+	partitions := map[string]format.Set{}
 	for _, environment := range roster.Environments(now) {
 		for _, member := range environment.Instances {
 			for _, request := range created {
@@ -53,7 +54,7 @@ func (s *stage) balanced(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	all := sharding.Set{}.Complement().Len()
+	all := format.Set{}.Complement().Len()
 	size, held := map[string]int{}, map[string]int{}
 	for _, i := range s.instances {
 		size[i.environment]++
@@ -80,7 +81,7 @@ func (s *stage) owners(ctx context.Context) (map[string]string, error) {
 	}
 	owners := map[string]string{}
 	for _, token := range tokens {
-		partition := sharding.PartitionOf(token.Namespace, token.Name, false)
+		partition := format.PartitionOf(token.Namespace, token.Name, false)
 		for _, i := range s.instances {
 			if token.Labels[s.keys.Holder] == i.environment && partitions[i.name].Has(partition) {
 				owners[token.Name] = i.name

@@ -14,8 +14,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/ui"
 	"envshard.dev/envshard/internal/courier/api/v1alpha1"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/sandbox"
-	"envshard.dev/envshard/sharding"
 )
 
 const (
@@ -31,7 +31,7 @@ type stage struct {
 	out     io.Writer
 	cluster *sandbox.Cluster
 	client  client.WithWatch
-	keys    sharding.Keys
+	keys    format.Keys
 	// instances are the courier processes that have not been killed.
 	instances []*instance
 	// page is nil unless the demo is played in one.
@@ -45,7 +45,7 @@ func newStage(cluster *sandbox.Cluster, out io.Writer) (*stage, error) {
 		return nil, err
 	}
 	admin, err := client.NewWithWatch(cluster.Config(), client.Options{Scheme: scheme})
-	return &stage{out: out, cluster: cluster, client: admin, keys: sharding.DefaultKeys(operator)}, err
+	return &stage{out: out, cluster: cluster, client: admin, keys: format.DefaultKeys(operator)}, err
 }
 
 // say prints one finding, wrapped to fit a terminal.

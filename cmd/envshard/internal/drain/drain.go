@@ -13,14 +13,15 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // A Replica is an instance, and where it was found.
 type Replica struct {
-	instance sharding.Instance
+	instance roster.Instance
 	// environment has only its live instances.
-	environment sharding.Environment
+	environment roster.Environment
 	observer    *cluster.Observer
 	term        cluster.Reporter
 	name        string
@@ -30,8 +31,8 @@ func (r Replica) String() string { return r.name }
 
 // Drain asks the replica to give up its partitions, provided that a peer can take them.
 func (r Replica) Drain(ctx context.Context) error {
-	if !slices.ContainsFunc(r.environment.Instances, func(peer sharding.Instance) bool {
-		return peer.ID != r.instance.ID && peer.Role == sharding.Working && !peer.Drained && peer.Stuck == ""
+	if !slices.ContainsFunc(r.environment.Instances, func(peer roster.Instance) bool {
+		return peer.ID != r.instance.ID && peer.Role == format.Working && !peer.Drained && peer.Stuck == ""
 	}) {
 		return fmt.Errorf("no other instance could take the objects of %s. Start one first", r.name)
 	}
@@ -60,8 +61,8 @@ func Find(ctx context.Context, f target.Finder, typed string) (Replica, error) {
 	if err != nil {
 		return Replica{}, err
 	}
-	named := func(i sharding.Instance) bool {
-		return i.Role == sharding.Working && (i.ID == name || (name != "" && strings.EqualFold(i.Host, name)))
+	named := func(i roster.Instance) bool {
+		return i.Role == format.Working && (i.ID == name || (name != "" && strings.EqualFold(i.Host, name)))
 	}
 	var found []Replica
 	var names []string
@@ -71,13 +72,13 @@ func Find(ctx context.Context, f target.Finder, typed string) (Replica, error) {
 			return Replica{}, err
 		}
 		snapshot, err := observer.Settle(ctx, func(s *cluster.Snapshot) bool {
-			return !slices.ContainsFunc(s.Environments, func(e sharding.Environment) bool { return slices.ContainsFunc(e.Instances, named) })
+			return !slices.ContainsFunc(s.Environments, func(e roster.Environment) bool { return slices.ContainsFunc(e.Instances, named) })
 		})
 		if err != nil {
 			return Replica{}, err
 		}
 		for _, e := range snapshot.Environments {
-			e.Instances = slices.DeleteFunc(slices.Clone(e.Instances), func(i sharding.Instance) bool { return snapshot.Liveness(e.Name, i) != cluster.Live })
+			e.Instances = slices.DeleteFunc(slices.Clone(e.Instances), func(i roster.Instance) bool { return snapshot.Liveness(e.Name, i) != cluster.Live })
 			for _, i := range e.Instances {
 				if named(i) {
 					r := Replica{i, e, observer, f.Connection.Reporter(), fmt.Sprintf("instance %s of %q", i.ID, e.Name)}
@@ -106,7 +107,7 @@ func (r Replica) AwaitEmpty(ctx context.Context, timeout time.Duration) error {
 			return false, err
 		}
 		e, _ := snapshot.Environment(r.environment.Name)
-		at := slices.IndexFunc(e.Instances, func(i sharding.Instance) bool { return i.ID == r.instance.ID })
+		at := slices.IndexFunc(e.Instances, func(i roster.Instance) bool { return i.ID == r.instance.ID })
 		if at < 0 {
 			return false, errors.New("the instance has stopped")
 		}

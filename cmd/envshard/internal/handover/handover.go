@@ -14,7 +14,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
 )
 
 // Await waits, with progress, until none of the target's objects is
@@ -84,7 +84,7 @@ func tellPlaces(term cluster.Reporter, objects []placed) {
 		switch {
 		case p.Owner == nil:
 			ownerless[p.Problems[0].Message] = append(ownerless[p.Problems[0].Message], p)
-		case p.Route.Source == sharding.FromLoan:
+		case p.Route.Source == decision.FromLoan:
 			place := p.Owner.Environment + ", on loan: the route counts once that ends"
 			owned[place] = append(owned[place], p)
 		default:

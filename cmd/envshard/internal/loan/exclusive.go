@@ -7,7 +7,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // exclusive returns an error if another host uses the environment. Its
@@ -17,9 +18,9 @@ func (l *Loan) exclusive(ctx context.Context) error {
 	if err := l.observer.Refresh(ctx); err != nil {
 		return err
 	}
-	rivals := func(s *cluster.Snapshot, state cluster.Liveness) []sharding.Instance {
+	rivals := func(s *cluster.Snapshot, state cluster.Liveness) []roster.Instance {
 		environment, _ := s.Environment(l.Environment)
-		return slices.DeleteFunc(slices.Clone(environment.Instances), func(i sharding.Instance) bool {
+		return slices.DeleteFunc(slices.Clone(environment.Instances), func(i roster.Instance) bool {
 			return !l.isRival(i) || s.Liveness(l.Environment, i) != state
 		})
 	}
@@ -40,8 +41,8 @@ func (l *Loan) exclusive(ctx context.Context) error {
 	}
 }
 
-func (l *Loan) isRival(i sharding.Instance) bool {
-	isKeeper := i.Role == sharding.Keeping
+func (l *Loan) isRival(i roster.Instance) bool {
+	isKeeper := i.Role == format.Keeping
 	if i.Host != l.host {
 		return isKeeper || l.runsHere()
 	}

@@ -14,8 +14,9 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/liveness"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // The ways in which a loan can end by itself.
@@ -98,7 +99,7 @@ func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
 // the usual key, a stranger's Lease has no say in which annotation is set.
 func (v *vigil) mayAnnotate(object cluster.Object) bool {
 	keys := v.Operator.Keys
-	return v.Operator.Trust(object) == nil || object.Annotations[keys.Claim] == "" && keys.Loan == sharding.DefaultKeys(v.Operator.Name).Loan
+	return v.Operator.Trust(object) == nil || object.Annotations[keys.Claim] == "" && keys.Loan == format.DefaultKeys(v.Operator.Name).Loan
 }
 
 // scopeNote is a sentence for an object that lacks our annotation and is lent all the same.
@@ -169,7 +170,7 @@ func (v *vigil) describe(current []cluster.Object) {
 	v.tell("state", fmt.Sprintf("%s now works on %s.", v.Environment, subject))
 }
 
-func silent(i sharding.Instance) bool { return i.Role != sharding.Keeping && i.State == lease.Dead }
+func silent(i roster.Instance) bool { return i.Role != format.Keeping && i.State == liveness.Dead }
 
 func (v *vigil) tell(topic, line string) {
 	if v.told[topic] != line {

@@ -10,8 +10,9 @@ import (
 	"github.com/go-logr/logr"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // joinTimeout bounds the wait for a keeper's Lease.
@@ -20,8 +21,8 @@ const joinTimeout = 30 * time.Second
 // A keeper holds the Lease that loans name. However the process ends, they are
 // void once that Lease is.
 type keeper struct {
-	member    *sharding.Member
-	reference sharding.Reference
+	member    *member.Member
+	reference format.Reference
 	duration  time.Duration
 	cancel    context.CancelFunc
 	// done is closed when the Lease is gone for good, after err is set.
@@ -31,12 +32,12 @@ type keeper struct {
 
 // startKeeper returns once every instance can see the keeper. ctx bounds only
 // that wait: the keeper must outlast an interrupt, to end the loan in order.
-func (l *Loan) startKeeper(ctx context.Context, scopes []sharding.LoanScope) (*keeper, error) {
+func (l *Loan) startKeeper(ctx context.Context, scopes []format.LoanScope) (*keeper, error) {
 	client, err := l.Connection.LeaseClient(l.Operator, l.LeaseDuration/2)
 	if err != nil {
 		return nil, err
 	}
-	k := &keeper{duration: l.LeaseDuration, done: make(chan struct{}), member: sharding.NewMember(sharding.Config{
+	k := &keeper{duration: l.LeaseDuration, done: make(chan struct{}), member: member.New(member.Config{
 		Operator: l.Operator.Name, Environment: l.Environment, LeaseNamespace: l.Operator.LeaseNamespace,
 		LeaseDuration: l.LeaseDuration, Profile: l.Operator.Profile, Version: l.Version, Host: l.host,
 		Keeper: true, LoanScopes: scopes,
@@ -45,7 +46,7 @@ func (l *Loan) startKeeper(ctx context.Context, scopes []sharding.LoanScope) (*k
 	running, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(k.done)
-		k.err = k.member.Run(running, sharding.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard()})
+		k.err = k.member.Run(running, member.Shell{Client: client, Clock: lease.SystemClock(), Log: logr.Discard()})
 	}()
 
 	ctx, cancel := context.WithTimeoutCause(ctx, joinTimeout,
@@ -56,7 +57,7 @@ func (l *Loan) startKeeper(ctx context.Context, scopes []sharding.LoanScope) (*k
 			return false, cmp.Or(k.err, errors.New("the keeper's Lease was revoked as soon as it was made. Try a longer --lease-duration"))
 		}
 		view := k.member.View()
-		k.reference = sharding.Reference{Environment: l.Environment, Token: view.Identity()}
+		k.reference = format.Reference{Environment: l.Environment, Token: view.Identity()}
 		return view.Ready() == nil, nil
 	})
 	if err != nil {

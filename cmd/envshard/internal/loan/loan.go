@@ -17,7 +17,8 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Loan is one run of "envshard borrow".
@@ -63,7 +64,7 @@ func (l *Loan) Begin(ctx context.Context, dryRun cluster.DryRun) ([]report.Chang
 	if err := l.exclusive(ctx); err != nil {
 		return nil, err
 	}
-	reference := sharding.Reference{Environment: l.Environment, Token: "dry-run"}
+	reference := format.Reference{Environment: l.Environment, Token: "dry-run"}
 	if dryRun == cluster.NoDryRun {
 		scopes, err := l.loanScopes(ctx)
 		if err != nil {
@@ -86,12 +87,12 @@ func (l *Loan) Begin(ctx context.Context, dryRun cluster.DryRun) ([]report.Chang
 	})
 }
 
-func (l *Loan) lend(ctx context.Context, object cluster.Object, reference sharding.Reference, dryRun cluster.DryRun) error {
-	_, err := l.Connection.Edit(ctx, object, dryRun, func(object cluster.Object) (sharding.Patch, error) {
+func (l *Loan) lend(ctx context.Context, object cluster.Object, reference format.Reference, dryRun cluster.DryRun) error {
+	_, err := l.Connection.Edit(ctx, object, dryRun, func(object cluster.Object) (decision.Patch, error) {
 		if err := l.available(ctx, object); err != nil {
 			return nil, err
 		}
-		return sharding.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, reference.String()), nil
+		return decision.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, reference.String()), nil
 	})
 	if err == nil && dryRun == cluster.NoDryRun {
 		l.record(ctx, object, "Lent", "Lent to")
@@ -119,7 +120,7 @@ func (l *Loan) available(ctx context.Context, object cluster.Object) error {
 	if err := l.observer.Refresh(ctx); err != nil {
 		return err
 	}
-	other, _ := sharding.ParseReference(value)
+	other, _ := format.ParseReference(value)
 	var host string
 	snapshot, err := l.observer.Settle(ctx, func(s *cluster.Snapshot) bool {
 		for environment, instance := range s.Instances() {
@@ -144,7 +145,7 @@ func (l *Loan) available(ctx context.Context, object cluster.Object) error {
 // keeperOf returns the live keeper that an object is lent to, by its annotation
 // or by a scope, or "" if there is none.
 func (l *Loan) keeperOf(object cluster.Object, s *cluster.Snapshot) string {
-	if route := s.View("").Resolve(l.Operator.Subject(object), s.Now); route.Source == sharding.FromLoan {
+	if route := s.View("").Resolve(l.Operator.Subject(object), s.Now); route.Source == decision.FromLoan {
 		return route.Text
 	}
 	return ""
@@ -163,11 +164,11 @@ func (l *Loan) End(ctx context.Context) []cluster.Object {
 		if err != nil {
 			return err
 		}
-		returned, err := l.Connection.Edit(ctx, object, cluster.NoDryRun, func(object cluster.Object) (sharding.Patch, error) {
+		returned, err := l.Connection.Edit(ctx, object, cluster.NoDryRun, func(object cluster.Object) (decision.Patch, error) {
 			if !l.carries(object) {
 				return nil, nil
 			}
-			return sharding.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, ""), nil
+			return decision.AnnotatePatch(l.Operator.Subject(object), l.Operator.Keys.Loan, ""), nil
 		})
 		if returned {
 			l.record(ctx, object, "Returned", "Returned by")

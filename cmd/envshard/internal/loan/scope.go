@@ -7,13 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // loanScopes returns what the keeper's Lease is to borrow. A scope takes objects
 // from production with no write to them, so RBAC would not stop a slip such as
 // -A. Hence it leaves out whatever the user may not patch.
-func (l *Loan) loanScopes(ctx context.Context) ([]sharding.LoanScope, error) {
+func (l *Loan) loanScopes(ctx context.Context) ([]format.LoanScope, error) {
 	var allowed []cluster.Scope
 	for _, scope := range l.Scopes {
 		if scope.Name != "" {
@@ -30,9 +30,9 @@ func (l *Loan) loanScopes(ctx context.Context) ([]sharding.LoanScope, error) {
 		}
 	}
 
-	var scopes []sharding.LoanScope
+	var scopes []format.LoanScope
 	for _, scope := range allowed {
-		lent := sharding.LoanScope{Namespace: scope.Namespace, Selector: scope.Selector}
+		lent := format.LoanScope{Namespace: scope.Namespace, Selector: scope.Selector}
 		if !coverEveryKind(allowed, l.Operator.Kinds, scope.Namespace) {
 			lent.Kind = metav1.GroupKind{Group: scope.Kind.Group, Kind: scope.Kind.Kind}
 		}
@@ -43,7 +43,7 @@ func (l *Loan) loanScopes(ctx context.Context) ([]sharding.LoanScope, error) {
 
 // coverEveryKind reports whether the scopes have each kind that can be in a
 // namespace, or anywhere if that is empty. One entry then stands for them all.
-func coverEveryKind(scopes []cluster.Scope, kinds []sharding.Kind, namespace string) bool {
+func coverEveryKind(scopes []cluster.Scope, kinds []format.Kind, namespace string) bool {
 	for _, kind := range kinds {
 		covers := func(s cluster.Scope) bool {
 			return s.Namespace == namespace && cluster.Resource(s.Kind) == cluster.Resource(kind)

@@ -12,7 +12,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -55,7 +55,7 @@ func (s *Session) Confirm(ctx context.Context, changes []report.Change) error {
 func (s *Session) warnOfUnpaused() {
 	var names []string
 	for _, c := range s.Operator.Controllers {
-		if c.Placement == sharding.OnLeader && strings.Contains(c.Name, ".") { // It is named by its Go type.
+		if c.Placement == format.OnLeader && strings.Contains(c.Name, ".") { // It is named by its Go type.
 			names = append(names, terminal.Shorten(c.Name, 64))
 		}
 	}

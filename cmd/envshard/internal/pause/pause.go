@@ -16,7 +16,9 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // A Session carries out one request.
@@ -43,7 +45,7 @@ func Prepare(ctx context.Context, f target.Finder, selection *target.Selection, 
 		return nil, err
 	}
 	if !r.Resume && len(s.wide) > 0 {
-		if err := s.observer.Require(ctx, s.Operator.Environments, "pause a namespace or an operator", func(i sharding.Instance) bool { return i.CanPauseAll }); err != nil {
+		if err := s.observer.Require(ctx, s.Operator.Environments, "pause a namespace or an operator", func(i roster.Instance) bool { return i.CanPauseAll }); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +105,7 @@ func (s *Session) writeLease(ctx context.Context, dryRun cluster.DryRun) ([]repo
 		return nil, errors.New("the API server cannot be asked about the pause of a namespace or an operator: use --dry-run=client")
 	}
 	changes := make([]report.Change, len(s.wide))
-	err := s.observer.EditPauses(ctx, dryRun, func(pauses sharding.Pauses) (_ sharding.Pauses, anyChanged bool) {
+	err := s.observer.EditPauses(ctx, dryRun, func(pauses format.Pauses) (_ format.Pauses, anyChanged bool) {
 		for i, namespace := range s.wide {
 			changes[i] = report.Change{Object: report.Reference{Kind: "Namespace", Name: namespace}, Result: report.Unchanged}
 			if namespace == "" {
@@ -124,13 +126,13 @@ func (s *Session) writeLease(ctx context.Context, dryRun cluster.DryRun) ([]repo
 
 func (s *Session) writeObjects(ctx context.Context, objects []cluster.Object, dryRun cluster.DryRun) ([]report.Change, error) {
 	key := s.Operator.Keys.Pause()
-	return s.Edit(ctx, "Writing", objects, dryRun, report.Change{Result: s.result()}, func(object cluster.Object) (sharding.Patch, error) {
-		pauses, changed := s.request.Apply(sharding.ParsePauses(object.Annotations[key]), "")
+	return s.Edit(ctx, "Writing", objects, dryRun, report.Change{Result: s.result()}, func(object cluster.Object) (decision.Patch, error) {
+		pauses, changed := s.request.Apply(format.ParsePauses(object.Annotations[key]), "")
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.after[object.UID] = pauses.String(); !changed {
 			return nil, nil
 		}
-		return sharding.AnnotatePatch(s.Operator.Subject(object), key, pauses.String()), nil
+		return decision.AnnotatePatch(s.Operator.Subject(object), key, pauses.String()), nil
 	})
 }

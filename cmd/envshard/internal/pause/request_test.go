@@ -4,19 +4,19 @@ import (
 	"testing"
 	"time"
 
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 func TestNobodyEndsOrShortensAnothersPause(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	pause := func(by string, length time.Duration) Request {
-		r := Request{Pause: sharding.Pause{By: by}, Now: now}
+		r := Request{Pause: format.Pause{By: by}, Now: now}
 		if length > 0 {
 			r.Until = now.Add(length)
 		}
 		return r
 	}
-	resume := func(by string) Request { return Request{Pause: sharding.Pause{By: by}, Resume: true, Now: now} }
+	resume := func(by string) Request { return Request{Pause: format.Pause{By: by}, Resume: true, Now: now} }
 	const quarantine = `{"by":"prod/a","quarantine":{"environment":"prod","version":"v1","content":"x"}}`
 	for name, c := range map[string]struct {
 		before   string
@@ -36,7 +36,7 @@ func TestNobodyEndsOrShortensAnothersPause(t *testing.T) {
 	} {
 		got := c.before
 		for _, r := range c.requests {
-			if next, changed := r.Apply(sharding.ParsePauses(got), ""); changed {
+			if next, changed := r.Apply(format.ParsePauses(got), ""); changed {
 				got = next.String()
 			}
 		}

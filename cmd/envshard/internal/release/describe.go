@@ -9,7 +9,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // namesShown is how many objects a question names. --dry-run lists them all.
@@ -72,7 +72,7 @@ func (p *Plan) describeEndingPauses(term cluster.Reporter) {
 		}
 	}
 	for _, object := range p.marked {
-		for _, pause := range sharding.ParsePauses(object.Annotations[p.Operator.Keys.Pause()]).At(time.Now()) {
+		for _, pause := range format.ParsePauses(object.Annotations[p.Operator.Keys.Pause()]).At(time.Now()) {
 			ending = append(ending, fmt.Sprintf("%s, %s", object, report.DescribePause(pause)))
 		}
 	}

@@ -12,8 +12,9 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Plan is what a release is about to do.
@@ -24,7 +25,7 @@ type Plan struct {
 	snapshot *cluster.Snapshot
 	// everything says that the user has named no objects. If they have, kinds has the kinds of those.
 	everything bool
-	kinds      sets.Set[sharding.Kind]
+	kinds      sets.Set[format.Kind]
 
 	// marked are the objects to release, and leases the Leases to delete.
 	marked []cluster.Object
@@ -39,7 +40,7 @@ func NewPlan(ctx context.Context, f target.Finder, r Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Target: t, everything: r.Selection == nil, kinds: sets.Set[sharding.Kind]{}}
+	p := &Plan{Target: t, everything: r.Selection == nil, kinds: sets.Set[format.Kind]{}}
 	if p.observer, err = t.Connection.Observe(ctx, t.Operator); err != nil {
 		return nil, err
 	}
@@ -82,7 +83,7 @@ func (p *Plan) chooseObjects() error {
 }
 
 func (p *Plan) foreign(object cluster.Object) bool {
-	return sharding.Decide(p.Operator.Subject(object), p.snapshot.View(""), p.snapshot.Now).Problem == sharding.ForeignClaim
+	return decision.Decide(p.Operator.Subject(object), p.snapshot.View(""), p.snapshot.Now).Problem == decision.ForeignClaim
 }
 
 // Empty reports whether there is nothing to do.
@@ -107,7 +108,7 @@ func (p *Plan) awaitFree(ctx context.Context) (*cluster.Snapshot, error) {
 // obstacle says why the objects must not be released as things stand, or returns nil.
 // The operator may run on if it has dropped all their kinds.
 func (p *Plan) obstacle(s *cluster.Snapshot) error {
-	if !p.everything && !slices.ContainsFunc(p.kinds.UnsortedList(), func(kind sharding.Kind) bool { return !s.Abandoned(kind) }) {
+	if !p.everything && !slices.ContainsFunc(p.kinds.UnsortedList(), func(kind format.Kind) bool { return !s.Abandoned(kind) }) {
 		return nil
 	}
 	for environment, instance := range s.Instances() {
@@ -128,11 +129,11 @@ func (p *Plan) CarryOut(ctx context.Context, dryRun cluster.DryRun) ([]report.Ch
 		}
 		return p.obstacle(snapshot)
 	}
-	changes, err := p.Edit(ctx, "Releasing", p.marked, dryRun, report.Change{Result: report.Released}, func(object cluster.Object) (sharding.Patch, error) {
+	changes, err := p.Edit(ctx, "Releasing", p.marked, dryRun, report.Change{Result: report.Released}, func(object cluster.Object) (decision.Patch, error) {
 		if err := stillFree(); err != nil || p.foreign(object) || !p.Operator.Marked(object) {
 			return nil, err
 		}
-		return sharding.DisownPatch(p.Operator.Subject(object)), nil
+		return decision.DisownPatch(p.Operator.Subject(object)), nil
 	})
 	if changes = slices.DeleteFunc(changes, func(c report.Change) bool { return c.Result == report.Unchanged }); err != nil {
 		return changes, err

@@ -8,8 +8,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/rollout"
-	"envshard.dev/envshard/sharding"
 )
 
 // A Comparison has a canary beside the default environment.
@@ -83,7 +83,7 @@ func canaryProblems(s *cluster.Snapshot) []Problem {
 // unheardPlans names the environments whose flags have a plan that the default environment is too old to read.
 func unheardPlans(s *cluster.Snapshot) (problems []Problem) {
 	standard, _ := s.Environment(s.Operator.DefaultEnvironment)
-	if !slices.ContainsFunc(standard.Instances, func(i sharding.Instance) bool { return atWork(s, standard.Name, i) && !i.CanRollOut }) {
+	if !slices.ContainsFunc(standard.Instances, func(i roster.Instance) bool { return atWork(s, standard.Name, i) && !i.CanRollOut }) {
 		return nil
 	}
 	for _, e := range s.Environments {
@@ -108,7 +108,7 @@ func idleCanary(s *cluster.Snapshot) []Problem {
 		return nil
 	case asked.Environment == s.Operator.DefaultEnvironment:
 		why = "it is the default environment"
-	case e.Presence != sharding.Staffed:
+	case e.Presence != roster.Running:
 		why = "it has no working instance"
 	case !single || !asked.Admits(build):
 		why = "it runs another build than the one that earned them"

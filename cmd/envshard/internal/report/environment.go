@@ -7,10 +7,11 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
-func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) {
+func (j Judge) environmentProblems(e roster.Environment) (problems []Problem) {
 	if e.Unreadable != nil {
 		problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of %q cannot be read: %v.", e.Name, e.Unreadable)})
 	}
@@ -19,8 +20,8 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 			problems = append(problems, Problem{Reason: UnreadableLease, Message: fmt.Sprintf("The Lease of instance %s of %q cannot be read: %v.", i.ID, e.Name, i.Unreadable)})
 		}
 	}
-	working := slices.DeleteFunc(slices.Clone(e.Instances), func(i sharding.Instance) bool {
-		return i.Role != sharding.Working || j.Liveness(e.Name, i) != cluster.Live
+	working := slices.DeleteFunc(slices.Clone(e.Instances), func(i roster.Instance) bool {
+		return i.Role != format.Working || j.Liveness(e.Name, i) != cluster.Live
 	})
 	switch own, first := e.Profile.DefaultEnvironment == e.Name, j.Operator.DefaultEnvironment; {
 	case len(working) == 0:
@@ -40,7 +41,7 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 		}
 		problems = append(problems, conflictProblems(e.Name, i)...)
 		// Another version may well have other controllers.
-		if at := slices.IndexFunc(working, func(peer sharding.Instance) bool {
+		if at := slices.IndexFunc(working, func(peer roster.Instance) bool {
 			return peer.Version == i.Version && peer.Controllers > i.Controllers
 		}); at >= 0 {
 			problems = append(problems, Problem{Reason: UnevenControllers, Message: fmt.Sprintf(
@@ -57,7 +58,7 @@ func (j Judge) environmentProblems(e sharding.Environment) (problems []Problem) 
 }
 
 // conflictProblems names the objects to which an instance's writes mostly get a 409.
-func conflictProblems(environment string, i sharding.Instance) (problems []Problem) {
+func conflictProblems(environment string, i roster.Instance) (problems []Problem) {
 	if i.Work == nil {
 		return nil
 	}
@@ -74,7 +75,7 @@ func conflictProblems(environment string, i sharding.Instance) (problems []Probl
 }
 
 // Hosts returns those on which an environment has a live instance or keeper.
-func Hosts(snapshot *cluster.Snapshot, e sharding.Environment) (hosts []string) {
+func Hosts(snapshot *cluster.Snapshot, e roster.Environment) (hosts []string) {
 	for _, i := range e.Instances {
 		if i.Host != "" && snapshot.Liveness(e.Name, i) == cluster.Live {
 			hosts = append(hosts, i.Host)

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Reference names an object.
@@ -29,7 +30,7 @@ func ReferenceTo(o cluster.Object) Reference {
 // String returns a short name for messages.
 func (r Reference) String() string {
 	// The key of a controller that has no kind names no object.
-	object := cluster.Object{Kind: sharding.Kind{Kind: cmp.Or(r.Kind, "key")}}
+	object := cluster.Object{Kind: format.Kind{Kind: cmp.Or(r.Kind, "key")}}
 	object.Namespace, object.Name = r.Namespace, r.Name
 	return object.String()
 }
@@ -59,10 +60,10 @@ type Explanation struct {
 	Finalizers       []string   `json:"finalizers"`
 	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`
 	// Pauses are those that hold for the object in its environment. Pause is the first, or nil.
-	Pauses   []Pause         `json:"pauses,omitempty"`
-	Pause    *sharding.Pause `json:"pause,omitempty"`
-	Problems []Problem       `json:"problems"`
-	Health   Health          `json:"health"`
+	Pauses   []Pause       `json:"pauses,omitempty"`
+	Pause    *format.Pause `json:"pause,omitempty"`
+	Problems []Problem     `json:"problems"`
+	Health   Health        `json:"health"`
 	// Trouble is nil unless its reconciles fail or hang. It is among the problems too.
 	Trouble *Trouble `json:"trouble,omitempty"`
 	// Doubt says why the health of an object that is being reconciled is unknown.
@@ -71,7 +72,7 @@ type Explanation struct {
 	Notes []string `json:"notes,omitempty"`
 	// Verdict is that of the environment that it is routed to. It stays out of
 	// the JSON, so that the library remains free to change its steps.
-	Verdict sharding.Verdict `json:"-"`
+	Verdict decision.Verdict `json:"-"`
 	// at is the server's time when it was judged.
 	at time.Time
 	// unsure says that it may be among the unwell objects that its instance has yet to name.
@@ -81,7 +82,7 @@ type Explanation struct {
 // A Route says where an object is to be, and on whose word.
 type Route struct {
 	Value       string          `json:"value"`
-	Source      sharding.Source `json:"source"`
+	Source      decision.Source `json:"source"`
 	Environment string          `json:"environment"`
 }
 
@@ -96,7 +97,7 @@ type Owner struct {
 
 // A Problem is something that a person should look at.
 type Problem struct {
-	// Reason is a [sharding.Problem], the reason of a [Trouble], or one of the constants here.
+	// Reason is a [decision.Problem], the reason of a [Trouble], or one of the constants here.
 	Reason string `json:"reason"`
 	// Object is nil for a problem of an environment.
 	Object  *Reference `json:"object,omitempty"`
@@ -128,5 +129,5 @@ const (
 // Moving reports whether the object is on its way to an owner.
 func (e Explanation) Moving() bool {
 	return e.Owner == nil && len(e.Problems) > 0 &&
-		(e.Problems[0].Reason == NoOwnerYet || e.Problems[0].Reason == string(sharding.MalformedClaim))
+		(e.Problems[0].Reason == NoOwnerYet || e.Problems[0].Reason == string(decision.MalformedClaim))
 }

@@ -6,7 +6,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // An Invocation is how the user called us, so that a suggested command reaches
@@ -43,12 +44,12 @@ func (i Invocation) line(program []string, object cluster.Object, verb string, a
 }
 
 // fix returns the command that solves a verdict's problem, if there is one.
-func (j Judge) fix(object cluster.Object, verdict sharding.Verdict) string {
+func (j Judge) fix(object cluster.Object, verdict decision.Verdict) string {
 	operator, route := j.Operator, verdict.Route
 	switch verdict.Problem {
-	case sharding.MalformedClaim:
+	case decision.MalformedClaim:
 		return ""
-	case sharding.ForeignClaim:
+	case decision.ForeignClaim:
 		// The claim may be the real operator's, and these Leases a stranger's.
 		if !operator.Named {
 			return ""
@@ -56,17 +57,17 @@ func (j Judge) fix(object cluster.Object, verdict sharding.Verdict) string {
 		return j.Invocation.kubectl(object, "annotate", operator.Keys.Claim+"-")
 	}
 
-	running := j.View("").Environments(sharding.Staffed)
-	target, misspelt := Nearest(route.Environment, j.View("").Environments(sharding.Absent))
+	running := j.View("").Environments(roster.Running)
+	target, misspelt := Nearest(route.Environment, j.View("").Environments(roster.Absent))
 	switch {
-	case misspelt && verdict.Problem == sharding.UnknownEnvironment && slices.Contains(running, target):
+	case misspelt && verdict.Problem == decision.UnknownEnvironment && slices.Contains(running, target):
 	case slices.Contains(running, operator.DefaultEnvironment):
 		target = operator.DefaultEnvironment
 	default:
 		// Production's objects are not to be sent to whoever happens to be there.
 		return ""
 	}
-	if route.Source == sharding.FromNamespace {
+	if route.Source == decision.FromNamespace {
 		namespace := object.Namespace
 		object = cluster.Object{Kind: cluster.NamespaceKind()}
 		object.Name = namespace

@@ -12,8 +12,10 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 // Health is the word for how an object's reconciles go.
@@ -115,7 +117,7 @@ func (j Judge) WithHealth(e Explanation, object cluster.Object) Explanation {
 		e.Problems = append(e.Problems, Problem{Reason: string(trouble.Reason), Object: &self, Message: trouble.describe(e.Pause != nil)})
 		return e
 	}
-	var owner sharding.Instance
+	var owner roster.Instance
 	if e.Owner != nil {
 		owner = j.instance(e.Owner.Environment, e.Owner.Instance)
 	}
@@ -135,12 +137,12 @@ func (j Judge) WithHealth(e Explanation, object cluster.Object) Explanation {
 	return e
 }
 
-func (j Judge) instance(environment, id string) sharding.Instance {
+func (j Judge) instance(environment, id string) roster.Instance {
 	e, _ := j.Environment(environment)
-	if at := slices.IndexFunc(e.Instances, func(i sharding.Instance) bool { return i.ID == id }); at >= 0 {
+	if at := slices.IndexFunc(e.Instances, func(i roster.Instance) bool { return i.ID == id }); at >= 0 {
 		return e.Instances[at]
 	}
-	return sharding.Instance{}
+	return roster.Instance{}
 }
 
 func (t Trouble) health() Health {
@@ -230,11 +232,11 @@ func (j Judge) unlistedProblems(listed map[unwell.Key]bool, named int, unsure bo
 			continue
 		}
 		reference := unwellReference(o)
-		claimed := slices.ContainsFunc(j.Operator.Kinds, func(k sharding.Kind) bool { return k.Group == reference.Group && k.Kind == reference.Kind })
+		claimed := slices.ContainsFunc(j.Operator.Kinds, func(k format.Kind) bool { return k.Group == reference.Group && k.Kind == reference.Kind })
 		// A claimed object that was not read is gone. Only a last call that fails can still matter.
 		trouble, _ := j.troubleOf(key, nil)
 		if trouble == nil || (claimed && (trouble.Moved || (o.Reason != unwell.CleanupFailing && o.Reason != unwell.Hanging))) ||
-			(trouble.Moved && len(j.View("").Environments(sharding.Staffed)) == 0) {
+			(trouble.Moved && len(j.View("").Environments(roster.Running)) == 0) {
 			continue
 		}
 		if problems = append(problems, Problem{Reason: string(trouble.Reason), Object: &reference, Message: trouble.describe(false)}); !trouble.Moved {
@@ -258,7 +260,7 @@ func unwellReference(o unwell.Object) Reference {
 }
 
 // LongReconciles words the reconciles that have run for long in an instance, and so hold up its drain.
-func LongReconciles(i sharding.Instance) (lines []string) {
+func LongReconciles(i roster.Instance) (lines []string) {
 	if i.Unwell == nil {
 		return nil
 	}
@@ -281,13 +283,13 @@ func (e Explanation) State() string {
 		return "Unsharded"
 	case e.Owner == nil:
 		return "Ownerless"
-	case e.Pause != nil && e.Pause.Quarantine != (sharding.Quarantine{}):
+	case e.Pause != nil && e.Pause.Quarantine != (format.Quarantine{}):
 		return "Quarantined"
 	case e.Pause != nil:
 		return "Paused"
 	case e.TerminatingSince != nil:
 		return "Terminating"
-	case e.Route.Source == sharding.FromLoan:
+	case e.Route.Source == decision.FromLoan:
 		return "Borrowed"
 	default:
 		return "Owned"

@@ -10,12 +10,14 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 // EventReasons are those of the Events that explain a problem.
-var EventReasons = []string{string(sharding.WriteRefused)}
+var EventReasons = []string{string(decision.WriteRefused)}
 
 // A Judge explains objects as of one snapshot of the Leases.
 type Judge struct {
@@ -52,10 +54,10 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	route := j.View("").Resolve(subject, j.Now)
 	environment, _ := j.Environment(route.Environment)
 	if environment.Profile.DefaultEnvironment != "" {
-		subject.Partition = sharding.PartitionOf(object.Namespace, object.Name, environment.Profile.ByNamespace)
+		subject.Partition = format.PartitionOf(object.Namespace, object.Name, environment.Profile.ByNamespace)
 	}
 	view := j.View(route.Environment)
-	verdict := sharding.Decide(subject, view, j.Now)
+	verdict := decision.Decide(subject, view, j.Now)
 
 	e := Explanation{
 		Object: ReferenceTo(object), Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace,
@@ -66,21 +68,21 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	}
 	// An Event outlasts its cause, so it counts only while the object needs a patch.
 	refusal := ""
-	if slices.Contains([]sharding.Action{sharding.Claim, sharding.Repair, sharding.Wait}, verdict.Action) {
-		refusal = j.Warnings[cluster.Warning{Operator: operator.Name, Reason: string(sharding.WriteRefused), Object: object.UID}]
+	if slices.Contains([]decision.Action{decision.Claim, decision.Repair, decision.Wait}, verdict.Action) {
+		refusal = j.Warnings[cluster.Warning{Operator: operator.Name, Reason: string(decision.WriteRefused), Object: object.UID}]
 	}
-	reserved := verdict.Action == sharding.Claim && view.Reserved(subject)
+	reserved := verdict.Action == decision.Claim && view.Reserved(subject)
 	if reserved && refusal == "" {
 		refusal = "The API server will not store its claim. It is reconciled without, and cannot be routed, lent or paused by an annotation of its own."
 	}
-	held, abandoned := verdict.Action == sharding.Reconcile || verdict.Action == sharding.Repair || reserved, j.Abandoned(object.Kind)
+	held, abandoned := verdict.Action == decision.Reconcile || verdict.Action == decision.Repair || reserved, j.Abandoned(object.Kind)
 	switch holder, _ := j.Environment(verdict.Holder); {
 	case abandoned:
 	case held:
 		e.Owner = j.owner(environment, subject.Partition)
-	case refusal != "" && verdict.Action == sharding.Wait:
+	case refusal != "" && verdict.Action == decision.Wait:
 		// Its holder cannot release it, and so keeps it.
-		e.Owner = j.owner(holder, sharding.PartitionOf(object.Namespace, object.Name, holder.Profile.ByNamespace))
+		e.Owner = j.owner(holder, format.PartitionOf(object.Namespace, object.Name, holder.Profile.ByNamespace))
 	}
 	add := func(reason, message, fix string) {
 		e.Problems = append(e.Problems, Problem{reason, &e.Object, message, fix})
@@ -94,8 +96,8 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	case j.Outsider != nil && e.Owner == nil:
 		add(WithoutEnvshard, j.outsiderMessage(), "")
 	case refusal != "":
-		add(string(sharding.WriteRefused), refusal, "")
-	case verdict.Problem == sharding.AbsentEnvironment && route.Source == sharding.FromLoan:
+		add(string(decision.WriteRefused), refusal, "")
+	case verdict.Problem == decision.AbsentEnvironment && route.Source == decision.FromLoan:
 		add(string(verdict.Problem), fmt.Sprintf("It is lent to %q, which has no working instance. Start the operator with ENVSHARD_ENVIRONMENT=%s, or end \"envshard borrow\".",
 			route.Environment, route.Environment), "")
 	case verdict.Problem != "":
@@ -112,7 +114,7 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	if j.Outsider == nil {
 		e.setPauses(j.PausesOf(object, route.Environment))
 	}
-	if slices.ContainsFunc(e.Pauses, func(p Pause) bool { return p.Quarantine != sharding.Quarantine{} }) {
+	if slices.ContainsFunc(e.Pauses, func(p Pause) bool { return p.Quarantine != format.Quarantine{} }) {
 		add(Quarantined, "Instances crashed while they reconciled it. It is paused until it is edited or resumed, or another version runs. It can be borrowed, to debug that.",
 			j.Invocation.envshard(operator, object, "resume"))
 	}
@@ -160,10 +162,10 @@ func rolledBack(object cluster.Object, routeKey string) (at *metav1.Time) {
 func (j Judge) ExplainUnclaimed(name Reference) Explanation {
 	operator := j.Operator
 	environment, _ := j.Environment(operator.DefaultEnvironment)
-	partition := sharding.PartitionOf(name.Namespace, name.Name, operator.ByNamespace)
+	partition := format.PartitionOf(name.Namespace, name.Name, operator.ByNamespace)
 	e := Explanation{
 		Operator: operator.Name, LeaseNamespace: operator.LeaseNamespace, Partition: int(partition), Owner: j.owner(environment, partition),
-		Route: Route{operator.DefaultEnvironment, sharding.FromDefault, operator.DefaultEnvironment}, Problems: []Problem{},
+		Route: Route{operator.DefaultEnvironment, decision.FromDefault, operator.DefaultEnvironment}, Problems: []Problem{},
 	}
 	if j.Outsider != nil {
 		e.Problems = append(e.Problems, Problem{Reason: WithoutEnvshard, Message: j.outsiderMessage()})
@@ -175,7 +177,7 @@ func (j Judge) ExplainUnclaimed(name Reference) Explanation {
 	return e
 }
 
-func (j Judge) owner(environment sharding.Environment, partition sharding.Partition) *Owner {
+func (j Judge) owner(environment roster.Environment, partition format.Partition) *Owner {
 	for _, instance := range environment.Instances {
 		if !instance.Partitions.Has(partition) && !instance.Draining.Has(partition) {
 			continue
@@ -218,10 +220,10 @@ func (j Judge) stuck(object cluster.Object, e Explanation) (message, fix string)
 		}
 		return fmt.Sprintf("It has been terminating for over a minute, and its cleanup in %q has not succeeded. The operator's log and the object's Events say why.",
 			e.Route.Environment), j.Invocation.kubectl(object, "describe")
-	case len(j.View("").Environments(sharding.Kept)) == 0:
+	case len(j.View("").Environments(roster.Kept)) == 0:
 		return fmt.Sprintf("It is terminating, and no instance of %s is left to clean up. Start one, or let the object go without its cleanup.", operator.Name),
 			j.Invocation.envshard(operator, object, "release")
-	case e.Route.Source == sharding.FromLoan, e.Problems[0].Reason == string(sharding.WriteRefused), e.Route.Environment == operator.DefaultEnvironment, e.Problems[0].Reason == string(sharding.ForeignClaim):
+	case e.Route.Source == decision.FromLoan, e.Problems[0].Reason == string(decision.WriteRefused), e.Route.Environment == operator.DefaultEnvironment, e.Problems[0].Reason == string(decision.ForeignClaim):
 		return "It is terminating, and its cleanup waits for an owner.", ""
 	default:
 		return fmt.Sprintf("It is terminating, and its cleanup waits for an owner. It falls to %q after a grace period of %s.",

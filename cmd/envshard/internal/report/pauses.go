@@ -6,13 +6,13 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Pause is one of those that hold for an object.
 type Pause struct {
 	Of PauseScope `json:"of"`
-	sharding.Pause
+	format.Pause
 }
 
 // A PauseScope says what was paused.
@@ -54,7 +54,7 @@ func (j Judge) PausesOf(object cluster.Object, environment string) (pauses []Pau
 	if first, paused := j.Operator.Keys.PauseOf(&object.ObjectMeta, environment); paused {
 		// The first holds until its owner has taken it off, even if it has run out.
 		pauses = []Pause{{OfObject, first}}
-		for _, p := range sharding.ParsePauses(object.Annotations[j.Operator.Keys.Pause()])[1:].At(j.ServerTime) {
+		for _, p := range format.ParsePauses(object.Annotations[j.Operator.Keys.Pause()])[1:].At(j.ServerTime) {
 			if p.Quarantine.Environment == "" || p.Quarantine.Environment == environment {
 				pauses = append(pauses, Pause{OfObject, p})
 			}

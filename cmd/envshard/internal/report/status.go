@@ -6,8 +6,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 // Status is the state of some operators.
@@ -42,7 +44,7 @@ type Operator struct {
 	// Controllers is empty if the operator's release does not list them.
 	Controllers []Controller `json:"controllers"`
 	// Canary is nil unless one is asked for.
-	Canary *sharding.Canary `json:"canary,omitempty"`
+	Canary *format.Canary `json:"canary,omitempty"`
 	// Rollout is nil unless there is one, or the outcome of one.
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Pauses are those of namespaces and of the whole operator.
@@ -53,8 +55,8 @@ type Operator struct {
 
 // A Controller says where a controller, or another Runnable, does its work.
 type Controller struct {
-	Name      string             `json:"name"`
-	Placement sharding.Placement `json:"placement"`
+	Name      string           `json:"name"`
+	Placement format.Placement `json:"placement"`
 	// Kind and Follows are resources, as in Operator.Kinds.
 	Kind    string `json:"kind,omitempty"`
 	Follows string `json:"follows,omitempty"`
@@ -76,11 +78,11 @@ type Environment struct {
 // An Instance is the state of one, or of a keeper.
 type Instance struct {
 	ID             string           `json:"id"`
-	Role           sharding.Role    `json:"role"`
+	Role           format.Role      `json:"role"`
 	State          cluster.Liveness `json:"state"`
 	Version        string           `json:"version"`
 	Host           string           `json:"host"`
-	Partitions     sharding.Set     `json:"partitions"`
+	Partitions     format.Set       `json:"partitions"`
 	PartitionCount int              `json:"partitionCount"`
 	Objects        int              `json:"objects"`
 	// Stuck names a controller whose workers are all blocked. Drained is by "envshard drain".
@@ -104,7 +106,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...f
 	for _, c := range operator.Controllers {
 		summary.Controllers = append(summary.Controllers, Controller{c.Name, c.Placement, cluster.Resource(c.Kind).String(), cluster.Resource(c.Root).String()})
 	}
-	owned, borrowed := map[sharding.Reference]int{}, map[string]int{}
+	owned, borrowed := map[format.Reference]int{}, map[string]int{}
 	listed, named, unsure := make(map[unwell.Key]bool, len(objects)), 0, false
 	for _, object := range objects {
 		if j.Abandoned(object.Kind) && !operator.Marked(object) {
@@ -128,9 +130,9 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...f
 		} else if e.Owner == nil {
 			summary.Ownerless++
 		} else {
-			owned[sharding.Reference{Environment: e.Owner.Environment, Token: e.Owner.Instance}]++
+			owned[format.Reference{Environment: e.Owner.Environment, Token: e.Owner.Instance}]++
 		}
-		if e.Route.Source == sharding.FromLoan {
+		if e.Route.Source == decision.FromLoan {
 			borrowed[e.Route.Environment]++
 		}
 		summary.Problems = append(summary.Problems, e.Problems...)
@@ -149,11 +151,11 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...f
 	}
 	for _, e := range j.Environments {
 		environment := Environment{Name: e.Name, State: e.Presence.String(), Term: e.Term, Borrowed: borrowed[e.Name], Instances: []Instance{}}
-		if e.Presence == sharding.Staffed {
+		if e.Presence == roster.Running {
 			environment.State = "running"
 		}
 		for _, i := range e.Instances {
-			state, count := j.Liveness(e.Name, i), owned[sharding.Reference{Environment: e.Name, Token: i.ID}]
+			state, count := j.Liveness(e.Name, i), owned[format.Reference{Environment: e.Name, Token: i.ID}]
 			if state == cluster.Stopped {
 				continue
 			}
@@ -167,7 +169,7 @@ func (j Judge) Summarize(objects []cluster.Object, wars []cluster.War, each ...f
 		summary.Problems = append(summary.Problems, j.environmentProblems(e)...)
 	}
 	if j.Canary.Percent > 0 {
-		summary.Canary = &sharding.Canary{Environment: j.Canary.Environment, Percent: j.Canary.Percent, Before: j.Canary.Before}
+		summary.Canary = &format.Canary{Environment: j.Canary.Environment, Percent: j.Canary.Percent, Before: j.Canary.Before}
 	}
 	summary.Rollout = RolloutOf(j.Snapshot)
 	summary.Problems = append(summary.Problems, canaryProblems(j.Snapshot)...)

@@ -8,7 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 // Top says how busy some operators have been in the last lease duration.
@@ -49,7 +50,7 @@ type ObjectLoad struct {
 	Workers float64 `json:"workers"`
 	Rates
 	// Trigger is why it was last reconciled.
-	Trigger sharding.Trigger `json:"trigger,omitzero"`
+	Trigger format.Trigger `json:"trigger,omitzero"`
 }
 
 // Rates are for one second.
@@ -60,7 +61,7 @@ type Rates struct {
 	Conflicts  float64 `json:"conflictsPerSecond"`
 }
 
-func ratesOf(c sharding.Counts, milliseconds int64) Rates {
+func ratesOf(c format.Counts, milliseconds int64) Rates {
 	rate := func(n int64) float64 { return rounded(ratio(1000*float64(n), milliseconds)) }
 	return Rates{rate(c.Reconciles), rate(c.Errors), rate(c.Writes), rate(c.Conflicts)}
 }
@@ -75,14 +76,14 @@ func ratio[A, B int | int64 | float64](a A, b B) float64 {
 
 func rounded(x float64) float64 { return math.Round(1000*x) / 1000 }
 
-func referenceOf(o sharding.ObjectCounts) Reference {
+func referenceOf(o format.ObjectCounts) Reference {
 	return Reference{schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group, o.Kind, o.Namespace, o.Name}
 }
 
 // atWork reports whether an instance takes part in its environment's work, as far as is known.
-func atWork(s *cluster.Snapshot, environment string, i sharding.Instance) bool {
+func atWork(s *cluster.Snapshot, environment string, i roster.Instance) bool {
 	state := s.Liveness(environment, i)
-	return (i.Role == sharding.Working || i.Role == sharding.Leaving) && (state == cluster.Live || state == cluster.Unconfirmed)
+	return (i.Role == format.Working || i.Role == format.Leaving) && (state == cluster.Live || state == cluster.Unconfirmed)
 }
 
 // LoadOf reads an operator's load from its Leases.

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // This file has the wording that the commands and the page share.
@@ -20,11 +21,11 @@ func (e Explanation) Facts() []Fact {
 	route := fmt.Sprintf("%q, from the %s's annotation", terminal.Shorten(e.Route.Value, 80), e.Route.Source)
 	loan := terminal.Shorten(e.Loan, 130)
 	switch e.Route.Source {
-	case sharding.FromDefault:
+	case decision.FromDefault:
 		route = e.Route.Value + ", the default"
-	case sharding.FromCanary:
+	case decision.FromCanary:
 		route = e.Route.Value + ", the canary, whose percentage includes it"
-	case sharding.FromLoan:
+	case decision.FromLoan:
 		route = e.Route.Environment + ", from a loan"
 	}
 	facts := []Fact{{"Object", e.Object.String()}}
@@ -37,7 +38,7 @@ func (e Explanation) Facts() []Fact {
 	facts = append(facts,
 		Fact{"Operator", e.Operator + ", with its Leases in " + e.LeaseNamespace},
 		Fact{"Route", route}, Fact{"Environment", e.Route.Environment})
-	if loan != "" && e.Route.Source != sharding.FromLoan {
+	if loan != "" && e.Route.Source != decision.FromLoan {
 		loan += " (void)"
 	}
 	if loan != "" {
@@ -71,7 +72,7 @@ func (e Explanation) Summary() (terminal.Style, string) {
 		return terminal.Bad, "Nobody works on it."
 	case e.Pause != nil:
 		return terminal.Notice, e.Owner.Environment + " has it, and does not reconcile it while it is paused."
-	case e.Verdict.Action == sharding.Repair:
+	case e.Verdict.Action == decision.Repair:
 		return terminal.Notice, fmt.Sprintf("%s has it, and must first repair it: %s.", e.Owner.Environment, e.Verdict.Reason)
 	case e.Health.Unwell():
 		return terminal.Bad, e.Owner.Environment + " has it, but " + map[Health]string{
@@ -85,7 +86,7 @@ func (e Explanation) Summary() (terminal.Style, string) {
 }
 
 // DescribePause words who paused an object, when and why.
-func DescribePause(p sharding.Pause) string {
+func DescribePause(p format.Pause) string {
 	text := "by " + cmp.Or(terminal.Shorten(p.By, 130), "an annotation that does not say whom")
 	if !p.Since.IsZero() {
 		text += " at " + p.Since.UTC().Format(time.RFC3339)
@@ -101,12 +102,12 @@ func DescribePause(p sharding.Pause) string {
 
 // Runs words where the controller does its work.
 func (c Controller) Runs() string {
-	return cmp.Or(map[sharding.Placement]string{
-		sharding.ByClaim:     "sharded",
-		sharding.ByRoot:      "sharded, follows " + c.Follows,
-		sharding.ByPartition: "sharded, unclaimed",
-		sharding.OnLeader:    "on the leader alone",
-		sharding.Everywhere:  "in every instance",
+	return cmp.Or(map[format.Placement]string{
+		format.ByClaim:     "sharded",
+		format.ByRoot:      "sharded, follows " + c.Follows,
+		format.ByPartition: "sharded, unclaimed",
+		format.OnLeader:    "on the leader alone",
+		format.Everywhere:  "in every instance",
 	}[c.Placement], terminal.Shorten(string(c.Placement), 40))
 }
 

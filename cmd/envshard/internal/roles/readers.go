@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // This file has the roles that write no Lease, and so cannot stop or join production.
@@ -37,7 +37,7 @@ func forReader(audience Audience, operator cluster.Operator, namespace string) [
 
 // readableKinds returns the kinds that the operator reconciles, without Secrets. The CLI
 // reads only metadata, but RBAC cannot allow just that.
-func readableKinds(operator cluster.Operator) []sharding.Kind {
+func readableKinds(operator cluster.Operator) []format.Kind {
 	kinds := slices.Clone(operator.Kinds)
 	for _, c := range operator.Controllers {
 		if _, known := cluster.FindKind(kinds, c.Kind); c.Kind.Resource != "" && !known {
@@ -47,7 +47,7 @@ func readableKinds(operator cluster.Operator) []sharding.Kind {
 	return slices.DeleteFunc(kinds, isSecret)
 }
 
-func isSecret(kind sharding.Kind) bool { return kind.Group == "" && kind.Resource == "secrets" }
+func isSecret(kind format.Kind) bool { return kind.Group == "" && kind.Resource == "secrets" }
 
 // readerNotes says what a viewer's or a tenant's roles allow.
 func readerNotes(audience Audience, operator cluster.Operator, namespace string) []string {

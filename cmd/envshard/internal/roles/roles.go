@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // An Audience is who a set of roles is for.
@@ -83,7 +83,7 @@ func role(name, namespace string, rules ...rbacv1.PolicyRule) Role {
 	}
 }
 
-func kindRule(kind sharding.Kind, verbs ...string) rbacv1.PolicyRule {
+func kindRule(kind format.Kind, verbs ...string) rbacv1.PolicyRule {
 	return rule(kind.Group, kind.Resource, verbs...)
 }
 

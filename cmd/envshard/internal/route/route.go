@@ -12,7 +12,8 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Route is a list of environments that may be written to a target.
@@ -39,11 +40,11 @@ func (r Route) Write(ctx context.Context, dryRun cluster.DryRun) ([]report.Chang
 	if r.value == "" {
 		done.Result = report.Unrouted
 	}
-	return r.target.Edit(ctx, "Routing", r.carriers, dryRun, done, func(object cluster.Object) (sharding.Patch, error) {
+	return r.target.Edit(ctx, "Routing", r.carriers, dryRun, done, func(object cluster.Object) (decision.Patch, error) {
 		if current, set := object.Annotations[operator.Keys.Route]; current == r.value && set == (r.value != "") {
 			return nil, nil
 		}
-		return sharding.AnnotatePatch(operator.Subject(object), operator.Keys.Route, r.value), nil
+		return decision.AnnotatePatch(operator.Subject(object), operator.Keys.Route, r.value), nil
 	})
 }
 
@@ -65,7 +66,7 @@ func findCarriers(t target.Target, clearing bool) ([]cluster.Object, error) {
 	// The usual key follows from the operator's name, so a stranger's Lease has
 	// no say in which annotation we set. Less than a claim will do for that one.
 	key := t.Operator.Keys.Route
-	usualKey := key == sharding.DefaultKeys(t.Operator.Name).Route
+	usualKey := key == format.DefaultKeys(t.Operator.Name).Route
 	for _, carrier := range carriers {
 		// A route to an absent environment costs an object its claim, and must still be undone.
 		_, routed := carrier.Annotations[key]

@@ -15,7 +15,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Build is a command that starts an operator, and how to try it.
@@ -73,7 +73,7 @@ func find(ctx context.Context, f target.Finder, s *target.Selection) (target.Tar
 	if unclaimed, ok := errors.AsType[target.UnclaimedError](err); ok {
 		operator := unclaimed.Target.Operator
 		for _, c := range operator.Controllers {
-			if _, known := cluster.FindKind(operator.Kinds, c.Kind); !known && c.Kind != (sharding.Kind{}) {
+			if _, known := cluster.FindKind(operator.Kinds, c.Kind); !known && c.Kind != (format.Kind{}) {
 				operator.Kinds = append(slices.Clip(operator.Kinds), c.Kind)
 			}
 		}

@@ -13,7 +13,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // An Inquiry explains chosen objects of one operator. Unlike a [Survey] it reads only what
@@ -66,7 +67,7 @@ func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answ
 		judge.NamespaceRoutes = q.namespaces.NamespaceRoutes(q.Operator)
 	}
 	answers, err := q.answer(ctx, judge, objects)
-	needsPatch := func(a Answer) bool { return a.Verdict.Action == sharding.Claim || a.Verdict.Action == sharding.Repair }
+	needsPatch := func(a Answer) bool { return a.Verdict.Action == decision.Claim || a.Verdict.Action == decision.Repair }
 	at := slices.IndexFunc(answers, needsPatch)
 	if err != nil || at < 0 || time.Since(q.warningsAt) < eventsEvery {
 		return answers, err
@@ -103,7 +104,7 @@ func (q *Inquiry) answer(ctx context.Context, judge report.Judge, objects []clus
 // cost a thousand requests.
 func (q *Inquiry) rootReader() getter {
 	indexes := map[schema.GroupResource]map[types.NamespacedName]cluster.Object{}
-	return func(ctx context.Context, kind sharding.Kind, namespace, name string) (cluster.Object, error) {
+	return func(ctx context.Context, kind format.Kind, namespace, name string) (cluster.Object, error) {
 		resource := cluster.Resource(kind)
 		if q.roots[resource] == nil {
 			mirror := q.Connection.NewMirror()

@@ -10,7 +10,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // maxOwners bounds a walk up the owner references, which anybody can make go in a circle.
@@ -32,7 +32,7 @@ type RootFinder struct {
 	get getter
 }
 
-type getter func(ctx context.Context, kind sharding.Kind, namespace, name string) (cluster.Object, error)
+type getter func(ctx context.Context, kind format.Kind, namespace, name string) (cluster.Object, error)
 
 // Find follows an object's roots as far as a kind that is claimed.
 func (f RootFinder) Find(ctx context.Context, object cluster.Object) (l Lineage, _ error) {
@@ -41,7 +41,7 @@ func (f RootFinder) Find(ctx context.Context, object cluster.Object) (l Lineage,
 	}
 	for range maxOwners {
 		c, follows := f.Operator.Unclaimed(l.Top.Kind)
-		if !follows || c.Placement != sharding.ByRoot || l.gone {
+		if !follows || c.Placement != format.ByRoot || l.gone {
 			break
 		}
 		root, gone, err := f.findOwner(ctx, l.Top, c)
@@ -67,7 +67,7 @@ func (f RootFinder) Find(ctx context.Context, object cluster.Object) (l Lineage,
 // findOwner returns the object's controller if that is of the root's kind, or the zero
 // Object. For a root that the operator finds for itself, it tries the controller's
 // controllers too.
-func (f RootFinder) findOwner(ctx context.Context, object cluster.Object, c sharding.Controller) (_ cluster.Object, gone bool, err error) {
+func (f RootFinder) findOwner(ctx context.Context, object cluster.Object, c format.Controller) (_ cluster.Object, gone bool, err error) {
 	for range maxOwners {
 		owner := metav1.GetControllerOfNoCopy(&object.ObjectMeta)
 		if owner == nil {

@@ -13,7 +13,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // Inquire finds the operator of a Selection, whose kinds need not be claimed, and waits until
@@ -53,7 +53,7 @@ func ClimbToOwners(ctx context.Context, f target.Finder, operators []cluster.Ope
 	if err := f.Locate(s); err != nil {
 		return nil, err
 	}
-	reconciled := func(kind sharding.Kind) bool {
+	reconciled := func(kind format.Kind) bool {
 		return slices.ContainsFunc(operators, func(o cluster.Operator) bool { return o.Reconciles(kind) })
 	}
 	finder, children := RootFinder{Connection: f.Connection}, map[report.Reference][]report.Reference{}
@@ -78,7 +78,7 @@ func ClimbToOwners(ctx context.Context, f target.Finder, operators []cluster.Ope
 
 // reconciledOwner goes up an object's owner references, and returns the first owner whose
 // kind is wanted. It returns false if there is none.
-func (f RootFinder) reconciledOwner(ctx context.Context, object cluster.Object, wanted func(sharding.Kind) bool) (cluster.Object, bool, error) {
+func (f RootFinder) reconciledOwner(ctx context.Context, object cluster.Object, wanted func(format.Kind) bool) (cluster.Object, bool, error) {
 	for range maxOwners {
 		if len(object.OwnerReferences) == 0 {
 			break

@@ -9,7 +9,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/timeline"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Watch turns what happens to an object and its children into a timeline.
@@ -26,7 +26,7 @@ type Watch struct {
 type Explainer func(cluster.Object) report.Explanation
 
 // StartWatch follows an object's name, and its children of some kinds, until ctx ends.
-func StartWatch(ctx context.Context, connection *cluster.Connection, object cluster.Object, childKinds []sharding.Kind) (*Watch, error) {
+func StartWatch(ctx context.Context, connection *cluster.Connection, object cluster.Object, childKinds []format.Kind) (*Watch, error) {
 	family, err := connection.WatchFamily(ctx, object, childKinds)
 	return &Watch{object: object, family: family, line: timeline.New()}, err
 }

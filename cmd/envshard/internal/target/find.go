@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // Find reads what a parsed selection names.
@@ -29,7 +29,7 @@ func (f Finder) Choose(ctx context.Context, operators []cluster.Operator, s *Sel
 	var namespaces []cluster.Object
 	if s.OfNamespaces() {
 		var err error
-		if namespaces, err = r.read(ctx, s.Scopes([]sharding.Kind{cluster.NamespaceKind()})); err != nil {
+		if namespaces, err = r.read(ctx, s.Scopes([]format.Kind{cluster.NamespaceKind()})); err != nil {
 			return Target{}, err
 		}
 		if len(namespaces) == 0 {
@@ -80,12 +80,12 @@ func (f Finder) Choose(ctx context.Context, operators []cluster.Operator, s *Sel
 type UnclaimedError struct {
 	// Target has the operator, and no object.
 	Target     Target
-	controller sharding.Controller
+	controller format.Controller
 }
 
 func (u UnclaimedError) Error() string {
 	kind := cluster.Resource(u.controller.Kind)
-	if u.controller.Placement == sharding.ByRoot {
+	if u.controller.Placement == format.ByRoot {
 		return fmt.Sprintf("in %s, %s go where their %s do. Name one of those instead", u.Target.Operator.Name, kind, cluster.Resource(u.controller.Root))
 	}
 	return fmt.Sprintf("%s does not claim %s, so they stay in its default environment", u.Target.Operator.Name, kind)

@@ -11,7 +11,7 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Finder looks in one cluster, within the limits that the user has given.
@@ -99,5 +99,5 @@ func (f Finder) Described(ctx context.Context, typedKinds []string) ([]cluster.O
 
 // Unleased returns an operator of which only the user has told, with no kind yet.
 func Unleased(name, leaseNamespace string) cluster.Operator {
-	return cluster.Operator{Name: name, LeaseNamespace: leaseNamespace, Named: true, Profile: sharding.Profile{Keys: sharding.DefaultKeys(name)}}
+	return cluster.Operator{Name: name, LeaseNamespace: leaseNamespace, Named: true, Profile: format.Profile{Keys: format.DefaultKeys(name)}}
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Selection is the objects that a command line names, in kubectl's ways.
@@ -30,7 +30,7 @@ type Selection struct {
 // A Ref is a type as it was typed, and a name unless a selector chooses.
 type Ref struct {
 	Type, Name string
-	Kind       sharding.Kind
+	Kind       format.Kind
 }
 
 func (r Ref) IsNamespace() bool {
@@ -107,7 +107,7 @@ func (s *Selection) OfOne() bool { return len(s.Refs) == 1 && s.Refs[0].Name != 
 func (s *Selection) OfNamespaces() bool { return len(s.Refs) > 0 && s.Refs[0].IsNamespace() }
 
 // Scopes returns what the selection covers of some kinds.
-func (s *Selection) Scopes(kinds []sharding.Kind) (scopes []cluster.Scope) {
+func (s *Selection) Scopes(kinds []format.Kind) (scopes []cluster.Scope) {
 	if len(s.Refs) == 0 {
 		for _, kind := range kinds {
 			// All of a namespace does not take in the objects that have none.

@@ -12,7 +12,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/internal/launch"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Target is a selection's objects, and the operator that they belong to.
@@ -29,7 +29,7 @@ type Target struct {
 }
 
 // contents returns the scopes of the objects of some kinds in some namespaces.
-func contents(namespaces []cluster.Object, kinds []sharding.Kind) (scopes []cluster.Scope) {
+func contents(namespaces []cluster.Object, kinds []format.Kind) (scopes []cluster.Scope) {
 	for _, namespace := range namespaces {
 		for _, kind := range kinds {
 			if kind.Namespaced {
@@ -40,7 +40,7 @@ func contents(namespaces []cluster.Object, kinds []sharding.Kind) (scopes []clus
 	return scopes
 }
 
-func (t Target) Kinds() (kinds []sharding.Kind) {
+func (t Target) Kinds() (kinds []format.Kind) {
 	for _, scope := range t.Scopes {
 		kinds = append(kinds, scope.Kind)
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Type is what an entry tells.
@@ -44,8 +44,8 @@ type Entry struct {
 	// Owner is nil, in an entry of that type, if nobody works on the object.
 	Owner *report.Owner `json:"owner,omitempty"`
 	// Operator is the one that a pause is for.
-	Operator string          `json:"operator,omitempty"`
-	Pause    *sharding.Pause `json:"pause,omitempty"`
+	Operator string        `json:"operator,omitempty"`
+	Pause    *format.Pause `json:"pause,omitempty"`
 	// Message is an Event's, or why there is no owner.
 	Message string `json:"message,omitempty"`
 }

@@ -19,7 +19,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/mask"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // A Timeline collects entries.
@@ -80,11 +80,11 @@ func (t *Timeline) addPauses(line Entry, before map[string]string, h *history) {
 	for _, key := range slices.Sorted(maps.Keys(either)) {
 		// Any operator's pause is shown, also where its Leases cannot be read.
 		operator, _, _ := strings.Cut(key, ".")
-		if keys := sharding.DefaultKeys(operator); key != keys.Pause() || before[key] == h.last.Annotations[key] {
+		if keys := format.DefaultKeys(operator); key != keys.Pause() || before[key] == h.last.Annotations[key] {
 			continue
 		}
-		_, was := sharding.ParsePause(before[key])
-		pause, is := sharding.ParsePause(h.last.Annotations[key])
+		_, was := format.ParsePause(before[key])
+		pause, is := format.ParsePause(h.last.Annotations[key])
 		if !was && !is {
 			continue
 		}

@@ -7,7 +7,8 @@ import (
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // fieldsOnALine is how many fields a line names, without -o wide.
@@ -54,7 +55,7 @@ func (e Entry) describe(wide bool) (terminal.Style, string) {
 		}
 		return terminal.Plain, text
 	case Route:
-		if e.Route.Source == sharding.FromDefault {
+		if e.Route.Source == decision.FromDefault {
 			return terminal.Heading, fmt.Sprintf("route: to %s, the default", e.Route.Environment)
 		}
 		return terminal.Heading, fmt.Sprintf("route: to %s, by the %s's %q", e.Route.Environment, e.Route.Source, terminal.Shorten(e.Route.Value, 80))
@@ -64,7 +65,7 @@ func (e Entry) describe(wide bool) (terminal.Style, string) {
 		}
 		return terminal.Notice, strings.TrimSpace("owner: nobody. " + message)
 	case Paused:
-		if e.Pause.Quarantine != (sharding.Quarantine{}) {
+		if e.Pause.Quarantine != (format.Quarantine{}) {
 			return terminal.Bad, "quarantined it for " + e.Operator + ", " + report.DescribePause(*e.Pause)
 		}
 		return terminal.Notice, "paused it for " + e.Operator + ", " + report.DescribePause(*e.Pause)

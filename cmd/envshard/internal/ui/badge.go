@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -34,7 +34,7 @@ func (b badge) Letter() (letter string) {
 
 func (b badge) Colour() int { return (b.number + colours - 1) % colours }
 
-type badges map[sharding.Reference]badge
+type badges map[format.Reference]badge
 
 // assign returns a copy in which every instance has a badge. The default environment chooses first.
 func (old badges) assign(environments []report.Environment, defaultEnvironment string, now time.Time) badges {
@@ -48,10 +48,10 @@ func (old badges) assign(environments []report.Environment, defaultEnvironment s
 		return trueFirst(a.Name == defaultEnvironment, b.Name == defaultEnvironment)
 	}) {
 		for _, i := range e.Instances {
-			if i.Role == sharding.Keeping {
+			if i.Role == format.Keeping {
 				continue
 			}
-			key := sharding.Reference{Environment: e.Name, Token: i.ID}
+			key := format.Reference{Environment: e.Name, Token: i.ID}
 			b, known := all[key]
 			if !known {
 				for taken[free] {
@@ -63,6 +63,6 @@ func (old badges) assign(environments []report.Environment, defaultEnvironment s
 			all[key] = b
 		}
 	}
-	maps.DeleteFunc(all, func(_ sharding.Reference, b badge) bool { return now.Sub(b.seen) > badgeRest })
+	maps.DeleteFunc(all, func(_ format.Reference, b badge) bool { return now.Sub(b.seen) > badgeRest })
 	return all
 }

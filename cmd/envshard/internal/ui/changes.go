@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 const (
@@ -95,7 +95,7 @@ func (o *operator) replicaChanges(before, after *environment) (changes []change)
 }
 
 func (e *environment) replica(id string) *replica {
-	if at := slices.IndexFunc(e.Replicas, func(r *replica) bool { return r.ID == id && r.Role != sharding.Keeping }); at >= 0 {
+	if at := slices.IndexFunc(e.Replicas, func(r *replica) bool { return r.ID == id && r.Role != format.Keeping }); at >= 0 {
 		return e.Replicas[at]
 	}
 	return nil

@@ -9,7 +9,8 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/internal/protocol/roster"
 )
 
 const (
@@ -62,7 +63,7 @@ func (o *operator) newEnvironment(status report.Environment) *environment {
 	leases, _ := o.snapshot.Environment(status.Name)
 	e := &environment{Environment: status, Default: status.Name == o.DefaultEnvironment, crashed: leases.Crashed}
 	for _, i := range status.Instances {
-		lease := leases.Instances[slices.IndexFunc(leases.Instances, func(l sharding.Instance) bool { return l.ID == i.ID })]
+		lease := leases.Instances[slices.IndexFunc(leases.Instances, func(l roster.Instance) bool { return l.ID == i.ID })]
 		r := &replica{Instance: i, Badge: o.Badge(e.Name, i.ID), Leader: i.ID == status.Leader, Draining: lease.Draining.Len()}
 		if at := slices.IndexFunc(o.Load.Instances, func(l report.InstanceLoad) bool { return l.Environment == e.Name && l.ID == i.ID }); at >= 0 {
 			r.Load = o.Load.Instances[at]
@@ -79,7 +80,7 @@ func (o *operator) newEnvironment(status report.Environment) *environment {
 		}
 	}
 	slices.SortStableFunc(e.Replicas, func(a, b *replica) int {
-		return cmp.Or(trueFirst(a.Role != sharding.Keeping, b.Role != sharding.Keeping), cmp.Compare(a.Badge.number, b.Badge.number))
+		return cmp.Or(trueFirst(a.Role != format.Keeping, b.Role != format.Keeping), cmp.Compare(a.Badge.number, b.Badge.number))
 	})
 	rowLength := compactRow
 	if e.Default {
@@ -100,7 +101,7 @@ func (o *operator) newEnvironment(status report.Environment) *environment {
 
 // Mapped reports whether the environment has an instance that can have partitions.
 func (e *environment) Mapped() bool {
-	return slices.ContainsFunc(e.Replicas, func(r *replica) bool { return r.Role != sharding.Keeping })
+	return slices.ContainsFunc(e.Replicas, func(r *replica) bool { return r.Role != format.Keeping })
 }
 
 // Condition is what is unusual about the owner of a cell, as the style sheet calls it.

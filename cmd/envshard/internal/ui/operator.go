@@ -8,7 +8,7 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/survey"
-	"envshard.dev/envshard/sharding"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // An operator is one operator's part of a frame.
@@ -107,5 +107,5 @@ func trueFirst(a, b bool) int {
 
 // Badge returns the badge of an instance.
 func (o *operator) Badge(environment, id string) badge {
-	return o.badges[sharding.Reference{Environment: environment, Token: id}]
+	return o.badges[format.Reference{Environment: environment, Token: id}]
 }

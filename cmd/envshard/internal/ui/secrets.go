@@ -11,8 +11,8 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/mask"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
+	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/unwell"
-	"envshard.dev/envshard/sharding"
 )
 
 const heldBack = "The message is held back until the Secrets that it may quote have been read."
@@ -61,7 +61,7 @@ func (s *secrets) hide(namespace, text string) string {
 // hideIn changes the messages of the problems that quote an Event.
 func (s *secrets) hideIn(problems []report.Problem) {
 	for i, p := range problems {
-		if p.Object != nil && (p.Reason == report.WriteWar || p.Reason == string(sharding.WriteRefused) || unwell.Reason(p.Reason).Rank() >= 0) {
+		if p.Object != nil && (p.Reason == report.WriteWar || p.Reason == string(decision.WriteRefused) || unwell.Reason(p.Reason).Rank() >= 0) {
 			problems[i].Message = s.hide(p.Object.Namespace, p.Message)
 		}
 	}
