@@ -27,8 +27,12 @@ func (f *fleet) judge() []history.Violation {
 		}
 	}
 	// Whatever led to a write is in the history before the write is in the audit log.
-	f.past.Gone, f.past.Writes = f.gone(), f.writes()
-	violations := f.history().Check()
+	f.past.Gone, f.past.Writes, f.past.Claims = f.gone(), f.writes(), f.claims()
+	past := f.history()
+	violations := past.Check()
+	if runs := past.Runs; len(runs) > 0 && !slices.ContainsFunc(runs, func(r *history.Run) bool { return past.Claims[r.Saw.Version] != "" }) {
+		f.t.Error("the audit log shows the claim of no run")
+	}
 	for _, v := range violations[:min(len(violations), 20)] {
 		f.t.Errorf("violated %s", v)
 	}
@@ -45,20 +49,37 @@ func (f *fleet) gone() []string {
 	})
 }
 
+func (f *fleet) acceptedWrites() []sandbox.Request {
+	return f.cluster.Writes(f.t, sandbox.Filter{Namespace: f.namespace, Resource: "configmaps", Succeeded: true})
+}
+
+func (f *fleet) resultOf(request sandbox.Request) history.Copy {
+	var result corev1.ConfigMap
+	harness.Must(f.t, json.Unmarshal(request.Response, &result))
+	return subject.CopyOf(&result)
+}
+
+// claims returns the claim in each version of an object that the audit log has.
+func (f *fleet) claims() map[uint64]string {
+	claims := map[uint64]string{}
+	for _, request := range f.acceptedWrites() {
+		result := f.resultOf(request)
+		claims[result.Version] = result.Claim
+	}
+	return claims
+}
+
 // writes returns what the audit log has of the processes' writes to objects.
 func (f *fleet) writes() (writes []history.Write) {
-	for _, request := range f.cluster.Writes(f.t, sandbox.Filter{Namespace: f.namespace, Resource: "configmaps", Succeeded: true}) {
+	for _, request := range f.acceptedWrites() {
 		if !slices.ContainsFunc(f.replicas, func(r *replica) bool { return r.name == request.UserAgent }) {
 			continue
 		}
-		var result, patch corev1.ConfigMap
-		harness.Must(f.t, json.Unmarshal(request.Response, &result))
-		w := history.Write{
-			Process: request.UserAgent, Span: history.Span{From: request.Received, To: request.Completed}, Result: subject.CopyOf(&result),
-		}
+		w := history.Write{Process: request.UserAgent, Span: history.Span{From: request.Received, To: request.Completed}, Result: f.resultOf(request)}
 		// The library sends JSON patches, which are lists, and runs send merge patches.
 		var operations []struct{ Op, Path string }
 		if json.Unmarshal(request.Body, &operations) != nil {
+			var patch corev1.ConfigMap
 			harness.Must(f.t, json.Unmarshal(request.Body, &patch))
 			w.Run = patch.Data[subject.By]
 		}

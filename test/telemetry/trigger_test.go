@@ -141,8 +141,7 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 	o.awaitTrigger("timer")
 	once(func(context.Context) (reconcile.Result, error) { return reconcile.Result{}, errors.New("no luck") })
 	o.awaitTrigger("retry")
-	forwarded <- event.GenericEvent{Object: object}
-	o.awaitTrigger("forwarded")
+	o.awaitTrigger("source")
 
 	once(func(ctx context.Context) (reconcile.Result, error) {
 		return reconcile.Result{}, c.Patch(ctx, configMap(o.name, "a"), merge(`{"data":{"ours":"yes"}}`), client.FieldOwner("us"))
@@ -194,8 +193,7 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 	}
 }
 
-// This controller has no watch, so there is never an event that a request could be put down to.
-func TestAChannelsRequestIsUnknownAndIsResumedAfterAPause(t *testing.T) {
+func TestAChannelsRequestHasItsSourceAsTriggerAndIsResumedAfterAPause(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
 	o.verbosity = 1
@@ -209,7 +207,7 @@ func TestAChannelsRequestIsUnknownAndIsResumedAfterAPause(t *testing.T) {
 	requests <- event.GenericEvent{Object: object}
 	o.awaitTrigger("acquired")
 	requests <- event.GenericEvent{Object: object}
-	o.awaitTrigger("unknown")
+	o.awaitTrigger("source")
 
 	putOff := func() int { return strings.Count(strings.Join(o.logged(), ""), "Putting a reconcile off") }
 	o.edit(object, `{"metadata":{"annotations":{"`+o.key("paused")+`":"true"}}}`)

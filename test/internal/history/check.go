@@ -28,8 +28,8 @@ func (h *History) Check() []Violation {
 // oneOwner is G1.
 func (h *History) oneOwner(holds []hold) (found []Violation) {
 	for i, first := range holds {
-		if !h.claimedBy(first.Process, first.Saw) {
-			found = append(found, Violation{"G1", first.Saw.Name, fmt.Sprintf("%s ran under the claim %q", first, first.Saw.Claim)})
+		if claim, known := h.Claims[first.Saw.Version]; known && !h.claimedBy(first.Process, claim) {
+			found = append(found, Violation{"G1", first.Saw.Name, fmt.Sprintf("%s ran under the claim %q", first, claim)})
 		}
 		for _, second := range holds[i+1:] {
 			if second.Began.After(first.until) {
@@ -44,8 +44,8 @@ func (h *History) oneOwner(holds []hold) (found []Violation) {
 	return found
 }
 
-func (h *History) claimedBy(process string, c Copy) bool {
-	return strings.HasPrefix(c.Claim, h.processes[process].environment+"/")
+func (h *History) claimedBy(process, claim string) bool {
+	return strings.HasPrefix(claim, h.processes[process].environment+"/")
 }
 
 // noWar is G2.
@@ -54,7 +54,7 @@ func (h *History) noWar() (found []Violation) {
 		if slices.ContainsFunc(h.Silences, func(s Span) bool { return s.has(w.From) }) {
 			found = append(found, Violation{"G2", w.Result.Name, fmt.Sprintf("%s came when nothing had changed", w)})
 		}
-		if w.TouchesFinalizer && !h.claimedBy(w.Process, w.Result) {
+		if w.TouchesFinalizer && !h.claimedBy(w.Process, w.Result.Claim) {
 			found = append(found, Violation{"G2", w.Result.Name, fmt.Sprintf("%s touched the finalizer under the claim %q", w, w.Result.Claim)})
 		}
 	}

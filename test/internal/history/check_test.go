@@ -88,7 +88,7 @@ func TestCheck(t *testing.T) {
 		{"a new owner has an old copy", func(s *script) { s.run("a", 1, 3, x(1)); s.write("a", 2, 2, 2); s.run("b", 4, 5, x(1)) }, []string{"G5"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s := &script{History{Margin: time.Second}}
+			s := &script{History{Margin: time.Second, Claims: map[uint64]string{1: "prod/t", 2: "prod/t"}}}
 			for process, environment := range map[string]string{"a": "prod", "b": "prod", "laptop": "laptop"} {
 				s.Add(Event{Kind: Started, Process: process, Environment: environment})
 			}

@@ -13,6 +13,9 @@ type History struct {
 	// Writes are the processes' writes that the API server accepted. One that
 	// was under way when the server was killed may be missing.
 	Writes []Write
+	// Claims has the claim that each version of an object had, as far as the audit
+	// log shows. A run cannot tell, because the library hides the claim from it.
+	Claims map[uint64]string
 	// Demands and Silences are what the test expects of times without a fault.
 	Demands  []Demand
 	Silences []Span
