@@ -27,7 +27,7 @@ for platform; do
 			ln -s envshard "$stage/$name/$plugin"
 		fi
 	done
-	cp -R README.md CONTRIBUTING.md docs "$stage/$name"
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md docs "$stage/$name"
 	mkdir "$stage/$name/deploy"
 	cp -R deploy/{crds,helm,kustomize} "$stage/$name/deploy"
 	# The variable keeps macOS from adding a ._ file for each entry.
