@@ -100,7 +100,7 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 	o := newOperator(t)
 	object := configMap(o.name, "a")
 	object.Data = map[string]string{"any": "field"}
-	local, forwarded := make(chan event.GenericEvent), make(chan event.GenericEvent)
+	local := make(chan event.GenericEvent)
 	var next atomic.Pointer[work]
 	var pool *informerpool.Pool
 	o.setup = func(mgr manager.Manager) (err error) {
@@ -118,7 +118,7 @@ func eachKindOfTrigger(t *testing.T, priorities bool) {
 				return (*do)(ctx)
 			}
 			return reconcile.Result{}, nil
-		}), controller.Forward(source.Channel(forwarded, &handler.EnqueueRequestForObject{})))
+		}))
 	}
 	c := o.start("prod", func(options *manager.Options, _ *controller.Options) {
 		options.Controller.UsePriorityQueue = &priorities
@@ -217,6 +217,25 @@ func TestAChannelsRequestHasItsSourceAsTriggerAndIsResumedAfterAPause(t *testing
 	harness.Eventually(t, "the request to be put off", func() error { return equal(putOff() > before, true) })
 	o.edit(object, `{"metadata":{"annotations":{"`+o.key("paused")+`":null}}}`)
 	o.awaitTrigger("resumed")
+}
+
+func TestAChannelsRequestIsForwardedToTheOwner(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	var channels []chan event.GenericEvent
+	o.setup = func(mgr manager.Manager) error {
+		channels = append(channels, make(chan event.GenericEvent))
+		b := builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).WatchesRawSource(source.Channel(channels[len(channels)-1], &handler.EnqueueRequestForObject{}))
+		return controller.Complete(mgr, b, &corev1.ConfigMap{}, reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
+	}
+	object := configMap(o.name, "a")
+	cluster.Create(t, object)
+	o.start("prod")
+	o.awaitTrigger("acquired")
+	o.start("laptop")
+	o.awaitSeries("envshard_partitions{environment=laptop}", 256)
+	channels[1] <- event.GenericEvent{Object: object}
+	o.awaitTrigger("forwarded")
 }
 
 func TestAResyncIsOnItsSpan(t *testing.T) {
