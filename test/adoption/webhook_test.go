@@ -37,7 +37,12 @@ func TestWebhooksAreServedEverywhereWithOrWithoutALease(t *testing.T) {
 	})
 	o.setup = func(mgr manager.Manager, id string) error {
 		mgr.GetWebhookServer().Register("/deny", &admission.Webhook{Handler: admission.HandlerFunc(
-			func(context.Context, admission.Request) admission.Response { return admission.Denied(id + " says no") })})
+			func(_ context.Context, request admission.Request) admission.Response {
+				if strings.Contains(string(request.Object.Raw), `"`+o.name+".envshard.dev/holder") {
+					return admission.Denied("it sees a label of the library's")
+				}
+				return admission.Denied(id + " says no")
+			})})
 		return setupIdle(mgr, id)
 	}
 	dir, authority := servingCertificate(t)
@@ -63,7 +68,7 @@ func TestWebhooksAreServedEverywhereWithOrWithoutALease(t *testing.T) {
 	expectServed := func() {
 		for id, p := range processes {
 			harness.Eventually(t, "the readiness of "+id, probe(p.probes, "/readyz", http.StatusOK))
-			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "a", Labels: map[string]string{o.name: id}}}
+			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "a", Labels: map[string]string{o.name: id, o.name + ".envshard.dev/holder": "prod"}}}
 			harness.Eventually(t, "the webhook of "+id, denied(t, secret, id+" says no"))
 			harness.Must(t, probe(p.probes, "/healthz", http.StatusOK)())
 		}

@@ -73,7 +73,8 @@ func TestAJSONPatchMeetsTheObjectThatItsAuthorSaw(t *testing.T) {
 
 func TestADefaulterSeesNoMarksAndErasesNone(t *testing.T) {
 	server := webhook.NewServer(webhook.Options{})
-	New(&keys, nil).WebhookServer(server).Register("/default", &admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, r admission.Request) admission.Response {
+	hiding, _ := New(&keys, nil).WebhookServers(struct{ webhook.Server }{server})
+	hiding.Register("/default", &admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, r admission.Request) admission.Response {
 		var object corev1.ConfigMap
 		_ = json.Unmarshal(r.Object.Raw, &object)
 		object.Data, object.Annotations = object.Labels, map[string]string{"defaulted": "yes"}

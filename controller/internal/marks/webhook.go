@@ -2,6 +2,7 @@ package marks
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -14,18 +15,51 @@ import (
 // maxReview is the size beyond which controller-runtime refuses an admission request.
 const maxReview = 7 << 20
 
-// WebhookServer returns a server whose admission webhooks see no marks. A defaulter that
-// copies labels into a pod template would otherwise change it at each claim. Conversion
-// webhooks must return the metadata that they got, so they still see it whole.
-func (g *Guard) WebhookServer(next webhook.Server) webhook.Server { return webhookServer{next, g} }
+// WebhookServers returns the server that the author's code gets, and the one that the manager runs.
+// Admission webhooks see no marks: a defaulter that copies labels into a pod template would otherwise
+// change it at each claim. Conversion webhooks must return the metadata that they got, so they see it whole.
+func (g *Guard) WebhookServers(given webhook.Server) (forAuthor, toRun webhook.Server) {
+	if given == nil {
+		given = webhook.NewServer(webhook.Options{})
+	}
+	// Operators assert this type to set its options, so they must get no wrapper.
+	if server, ok := given.(*webhook.DefaultServer); ok {
+		return server, frontServer{server, g}
+	}
+	return hidingServer{given, g}, given
+}
 
-type webhookServer struct {
+// A hidingServer wraps each hook as it is registered.
+type hidingServer struct {
 	webhook.Server
 	guard *Guard
 }
 
-func (s webhookServer) Register(path string, hook http.Handler) {
-	s.Server.Register(path, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { s.guard.admit(hook, w, request) }))
+func (s hidingServer) Register(path string, hook http.Handler) {
+	s.Server.Register(path, s.guard.admitting(hook))
+}
+
+// A frontServer listens in the place of a default server, which has no way to wrap its hooks.
+type frontServer struct {
+	*webhook.DefaultServer
+	guard *Guard
+}
+
+func (s frontServer) Start(ctx context.Context) error {
+	// The default server's StartedChecker fails until it has been started. After that it only dials the port.
+	ended, end := context.WithCancel(ctx)
+	end()
+	if err := s.DefaultServer.Start(ended); err != nil {
+		return err
+	}
+	options := s.Options
+	options.WebhookMux = http.NewServeMux()
+	options.WebhookMux.Handle("/", s.guard.admitting(s.WebhookMux()))
+	return webhook.NewServer(options).Start(ctx)
+}
+
+func (g *Guard) admitting(hook http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { g.admit(hook, w, request) })
 }
 
 func (g *Guard) admit(hook http.Handler, w http.ResponseWriter, request *http.Request) {

@@ -76,7 +76,8 @@ type Manager struct {
 	aborted chan error
 	// membership is set by Start.
 	membership *membership
-	// hasWebhooks says that the author has asked for the webhook server.
+	// hasWebhooks says that the author has asked for webhooks.
+	webhooks    webhook.Server
 	hasWebhooks atomic.Bool
 
 	// building is held while a controller is built, and while started is set.
@@ -92,8 +93,9 @@ type Manager struct {
 
 // GetWebhookServer notes that the operator has webhooks. The embedded manager runs the server only if it was asked for.
 func (m *Manager) GetWebhookServer() webhook.Server {
-	defer m.hasWebhooks.Store(true)
-	return m.marks.WebhookServer(m.Manager.GetWebhookServer())
+	m.Manager.GetWebhookServer()
+	m.hasWebhooks.Store(true)
+	return m.webhooks
 }
 
 // GetConfig returns a config that still has its credentials. The embedded
@@ -196,7 +198,7 @@ func (m *Manager) Ready(probe *http.Request) error {
 }
 
 func (m *Manager) servesWebhooks(probe *http.Request) bool {
-	return m.hasWebhooks.Load() && m.Manager.GetWebhookServer().StartedChecker()(probe) == nil
+	return m.hasWebhooks.Load() && m.webhooks.StartedChecker()(probe) == nil
 }
 
 // everyInstance is a Runnable that needs no leader election. The manager stops

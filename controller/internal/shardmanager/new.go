@@ -127,6 +127,7 @@ func (m *Manager) makeEmbeddedManager(config *rest.Config, options manager.Optio
 	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)
 	options.Cache.HTTPClient = wrapClient(options.Cache.HTTPClient, wrap)
 	options.LeaderElection, options.GracefulShutdownTimeout = false, new(shutdownTimeout(options.GracefulShutdownTimeout, *m.config))
+	m.webhooks, options.WebhookServer = m.marks.WebhookServers(options.WebhookServer)
 	given := withDefaults(options)
 
 	// manager.New calls these three in this order. The first is the only hook that is given the manager's HTTP client.
