@@ -52,7 +52,7 @@ linters:
         - name: superfluous-else
         - name: var-naming
 
-    # Imports point down this list: cmd, controller, sharding, lease, observability, deploy.
+    # Imports point down this list: cmd, controller, sharding, internal/protocol, lease, observability, deploy.
     # A test may import what it likes of them.
     depguard:
       rules:
@@ -66,18 +66,68 @@ linters:
           deny:
             - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
             - {pkg: envshard.dev/envshard/controller, desc: imports point down}
+        protocol:
+          files: ["${base-path}/internal/protocol/**", "!$test"]
+          deny:
+            - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
+            - {pkg: envshard.dev/envshard/controller, desc: imports point down}
+            - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
+        # Each package of the protocol may import only those that its rule allows.
+        protocol-member:
+          files: ["${base-path}/internal/protocol/member/**", "!$test"]
+          list-mode: lax
+          allow:
+            - envshard.dev/envshard/internal/protocol/format
+            - envshard.dev/envshard/internal/protocol/liveness
+            - envshard.dev/envshard/internal/protocol/leaseclient
+            - envshard.dev/envshard/internal/protocol/roster
+            - envshard.dev/envshard/internal/protocol/planner
+            - envshard.dev/envshard/internal/protocol/crash
+            - envshard.dev/envshard/internal/protocol/decision
+            - envshard.dev/envshard/internal/protocol/fence
+          deny: [{pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}]
+        protocol-fence:
+          files: ["${base-path}/internal/protocol/fence/**", "!$test"]
+          list-mode: lax
+          allow:
+            - envshard.dev/envshard/internal/protocol/format
+            - envshard.dev/envshard/internal/protocol/liveness
+            - envshard.dev/envshard/internal/protocol/roster
+            - envshard.dev/envshard/internal/protocol/crash
+            - envshard.dev/envshard/internal/protocol/decision
+          deny: [{pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}]
+        protocol-rules:
+          files: ["${base-path}/internal/protocol/decision/**", "${base-path}/internal/protocol/planner/**", "${base-path}/internal/protocol/crash/**", "!$test"]
+          list-mode: lax
+          allow:
+            - envshard.dev/envshard/internal/protocol/format
+            - envshard.dev/envshard/internal/protocol/liveness
+            - envshard.dev/envshard/internal/protocol/roster
+          deny: [{pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}]
+        protocol-roster:
+          files: ["${base-path}/internal/protocol/roster/**", "!$test"]
+          list-mode: lax
+          allow:
+            - envshard.dev/envshard/internal/protocol/format
+            - envshard.dev/envshard/internal/protocol/liveness
+          deny: [{pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}]
+        protocol-base:
+          files: ["${base-path}/internal/protocol/format/**", "${base-path}/internal/protocol/liveness/**", "${base-path}/internal/protocol/leaseclient/**", "!$test"]
+          deny: [{pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}]
         lease:
           files: ["${base-path}/lease/**", "!$test"]
           deny:
             - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
             - {pkg: envshard.dev/envshard/controller, desc: imports point down}
             - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
+            - {pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}
         bottom:
-          files: ["${base-path}/observability/**", "${base-path}/deploy/**", "${base-path}/internal/**", "!${base-path}/internal/courier/**", "!$test"]
+          files: ["${base-path}/observability/**", "${base-path}/deploy/**", "${base-path}/internal/**", "!${base-path}/internal/courier/**", "!${base-path}/internal/protocol/**", "!$test"]
           deny:
             - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
             - {pkg: envshard.dev/envshard/controller, desc: imports point down}
             - {pkg: envshard.dev/envshard/sharding, desc: imports point down}
+            - {pkg: envshard.dev/envshard/internal/protocol, desc: imports point down}
             - {pkg: envshard.dev/envshard/lease, desc: imports point down}
         courier:
           files: ["${base-path}/internal/courier/**", "${base-path}/cmd/courier/**", "!$test"]

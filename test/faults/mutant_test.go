@@ -17,12 +17,12 @@ var mutants = flag.Bool("mutants", false, "remove safeguards from the library, a
 func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 	for _, m := range []struct{ safeguard, file, code, without, scenario, guarantee string }{
 		{
-			"fence in the transport", "controller/internal/shardmanager/new.go", "return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.passFor)))",
+			"fence in the transport", "controller/internal/shardmanager/new.go", "return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.permitFor)))",
 			"_ = fence.Transport; return m.recorder.Transport(m.marks.Transport(next))",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
-			"pass in the context", "controller/internal/driver/dispatcher.go", "pass.Bind(ctx)", "ctx",
+			"pass in the context", "controller/internal/driver/dispatcher.go", "permit.Bind(ctx)", "ctx",
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{

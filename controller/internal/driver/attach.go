@@ -15,7 +15,7 @@ import (
 )
 
 // This file starts and stops the controllers of a kind that is claimed. The driver
-// outlives them, because its custodies may still be waiting for a write to land.
+// outlives them, because its accesses may still be waiting for a write to land.
 
 // reserve gives a controller its number. late says that the kind's other
 // controllers may be at work already.

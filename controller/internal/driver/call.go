@@ -80,7 +80,7 @@ func (c *call) run(ctx context.Context) (_ reconcile.Result, err error) {
 	c.held.progress.begin(c.Copy)
 	err = errPanicked
 	defer func() { c.held.progress.end(c.dispatcher.index, err) }()
-	return c.runWithPass(ctx, c.Permit, d.name, d.Identify(c.Copy), func(ctx context.Context) (reconcile.Result, error) {
+	return c.runWithPermit(ctx, c.Permit, d.name, d.Identify(c.Copy), func(ctx context.Context) (reconcile.Result, error) {
 		if given, ok := c.Copy.(client.Object); ok && c.dispatcher.hooks.Ordinary == nil {
 			c.span.Read(d.Marks.Hidden(given))
 		}
@@ -118,8 +118,8 @@ func (c *call) CheckClaim(object metav1.Object) error {
 }
 
 func (c *call) stillOwned() func() bool {
-	pass, disp := c.Permit, c.dispatcher
-	return func() bool { return pass.Err() == nil && !disp.stopped() }
+	permit, disp := c.Permit, c.dispatcher
+	return func() bool { return permit.Err() == nil && !disp.stopped() }
 }
 
 // forAuthor returns a copy of one of the kind's objects for a hook.

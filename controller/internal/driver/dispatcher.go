@@ -136,10 +136,10 @@ func (disp *Dispatcher) backlogged() bool {
 	return r == nil || r.queue.Len() > 0
 }
 
-// bind returns the context of a reconcile. It ends when the pass is revoked, or at the
+// bind returns the context of a reconcile. It ends when the permit is revoked, or at the
 // reconcile's timeout. It outlasts the manager's context, so that there can be a drain.
-func (disp *Dispatcher) bind(ctx context.Context, pass *fence.WritePermit) (_ context.Context, done func()) {
-	bound := pass.Bind(ctx)
+func (disp *Dispatcher) bind(ctx context.Context, permit *fence.WritePermit) (_ context.Context, done func()) {
+	bound := permit.Bind(ctx)
 	deadline, hasTimeout := ctx.Deadline()
 	switch {
 	case disp.unmanaged:

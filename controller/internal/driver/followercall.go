@@ -30,9 +30,9 @@ type followerCall struct {
 	key      engine.Key
 	root     *engine.Key
 	subject  telemetry.Object
-	// pass is nil if the key could not be placed, and err then says why.
-	pass *fence.WritePermit
-	err  error
+	// permit is nil if the key could not be placed, and err then says why.
+	permit *fence.WritePermit
+	err    error
 }
 
 var _ authorview.Unclaimed = (*followerCall)(nil)
@@ -64,7 +64,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 	if !admitted {
 		return nil
 	}
-	c := &followerCall{follower: f, key: key, root: root, subject: subject, pass: placed.Permit}
+	c := &followerCall{follower: f, key: key, root: root, subject: subject, permit: placed.Permit}
 	// The scope lasts for this reconcile, since nothing is kept for a follower.
 	c.reconcileContext = reconcileContext{dispatcher: disp, scope: &scope.Scope{UID: subject.UID, Enqueue: disp.enqueuer(key)}, since: p.since, triggers: triggers, outer: c}
 	return c
@@ -83,7 +83,7 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 	if f.kind != nil {
 		name = strings.ToLower(f.kind.GVK.Kind)
 	}
-	return c.runWithPass(ctx, c.pass, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
+	return c.runWithPermit(ctx, c.permit, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
 		defer c.scope.End()
 		if hooks.Ordinary != nil {
 			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
@@ -136,12 +136,12 @@ func (c *followerCall) CheckRead(object client.Object) error {
 	}
 }
 
-// stillOwned also looks at the cache. A follower shares its pass with its root or its
-// partition, so the pass outlives a follower that is deleted or gets another root.
+// stillOwned also looks at the cache. A follower shares its permit with its root or its
+// partition, so the permit outlives a follower that is deleted or gets another root.
 func (c *followerCall) stillOwned() func() bool {
-	f, pass, key, root, uid := c.follower, c.pass, c.key, c.root, c.subject.UID
+	f, permit, key, root, uid := c.follower, c.permit, c.key, c.root, c.subject.UID
 	return func() bool {
-		if pass.Err() != nil || f.dispatcher.stopped() {
+		if permit.Err() != nil || f.dispatcher.stopped() {
 			return false
 		}
 		if uid == "" {

@@ -20,7 +20,7 @@ type placing struct {
 	// namespace is that of the request.
 	namespace string
 
-	// since is a moment after the last owner's last write, once there is a pass.
+	// since is a moment after the last owner's last write, once there is a permit.
 	since feed.Mark
 	err   error
 }
@@ -90,9 +90,9 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 func (p *placing) BeginUnclaimed(key engine.Key) (*fence.WritePermit, bool) {
 	f := p.follower
 	partition := f.partitionOf(key)
-	pass := f.unclaimed.custodies[partition].BeginIn(p.namespace, f.Clock())
-	if pass != nil {
+	permit := f.unclaimed.accesses[partition].BeginIn(p.namespace, f.Clock())
+	if permit != nil {
 		p.since = f.Share.Refresh()
 	}
-	return pass, pass == nil && engine.UnclaimedElsewhere(partition, f.Member.View())
+	return permit, permit == nil && engine.UnclaimedElsewhere(partition, f.Member.View())
 }

@@ -19,7 +19,7 @@ import (
 
 type queue = trigger.Queue
 
-// An admission is a reconcile that has its pass. It must be run, which ends the pass.
+// An admission is a reconcile that has its permit. It must be run, which ends the permit.
 type admission interface {
 	run(context.Context) (reconcile.Result, error)
 }

@@ -71,31 +71,31 @@ func CountWrite(ctx context.Context, target telemetry.Object, conflict bool) {
 	}
 }
 
-// runWithPass runs the author's code under a pass and a span, and ends both.
-func (r *reconcileContext) runWithPass(
-	ctx context.Context, pass *fence.WritePermit, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
+// runWithPermit runs the author's code under a permit and a span, and ends both.
+func (r *reconcileContext) runWithPermit(
+	ctx context.Context, permit *fence.WritePermit, controller string, subject telemetry.Object, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	deps, reconciled := r.dispatcher.in.deps, r.dispatcher.in.reconciled
 	deps.View.Begin(r.outer)
 	_, claimed := r.outer.(*call)
 	r.monitored.Begin(r.dispatcher.monitor, subject, claimed, r.triggers)
 	defer func() {
-		if r.monitored.End(err, err != nil && r.cancelled(pass, err), r.scope); errors.Is(err, errPanicked) {
-			time.AfterFunc(panicGrace, func() { pass.End(deps.Clock()) })
+		if r.monitored.End(err, err != nil && r.cancelled(permit, err), r.scope); errors.Is(err, errPanicked) {
+			time.AfterFunc(panicGrace, func() { permit.End(deps.Clock()) })
 		} else {
-			pass.End(deps.Clock())
+			permit.End(deps.Clock())
 		}
 	}()
 	if reconciled != nil && subject.UID != "" {
 		defer reconciled(subject.UID)
 	}
-	bound, done := r.dispatcher.bind(ctx, pass)
+	bound, done := r.dispatcher.bind(ctx, permit)
 	defer done()
 	r.Context = bound
 	ctx, r.span = deps.Recorder.Reconcile(r, controller, subject)
 	err = errPanicked
 	defer func() { r.span.End(err) }()
-	if result, err = r.runAndNoteHealth(deps.Recorder.Triggered(ctx, r.triggers), pass, do); err != nil {
+	if result, err = r.runAndNoteHealth(deps.Recorder.Triggered(ctx, r.triggers), permit, do); err != nil {
 		// The controller logs the error with a logger from before there was a trace, so the error names the trace.
 		if id := trace.SpanContextFromContext(ctx).TraceID(); id.IsValid() {
 			err = fmt.Errorf("%w (traceID %s)", err, id)
@@ -107,27 +107,27 @@ func (r *reconcileContext) runWithPass(
 // runAndNoteHealth tells the monitor whether the author's code failed. A panic goes on its
 // way with its stack intact, since a deferred function runs on top of that stack.
 func (r *reconcileContext) runAndNoteHealth(
-	ctx context.Context, pass *fence.WritePermit, do func(context.Context) (reconcile.Result, error),
+	ctx context.Context, permit *fence.WritePermit, do func(context.Context) (reconcile.Result, error),
 ) (result reconcile.Result, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			r.noteFailure(pass, monitor.PanicError(cause), 0)
+			r.noteFailure(permit, monitor.PanicError(cause), 0)
 			panic(cause)
 		}
 	}()
 	switch result, err = do(ctx); {
 	case r.cleanupFailure != nil && err == nil:
-		r.noteFailure(pass, r.cleanupFailure, result.RequeueAfter)
+		r.noteFailure(permit, r.cleanupFailure, result.RequeueAfter)
 	case err != nil:
-		r.noteFailure(pass, err, 0)
-	case r.monitored.AnyFailing() && pass.Err() == nil:
+		r.noteFailure(permit, err, 0)
+	case r.monitored.AnyFailing() && permit.Err() == nil:
 		r.monitored.Succeeded()
 	}
 	return result, err
 }
 
-func (r *reconcileContext) noteFailure(pass *fence.WritePermit, err error, wait time.Duration) {
-	if r.cancelled(pass, err) {
+func (r *reconcileContext) noteFailure(permit *fence.WritePermit, err error, wait time.Duration) {
+	if r.cancelled(permit, err) {
 		return
 	}
 	c, claimed := r.outer.(*call)
@@ -138,6 +138,6 @@ func (r *reconcileContext) noteFailure(pass *fence.WritePermit, err error, wait 
 }
 
 // cancelled reports whether the library has stopped the reconcile. Its error then says nothing about the object.
-func (r *reconcileContext) cancelled(pass *fence.WritePermit, err error) bool {
-	return pass.Err() != nil || r.dispatcher.stopped() || errors.Is(err, telemetry.ErrFenced)
+func (r *reconcileContext) cancelled(permit *fence.WritePermit, err error) bool {
+	return permit.Err() != nil || r.dispatcher.stopped() || errors.Is(err, telemetry.ErrFenced)
 }

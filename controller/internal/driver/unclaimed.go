@@ -17,7 +17,7 @@ import (
 
 const partitions = 256
 
-// unclaimed is the instance's right to the work that has no claim: one custody for
+// unclaimed is the instance's right to the work that has no claim: one access for
 // each partition, which all such controllers share.
 type unclaimed struct {
 	member   *member.Member
@@ -25,9 +25,9 @@ type unclaimed struct {
 	registry *registry
 	tasks    *tasks
 
-	once      sync.Once
-	reviews   chan struct{}
-	custodies [partitions]*fence.Access
+	once     sync.Once
+	reviews  chan struct{}
+	accesses [partitions]*fence.Access
 }
 
 func newUnclaimed(member *member.Member, clock lease.Clock, registry *registry, tasks *tasks) *unclaimed {
@@ -37,8 +37,8 @@ func newUnclaimed(member *member.Member, clock lease.Clock, registry *registry, 
 // start is called when there is such work. An operator with none pays nothing for it.
 func (u *unclaimed) start() {
 	u.once.Do(func() {
-		for p := range u.custodies {
-			u.custodies[p] = u.member.Fence().NewAccess(format.Partition(p), func() { concurrent.Signal(u.reviews) })
+		for p := range u.accesses {
+			u.accesses[p] = u.member.Fence().NewAccess(format.Partition(p), func() { concurrent.Signal(u.reviews) })
 		}
 		concurrent.Signal(u.reviews)
 		u.tasks.repeat(u.reviews, 0, u.review)
@@ -47,8 +47,8 @@ func (u *unclaimed) start() {
 
 func (u *unclaimed) review(context.Context) {
 	var admitted [partitions]bool
-	for p, custody := range u.custodies {
-		admitted[p] = custody.Unclaimed(u.clock())
+	for p, access := range u.accesses {
+		admitted[p] = access.Unclaimed(u.clock())
 	}
 	if admitted != [partitions]bool{} {
 		for _, f := range u.registry.followers.All() {

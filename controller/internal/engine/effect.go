@@ -81,7 +81,7 @@ type (
 	// CleanupOver follows the [Returned] of a hook that needs no other try,
 	// because it has succeeded or is given up.
 	CleanupOver struct {
-		// RemoveFinalizer, unless it is nil, is to be sent under the call's pass.
+		// RemoveFinalizer, unless it is nil, is to be sent under the call's permit.
 		RemoveFinalizer decision.Patch
 	}
 	// CallReleased runs Released hooks, where they hold up no other object.

@@ -19,7 +19,7 @@ type FollowerHost interface {
 	AskRoot(root Key) Effect
 	// BeginUnclaimed begins unclaimed work in a key's partition. If that is not possible, it
 	// returns nil, and whether that is because the partition is somebody else's to keep.
-	BeginUnclaimed(key Key) (pass *fence.WritePermit, elsewhere bool)
+	BeginUnclaimed(key Key) (permit *fence.WritePermit, elsewhere bool)
 }
 
 // A Placed says where a request stands.
@@ -81,8 +81,8 @@ func (f *Followers) freedFor(key Key) string { return ptr.Deref(f.all[key].root,
 
 // ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be another instance.
 func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (tell Notice) {
-	h, pass := f.handoffs[key], f.all[key].pass
-	wasHere, freed := pass != nil && pass.Err() == nil, h.freedFor == f.freedFor(key) && now.AtMost(h.since) < f.leaseDuration
+	h, permit := f.handoffs[key], f.all[key].permit
+	wasHere, freed := permit != nil && permit.Err() == nil, h.freedFor == f.freedFor(key) && now.AtMost(h.since) < f.leaseDuration
 	if h.freedFor = ""; elsewhere && !wasHere && !freed {
 		h.since, h.waits = now, true
 	}
@@ -90,8 +90,8 @@ func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (te
 		tell.FreedFor = f.freedFor(key)
 	}
 	f.putHandoff(key, h)
-	// The pass is that of the root that it had, and says nothing about the next change.
-	f.update(key, func(record *follower) { record.pass = nil })
+	// The permit is that of the root that it had, and says nothing about the next change.
+	f.update(key, func(record *follower) { record.permit = nil })
 	tell.Finishing = h.finishing
 	return tell
 }
@@ -115,7 +115,7 @@ func (f *Followers) putHandoff(key Key, h handoff) {
 }
 
 // Admit takes the result of [Place] for a request that went by root, and reports whether the reconcile may
-// begin. If so, [Followers.Ended] must follow. If not, Admit has ended the pass, and may say when to ask again.
+// begin. If so, [Followers.Ended] must follow. If not, Admit has ended the permit, and may say when to ask again.
 // finishingElsewhere is what the peers' Leases say of the key.
 func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere bool, now lease.Instant) (admitted bool, askAgain time.Duration) {
 	if placed.Permit == nil {
@@ -133,7 +133,7 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		delete(f.handoffs, key)
 		delete(f.owedSince, key)
 		f.running.Insert(key)
-		f.update(key, func(record *follower) { record.pass, record.owed = placed.Permit, false })
+		f.update(key, func(record *follower) { record.permit, record.owed = placed.Permit, false })
 		return true, 0
 	}
 	placed.Permit.End(now)

@@ -50,8 +50,8 @@ type Followers struct {
 type follower struct {
 	// root is nil if it has none. A deleted object keeps its last.
 	root *Key
-	// pass is that of its last reconcile here, or nil.
-	pass     *fence.WritePermit
+	// permit is that of its last reconcile here, or nil.
+	permit   *fence.WritePermit
 	standing standing
 	// asked says that the controller's sources have asked for it.
 	asked bool
@@ -88,7 +88,7 @@ func NewFollowers(leaseDuration time.Duration) *Followers {
 // rerooted says that it had another root, or none: see [Followers.ChangedHands].
 func (f *Followers) Changed(key Key, root *Key) (moved, rerooted bool) {
 	before, known := f.all[key]
-	f.put(key, follower{root: root, pass: before.pass, standing: cached, asked: before.asked && before.standing != gone})
+	f.put(key, follower{root: root, permit: before.permit, standing: cached, asked: before.asked && before.standing != gone})
 	delete(f.owedSince, key)
 	rerooted = before.standing == cached && !ptr.Equal(before.root, root)
 	return !known || before.standing == gone || !ptr.Equal(before.root, root), rerooted
@@ -97,7 +97,7 @@ func (f *Followers) Changed(key Key, root *Key) (moved, rerooted bool) {
 // Dropped takes an informer's delete.
 func (f *Followers) Dropped(key Key) {
 	before := f.all[key]
-	f.put(key, follower{root: before.root, pass: before.pass, standing: gone, owed: before.owed})
+	f.put(key, follower{root: before.root, permit: before.permit, standing: gone, owed: before.owed})
 }
 
 // Requested notes a request for a key of which the store has no object, and

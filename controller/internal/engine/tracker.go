@@ -32,7 +32,7 @@ type Tracker struct {
 }
 
 // Step is [Object.Step], with the effects that need the fence carried out.
-// It gives each Patch, Call and Follow its pass, and drops a call that gets none: the
+// It gives each Patch, Call and Follow its permit, and drops a call that gets none: the
 // verdict is Admit when calls are possible again.
 func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect) {
 	// These are looked up here, so that they are no older than the last step.

@@ -8,9 +8,9 @@ import (
 	"envshard.dev/envshard/internal/wire"
 )
 
-// passFor returns the pass for a write whose context has none, such as context.TODO. It returns nil for a write
+// permitFor returns the permit for a write whose context has none, such as context.TODO. It returns nil for a write
 // that needs no valid Lease. These are the writes that a process makes under leader election while it does not lead.
-func (m *Manager) passFor(request *http.Request) *fence.WritePermit {
+func (m *Manager) permitFor(request *http.Request) *fence.WritePermit {
 	if !m.started.Load() || request.Context().Value(http.ServerContextKey) != nil {
 		return nil // A webhook's handler, or any other, makes this write for its caller.
 	}

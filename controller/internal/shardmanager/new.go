@@ -119,7 +119,7 @@ func (m *Manager) makeMember(config *rest.Config, options manager.Options) (err 
 // the marks and the fence. Its cache gets the feeds below it, and the author's view above.
 func (m *Manager) makeEmbeddedManager(config *rest.Config, options manager.Options, sharded *kinds.Sharded) (store *kinds.Store, err error) {
 	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.passFor)))
+		return m.recorder.Transport(m.marks.Transport(fence.Transport(next, m.clock, m.permitFor)))
 	}
 	m.restConfig = rest.CopyConfig(config)
 	m.restConfig.Wrap(wrap)

@@ -173,18 +173,18 @@ func (p *process) fairShare() int {
 func (w *world) misplaced(o *object) string {
 	environment, readable := w.destination(o)
 	owner := w.owner(o)
-	staffed := len(w.staff(environment)) > 0
+	running := len(w.staff(environment)) > 0
 	kind := w.newKind(&member.Config{Profile: format.Profile{Keys: w.keys}})
 	switch {
 	case !w.fits(o) && owner != nil:
 		return fmt.Sprintf("%s is outside the filter, and %s has it", o.Name, owner.name)
-	case !w.fits(o) && staffed && readable && kind.Marked(o):
+	case !w.fits(o) && running && readable && kind.Marked(o):
 		return fmt.Sprintf("%s is outside the filter, and keeps our marks: %v %v %v", o.Name, o.Annotations, o.Labels, o.Finalizers)
 	case !w.fits(o), owner == nil && !kind.Marked(o) && !slices.ContainsFunc(w.controllers, func(c controller) bool { return !c.picky }):
 		return ""
-	case !staffed && owner != nil:
+	case !running && owner != nil:
 		return fmt.Sprintf("%s belongs to %q, and %s has it", o.Name, environment, owner.name)
-	case !staffed || !readable:
+	case !running || !readable:
 		if reporter := w.staff(defaultEnvironment); len(reporter) > 0 && !w.reported(o) {
 			return fmt.Sprintf("%s cannot be served as its route asks, and nobody reports it", o.Name)
 		}
@@ -269,11 +269,11 @@ func (e *entry) admits(o *object) bool {
 	if e.tracker == nil || e.tracker.State() != engine.Owned || e.tracker.Held().GetUID() != o.UID {
 		return false
 	}
-	pass := e.tracker.Access.Begin(e.clock())
-	if pass != nil {
-		pass.End(e.clock())
+	permit := e.tracker.Access.Begin(e.clock())
+	if permit != nil {
+		permit.End(e.clock())
 	}
-	return pass != nil
+	return permit != nil
 }
 
 func (w *world) reported(o *object) bool {

@@ -3,7 +3,7 @@
 //
 // It does not test the I/O: HTTP, informers and goroutines are the business of
 // the suites in test/. Everything that decides is the production code: each
-// object's state machine, its access and passes, the member and the patches.
+// object's state machine, its access and permits, the member and the patches.
 // Simulated are the API server, the network, the clocks, the author's
 // controllers, and an informer whose store and listeners each run late on their own.
 //

@@ -45,7 +45,7 @@ type entry struct {
 func (p *process) entry(slot int) *entry {
 	for len(p.entries) <= slot {
 		e := &entry{process: p, slot: len(p.entries), running: make([]*reconcile, len(p.controllers))}
-		// The gate wakes accesses in no fixed order, so this delay goes by the
+		// The fence wakes accesses in no fixed order, so this delay goes by the
 		// name, and takes nothing from the seed.
 		e.turns = queue{p: p, work: e.turn, delay: func() time.Duration {
 			return p.lag(workersLag) + time.Duration(e.slot+1)*101*time.Microsecond

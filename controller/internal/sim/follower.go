@@ -12,7 +12,7 @@ import (
 )
 
 // This file runs the work that has no claim through [engine.Followers], and judges it by G1 and G4.
-// Under its root's pass, a follower's reconcile also counts as one of the root's, and so meets every
+// Under its root's permit, a follower's reconcile also counts as one of the root's, and so meets every
 // check that those do.
 
 // groupKey names no object.
@@ -40,8 +40,8 @@ type followerCopy struct {
 	cached, known bool
 	storedRoot    string
 	heardAt       time.Duration
-	// pass and servedRoot are those of its last reconcile here.
-	pass       *fence.WritePermit
+	// permit and servedRoot are those of its last reconcile here.
+	permit     *fence.WritePermit
 	servedRoot string
 }
 
@@ -61,7 +61,7 @@ type partitionAccess struct {
 }
 
 func (p *process) startUnclaimed() {
-	// The gate wakes accesses in no fixed order, so this delay takes nothing from the seed.
+	// The fence wakes accesses in no fixed order, so this delay takes nothing from the seed.
 	p.unclaimed.reviews = queue{p: p, work: p.reviewUnclaimed, delay: func() time.Duration { return 53 * time.Microsecond }}
 	p.unclaimed.keys, p.unclaimed.onLeader = engine.NewFollowers(p.duration), p.groupOnLeader
 	if !p.followed || p.keeper {
@@ -291,7 +291,7 @@ func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 		c.requests.done()
 		return
 	}
-	c.pass, c.servedRoot = placed.Permit, c.storedRoot
+	c.permit, c.servedRoot = placed.Permit, c.storedRoot
 	r := &reconcile{Call: engine.Call{Permit: placed.Permit}, p: p, serial: p.Counts.Reconciles, stubborn: true}
 	if root != nil && placed.IfGone == nil {
 		e := p.entry(p.server.slot(root.Name))
@@ -300,7 +300,7 @@ func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 		e.judgeClaim(r.copy)
 		e.began(r)
 		p.Counts.Followed++
-	} else if p.Counts.Unclaimed++; root == nil { // A follower of a deleted root has had its pass since before a read.
+	} else if p.Counts.Unclaimed++; root == nil { // A follower of a deleted root has had its permit since before a read.
 		p.judgeWidePause(c.key.Name, false)
 	}
 	if !c.cached && c.deleted {
@@ -380,7 +380,7 @@ func (w *world) unfollowed() string {
 
 func (p *process) serves(f *follower) bool {
 	c := p.copyOf(f)
-	return c.pass != nil && c.pass.Err() == nil && c.servedRoot == f.root
+	return c.permit != nil && c.permit.Err() == nil && c.servedRoot == f.root
 }
 
 // orphaned names a follower whose root was deleted at rest, and that the default

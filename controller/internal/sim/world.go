@@ -54,7 +54,7 @@ type Counts struct {
 	Faults, Reconciles, Claims, Releases, Disowned int
 	// These count the hooks that succeeded, and the cleanups that never did.
 	Finalized, Deleted, Released, GivenUp int
-	// Followed counts the reconciles under a root's pass, and Unclaimed those under a partition's.
+	// Followed counts the reconciles under a root's permit, and Unclaimed those under a partition's.
 	Followed, Unclaimed int
 	// Moves counts the reconciles that followed another process's.
 	Moves int
@@ -66,7 +66,7 @@ type Counts struct {
 	Progressed int
 	// Overruns counts the processes that ended because their work did not.
 	Overruns int
-	// Fenced counts the writes that a pass refused.
+	// Fenced counts the writes that a permit refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
 	Hastened, Quarantined int

@@ -11,10 +11,10 @@ import (
 )
 
 // send takes a write through the fence and to the server, as Fence does.
-func (e *entry) send(pass *fence.WritePermit, x *write, change func(*object) bool, done func(*object, error)) {
-	undecided, err := pass.BeginWrite(e.clock())
+func (e *entry) send(permit *fence.WritePermit, x *write, change func(*object) bool, done func(*object, error)) {
+	undecided, err := permit.BeginWrite(e.clock())
 	if undecided != nil {
-		e.later(e.between(0, 200*time.Millisecond), func() { e.send(pass, x, change, done) })
+		e.later(e.between(0, 200*time.Millisecond), func() { e.send(permit, x, change, done) })
 		return
 	}
 	if err != nil {
@@ -30,7 +30,7 @@ func (e *entry) send(pass *fence.WritePermit, x *write, change func(*object) boo
 		return err
 	}, func(err error) {
 		e.wroteBlind = e.wroteBlind || errors.Is(err, errUnknown)
-		pass.EndWrite(errors.Is(err, errUnknown), e.clock())
+		permit.EndWrite(errors.Is(err, errUnknown), e.clock())
 		done(stored, err)
 	})
 }
@@ -58,7 +58,7 @@ func (w *world) commit(x *write, change func(*object) bool) (*object, error) {
 	return stored, nil
 }
 
-// unlabel needs no pass, and may come from anybody at any time, so it must
+// unlabel needs no permit, and may come from anybody at any time, so it must
 // leave the claim and the finalizers alone.
 func (e *entry) unlabel(o *object, patch decision.Patch, done func(*object, error)) {
 	var stored *object

@@ -13,7 +13,7 @@ import (
 // one at a time, and clears those that it survives.
 
 const (
-	// guiltyStrikes get an object quarantined.
+	// guiltyStrikes is the number of crashes after which an object is quarantined.
 	guiltyStrikes = 3
 	// maxSuspects bounds the list, from which an object that was deleted is never cleared.
 	maxSuspects = 2 * format.CrashNoteSlots
@@ -37,7 +37,8 @@ func NextSuspects(e *roster.EnvironmentLease, next format.Table) []format.Suspec
 	return suspects
 }
 
-// blame gives each object in a crash note a strike. A suspect that is alone in it is guilty.
+// blame gives each object in a crash note a strike. An object that was a suspect
+// already, and is the only one in the note, is guilty at once.
 func blame(suspects []format.Suspect, dead *roster.InstanceLease) []format.Suspect {
 	suspects, d := slices.Clone(suspects), dead.CrashNote
 	for _, key := range d.Reconciling {

@@ -11,8 +11,8 @@ import (
 	"envshard.dev/envshard/lease"
 )
 
-// maxDeaths bounds the crash notes that are kept for instances whose Lease is yet to be seen.
-const maxDeaths = 256
+// maxNotes bounds the crash notes that are kept for instances whose Lease is yet to be seen.
+const maxNotes = 256
 
 // A Detector learns of the crashes in one environment, from the notes that they leave.
 // [Detector.Observe] and [Detector.Reported] are safe from any goroutine.
@@ -45,7 +45,7 @@ func (d *Detector) Observe(message string) (news bool) {
 	if slices.ContainsFunc(d.notes, func(other format.CrashNote) bool { return other.LeaseName == note.LeaseName }) {
 		return false
 	}
-	d.notes = append(slices.Clip(d.notes[max(0, len(d.notes)-maxDeaths):]), note)
+	d.notes = append(slices.Clip(d.notes[max(0, len(d.notes)-maxNotes):]), note)
 	return true
 }
 
@@ -83,7 +83,7 @@ func (d *Detector) Update(self string, now lease.Instant) {
 		case i.JoinedAt == nil && i.Data.Role == format.Joining:
 			i.JoinedAt = new(now)
 		case i.JoinedAt != nil && i.Data.Role == format.Working && (i.CrashNote != nil || state == liveness.Free):
-			// One that releases its Lease says first that it is leaving.
+			// This is a crash: an instance that stops in order changes its role before it releases its Lease.
 			d.loop.crashed(i.LastRenewedAt.AtLeast(*i.JoinedAt), d.leaseDuration, now)
 			i.JoinedAt = nil
 		}

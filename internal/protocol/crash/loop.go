@@ -20,7 +20,7 @@ func (p *crashLoopDelay) crashed(lifetime, duration time.Duration, now lease.Ins
 	if lifetime >= roster.StableAfter*duration {
 		return
 	}
-	// One crash makes no loop, unless it came almost at once.
+	// A single crash does not count as a loop, unless it came within a lease duration of the start.
 	if again := p.recent(duration, now); again || lifetime < duration {
 		p.length = lifetime + duration
 	} else {

@@ -33,7 +33,7 @@ type Erasure struct {
 
 // NextErasure takes two copies of one object that follow each other, and the erasure that
 // held for the first. It returns the one that holds for the second, or nil.
-// environment and LeaseDuration are the instance's own.
+// environment and leaseDuration are the instance's own.
 func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, environment string, leaseDuration time.Duration, now lease.Instant) *Erasure {
 	var e Erasure
 	switch claim := before.GetAnnotations()[k.Claim]; {

@@ -52,7 +52,7 @@ func (a *Access) noteUnknownWrite(now lease.Instant) {
 	a.fence.noteUnknownWrite(a.partition, now)
 }
 
-// ended is called when a reconcile, a write or the hold on the object has ended.
+// ended is called when a reconcile or a write has ended, or the access was closed.
 func (a *Access) ended(now lease.Instant) {
 	a.drainEndReported = false
 	a.tick(now)

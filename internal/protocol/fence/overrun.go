@@ -21,8 +21,8 @@ var ErrOverrun = errors.New("the instance has lost its Lease, and has work that 
 // with the drift of clocks a peer can begin at 90%. The member needs 1% to notice the lapse.
 func overrunGrace(duration time.Duration) time.Duration { return duration * 4 / 100 }
 
-// Overruns reports whether work has outlasted the right to do it. lapsed says that the Lease
-// really has: a suspended member keeps its Lease, so no peer can begin.
+// Overruns reports whether work has outlasted the right to do it. lapsed says that the Lease itself
+// has lapsed. A suspension does not count: the member keeps its Lease then, so no peer can begin.
 func (s *State) Overruns(lapsed bool, now lease.Instant) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,7 +77,8 @@ func (s *State) Leads() bool {
 	return s.leaderTasks > 0
 }
 
-// Engage says whether the instance has taken up work, and has not given that back in order.
+// Engage turns the fence on for writes whose context has no permit. The member turns it on when it
+// begins to work, and off only after it has released its Lease. A Lease that was lost leaves it on.
 func (s *State) Engage(engaged bool) { s.engaged.Store(engaged) }
 
 // InstancePermit returns the permit of a write that has no other: it is good while the Lease is.

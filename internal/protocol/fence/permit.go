@@ -151,6 +151,7 @@ func (p *WritePermit) mayFinish(now lease.Instant) (later <-chan struct{}, err e
 	return p.check(now)
 }
 
+// check is the rule for who may write now. It needs the lock.
 func (p *WritePermit) check(now lease.Instant) (later <-chan struct{}, err error) {
 	s, a := p.fence, p.access
 	switch err = s.check(now); {

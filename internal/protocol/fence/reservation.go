@@ -99,7 +99,7 @@ func (s *State) UpdateReservations(hold *liveness.Hold, noticeForOthers func(lea
 	}
 	s.reservations = slices.DeleteFunc(s.reservations, func(r *reservation) bool {
 		a := r.access
-		// Nobody asks the access of a deleted object again, so one that goes unused runs out.
+		// Nothing reviews the reservation of a deleted object, so one that goes unused must run out.
 		unused := !r.wanted || r.epoch != s.view.Epoch(a.partition) || (r.grantedAt != nil && now.AtLeast(*r.grantedAt) >= UnusedFor*s.duration)
 		if a.reservation == r && unused && !s.isBusy(a) {
 			a.reservation = nil

@@ -34,7 +34,7 @@ type State struct {
 	// running ends when the member has stopped for good.
 	running context.Context
 	stop    context.CancelFunc
-	// engaged says that every write is fenced: see [State.InstancePermit].
+	// engaged says that a write needs a permit even if its context has none: see [State.InstancePermit].
 	engaged atomic.Bool
 
 	mu       sync.Mutex
@@ -42,7 +42,7 @@ type State struct {
 	deadline liveness.Deadline
 	// suspended keeps the deadline at zero, so that nothing may work.
 	suspended bool
-	// HasKeeper says that a keeper keeps the environment present.
+	// hasKeeper says that a keeper keeps the environment present.
 	hasKeeper bool
 	// updatedAt is the time of the member's last step. If woke, wokeAt is that of
 	// its first step after the latest pause of the process.
@@ -315,6 +315,6 @@ func (s *State) CloseWhenQuiet(partitions format.Set) (running format.Set) {
 	return running
 }
 
-// isQuiet reports whether a partition has had its quiet moment, so that the member's
-// next step will drain it. It needs the lock.
+// isQuiet reports whether a partition that is to be given up has no reconcile now. None may
+// begin then, and the member's next step drains it. It needs the lock.
 func (s *State) isQuiet(p format.Partition) bool { return s.reconciles[p] == 0 && s.closing.Has(p) }

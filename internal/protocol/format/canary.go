@@ -22,6 +22,7 @@ type CanaryRecord struct {
 
 func (r CanaryRecord) formatVersion() int { return r.Format }
 
+// Validate says what is wrong with the record, which people may have written.
 func (r CanaryRecord) Validate() error {
 	for _, percent := range []int{r.Percent, r.ScopedPercent} {
 		if percent < 0 || percent > 100 {

@@ -43,6 +43,7 @@ const (
 // Work that has no object has the zero value.
 type ObjectKey [12]byte
 
+// KeyOf returns the key of the object with a uid.
 func KeyOf(uid types.UID) (key ObjectKey) {
 	var raw [8]byte
 	binary.BigEndian.PutUint64(raw[:], xxhash.Sum64String(string(uid)))
@@ -62,6 +63,7 @@ type CrashNoteWriter struct {
 	scratch ObjectKey
 }
 
+// NewCrashNoteWriter writes an empty note. With a nil destination, it and its methods write nothing.
 func NewCrashNoteWriter(to io.WriterAt) CrashNoteWriter {
 	if to != nil {
 		_, _ = to.WriteAt([]byte(noteTitle+strings.Repeat(" ", leaseNameWidth)+
@@ -108,6 +110,7 @@ func (n *CrashNoteWriter) List(key ObjectKey) (slot uint8) {
 	return uint8(free)
 }
 
+// Unlist takes a reconcile out of the note.
 func (n *CrashNoteWriter) Unlist(slot uint8) {
 	if slot == CrashNoteSlots {
 		n.unlisted--

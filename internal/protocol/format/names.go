@@ -68,6 +68,7 @@ func (r Reference) MadeIn(leaseNamespace string) bool {
 // find a second name with the same hash.
 const namespaceHashLength = 20
 
+// HashNamespace returns what every term begins with that is made in a Lease namespace.
 func HashNamespace(leaseNamespace string) string {
 	sum := sha256.Sum256([]byte(leaseNamespace))
 	return hex.EncodeToString(sum[:namespaceHashLength/2])
@@ -84,8 +85,10 @@ func NamespaceHashOf(term string) string {
 // RandomToken has 60 bits, for identities and terms that never repeat.
 func RandomToken() string { return strings.ToLower(rand.Text()[:12]) }
 
+// EnvironmentLeaseName names the Lease that has an [EnvironmentRecord].
 func EnvironmentLeaseName(operator, environment string) string { return operator + "." + environment }
 
+// InstanceLeaseName names the Lease that has an [InstanceRecord].
 func InstanceLeaseName(operator, environment, id string) string {
 	return operator + "." + environment + "." + id
 }

@@ -12,6 +12,7 @@ type Request struct {
 	FreedFor string `json:"freedFor,omitempty"`
 }
 
+// Compare orders requests, so that equal sets of them are stored alike.
 func (r Request) Compare(other Request) int {
 	return cmp.Or(cmp.Compare(r.Controller, other.Controller), cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.FreedFor, other.FreedFor))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
+// PartitionCount is how many partitions there are. It is part of the format.
 const PartitionCount = 256
 
 // A Partition is one of the 256 buckets into which objects fall.
@@ -70,6 +71,7 @@ func (s Set) Complement() Set {
 // Without returns the partitions of s that are not in other.
 func (s Set) Without(other Set) Set { return s.Complement().Union(other).Complement() }
 
+// Union returns the partitions that are in either set.
 func (s Set) Union(other Set) Set {
 	for i := range s.words {
 		s.words[i] |= other.words[i]

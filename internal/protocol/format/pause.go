@@ -15,7 +15,7 @@ import (
 // its finalizer. It is paused for as long as it has the annotation [Keys.Pause], which
 // its owner removes when the pause has run out.
 type Pause struct {
-	// Namespace is set for the pause of one. See [roster.Roster.Pauses].
+	// Namespace is set for the pause of one. Such a pause is in a [PausesRecord].
 	Namespace string    `json:"namespace,omitempty"`
 	By        string    `json:"by,omitempty"`
 	Reason    string    `json:"reason,omitempty"`

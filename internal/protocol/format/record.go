@@ -91,6 +91,7 @@ func Abilities() []Ability {
 	return []Ability{"partial-drains", "pause", CanPauseAll, "drain", "load", CanReserve, "canary", CanRollOut}
 }
 
+// Validate says what is wrong with the record.
 func (r InstanceRecord) Validate() error {
 	switch r.Role {
 	case Joining, Working, Leaving, Keeping:
@@ -116,6 +117,7 @@ type EnvironmentRecord struct {
 	Suspects []Suspect `json:"suspects,omitempty"`
 }
 
+// Validate says what is wrong with the record.
 func (r EnvironmentRecord) Validate() error {
 	if r.Term != "" && (!IsLabel(r.Term) || NamespaceHashOf(r.Term) == "") {
 		return fmt.Errorf("%s is not a term", Quote(r.Term))
@@ -123,6 +125,7 @@ func (r EnvironmentRecord) Validate() error {
 	return r.Table.Validate()
 }
 
+// A Record is the data of any of an operator's Leases.
 type Record interface {
 	InstanceRecord | EnvironmentRecord | CanaryRecord | PausesRecord
 	Validate() error
@@ -156,6 +159,7 @@ func Decode[R Record](data string) (R, error) {
 	return decoded, nil
 }
 
+// Encode returns a record as a Lease stores it.
 func Encode[R Record](r R) string {
 	data, _ := json.Marshal(r) // No field of a record can fail to marshal.
 	return string(data)
@@ -173,6 +177,7 @@ type LoanScope struct {
 	Selector string `json:"selector,omitempty"`
 }
 
+// BuildID names the instance's binary, as a canary's record does.
 func (r *InstanceRecord) BuildID() string { return rollout.BuildOf(r.Build, r.Version) }
 
 // MaxLeaseDuration is the longest duration that an instance may have, and so

@@ -28,6 +28,7 @@ func ParseRoute(text string) ([]string, error) {
 	return nil, fmt.Errorf("cannot read the route %s: %w. Separate environments with commas, as in \"laptop,prod\"", Quote(text), cause)
 }
 
+// RouteEntries yields the environments in a route, without checking them.
 func RouteEntries(text string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for entry := range strings.SplitSeq(text, ",") {
@@ -38,6 +39,7 @@ func RouteEntries(text string) iter.Seq[string] {
 	}
 }
 
+// ReadableRoute reports whether [ParseRoute] would succeed, and does not build its result.
 func ReadableRoute(text string) bool {
 	if len(text) > maxRouteLength {
 		return false

@@ -34,6 +34,7 @@ func (t Table) AssignmentOf(id string) (Assignment, bool) {
 	return Assignment{}, false
 }
 
+// Validate refuses a table that could give a partition two owners.
 func (t Table) Validate() error {
 	if t.Sequence >= 1<<62 {
 		return fmt.Errorf("the sequence number %d leaves no room to count on", t.Sequence)

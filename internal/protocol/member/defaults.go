@@ -22,8 +22,8 @@ func newDefaults(s *self) *defaults {
 	return &defaults{self: s}
 }
 
-// defaultEnvironment returns the environment that gets the objects with no route. Two
-// that both took themselves for it would split the new objects between them by chance.
+// defaultEnvironment returns the environment that gets the objects with no route. If two
+// environments both acted as the default, they would split the new objects between them by chance.
 // So the one that came later gives way, until the other agrees or has been gone for
 // longer than a restart takes. One that was the default remains that through its own
 // restarts, for as long as its term lasts.

@@ -51,7 +51,8 @@ func (l *leader) lead(now lease.Instant) {
 	}
 	rules := planner.Rules{ByNamespace: next.Profile.ByNamespace, LeaseDuration: l.config.LeaseDuration, TooYoung: l.crashes.TooYoung}
 	next.Table = planner.Plan(next.Table, planner.Candidates(e, rules, now), l.load.history.Estimate())
-	// Peers depose a leader that is not in the table, and it would not learn of that.
+	// A member that gets no partitions must not take the lead. Its peers would replace a leader
+	// that is not in the table, without waiting for it to hear of that.
 	if _, assigned := next.Table.AssignmentOf(l.id); !leads && !assigned {
 		return
 	}

@@ -158,7 +158,7 @@ func (o *observer) apply(event lease.Event, version string, now lease.Instant) {
 	}
 }
 
-// discountSilence starts the time of peers again while the member itself hears too little,
+// discountSilence restarts the count of each peer's silence while the member itself is cut off,
 // since their silence proves nothing then. It goes by the member's own renewals, so one that
 // has only just asked for its Lease cannot tell.
 func (o *observer) discountSilence(now lease.Instant) {

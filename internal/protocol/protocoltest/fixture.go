@@ -23,8 +23,10 @@ var (
 	Profile = format.Profile{DefaultEnvironment: "prod", OrphanGraceSeconds: 300, Keys: Keys}
 )
 
+// At returns a time at which both clocks agree.
 func At(d time.Duration) lease.Instant { return lease.Instant{Monotonic: d, Wall: d} }
 
+// Term returns a term of the tests' Lease namespace.
 func Term(token string) string { return format.HashNamespace(leaseNamespace) + "-" + token }
 
 // LeasesOf returns the Leases of an environment whose term is term("now"), and
@@ -43,6 +45,7 @@ func LeasesOf(environment string, roles ...format.Role) []lease.Record {
 	return records
 }
 
+// RosterOf returns a roster that has listed these Leases at time zero.
 func RosterOf(records ...lease.Record) *roster.Roster {
 	roster := roster.New("op", leaseNamespace, LeaseDuration)
 	roster.Observe(lease.Event{Type: lease.Listed, Records: records}, At(0))
@@ -80,6 +83,7 @@ func CurrentLeases(environment string, p format.Profile) []lease.Record {
 	return records
 }
 
+// Named returns an object that has nothing but a name.
 func Named(namespace, name string) decision.Object {
 	return decision.Object{Meta: &metav1.ObjectMeta{Namespace: namespace, Name: name}, Keys: &Keys}
 }

@@ -40,9 +40,9 @@ func (r *Roster) RecentCrashes(now lease.Instant) (crashed []string) {
 func (r *Roster) crashed(e *EnvironmentLease, now lease.Instant) (ids []string) {
 	seen := r.RecentCrashes(now)
 	for _, other := range r.environments {
-		for _, witness := range other.Instances {
-			if witness.State(now) == liveness.Live {
-				seen = append(seen, witness.Data.Crashed...)
+		for _, peer := range other.Instances {
+			if peer.State(now) == liveness.Live {
+				seen = append(seen, peer.Data.Crashed...)
 			}
 		}
 	}
