@@ -74,8 +74,6 @@ type Tracker struct {
 
 	mu      sync.Mutex
 	streaks map[Task]*streak
-	// running has the reconciles that [Tracker.Begin] was told of.
-	running map[*unwell.Object]bool
 	// hangs has when each reconcile began that the last sample found hanging.
 	hangs map[Task]time.Time
 	// slowest has each controller's longest reconcile that succeeded.
@@ -91,21 +89,6 @@ type slowness struct {
 
 // Tracking reports whether [Tracker.Succeeded] could have anything to do.
 func (t *Tracker) Tracking() bool { return t.tracking.Load() }
-
-// Begin notes a reconcile that [Tracker.Sample] is not given, until end is called.
-func (t *Tracker) Begin(o *unwell.Object) (end func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.running == nil {
-		t.running = map[*unwell.Object]bool{}
-	}
-	t.running[o] = true
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		delete(t.running, o)
-	}
-}
 
 // Succeeded notes a reconcile that went well.
 func (t *Tracker) Succeeded(task Task, now time.Time) {
@@ -153,9 +136,6 @@ func (t *Tracker) Sample(running []unwell.Object, leaseDuration time.Duration, n
 	t.noteMoves(now)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for o := range t.running {
-		running = append(running, *o)
-	}
 	hanging, slowest := t.judgeRunning(running, leaseDuration, now)
 	t.current = worstOfEach(append(hanging, t.judgeStreaks(leaseDuration, now)...))
 	if len(t.streaks) == 0 {

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
@@ -15,36 +14,13 @@ import (
 type Controller struct {
 	monitor *Monitor
 	name    string
-
-	mu      sync.Mutex
-	workers engine.Workers
+	// workers is nil for a controller that is not sharded.
+	workers *engine.Workers
 }
 
 // NewController takes the name of a sharded controller, and how many workers it has.
 func (m *Monitor) NewController(name string, workers int) *Controller {
-	return &Controller{monitor: m, name: name, workers: engine.Workers{Count: workers}}
-}
-
-func (c *Controller) begin() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.monitor.deps.Clock()
-	c.workers.Begin(now)
-	return now.Monotonic
-}
-
-func (c *Controller) end() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.monitor.deps.Clock()
-	c.workers.End(now)
-	return now.Monotonic
-}
-
-func (c *Controller) sample(backlogged bool) (utilization float64, stuck bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.workers.Sample(backlogged, c.monitor.deps.Config.LeaseDuration, c.monitor.deps.Clock())
+	return &Controller{monitor: m, name: name, workers: &engine.Workers{Count: workers}}
 }
 
 // WrapLimiter stands in front of the controller's rate limiter, to learn when a request

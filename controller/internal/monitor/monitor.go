@@ -96,7 +96,7 @@ func (m *Monitor) sampleWork(in Instance, queues []Queue) *format.Work {
 func (m *Monitor) checkHealth(queues []Queue) format.Health {
 	var report format.Health
 	for _, q := range queues {
-		utilization, stuck := q.Controller.sample(q.Backlogged)
+		utilization, stuck := m.meter.SampleWorkers(q.Controller.workers, q.Backlogged, m.deps.Config.LeaseDuration, m.deps.Clock().Monotonic)
 		if report.Utilization = max(report.Utilization, int(math.Round(100*utilization))); stuck {
 			report.Stuck = q.Controller.name
 		}

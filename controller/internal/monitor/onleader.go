@@ -3,13 +3,10 @@ package monitor
 import (
 	"context"
 	"errors"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"envshard.dev/envshard/controller/internal/health"
 	"envshard.dev/envshard/internal/telemetry"
-	"envshard.dev/envshard/internal/unwell"
 )
 
 // An OnLeader stands in front of the reconciler of a controller that is not sharded. It
@@ -30,10 +27,11 @@ func (o *OnLeader) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if o.monitor.deps.Member.View().Paused(request.Namespace) {
 		return reconcile.Result{RequeueAfter: o.monitor.deps.Config.LeaseDuration / 4}, nil
 	}
-	tracker, key := &o.monitor.unwell, unwell.Object{Namespace: request.Namespace, Name: request.Name, Controller: o.name, Since: time.Now()}
+	var r Reconcile
+	r.Begin(o.Controller, telemetry.Object{Namespace: request.Namespace, Name: request.Name}, false, nil)
+	defer func() { r.End(err, false, nil) }()
 	// A leader has its requests for as long as the process lives.
-	fail := func(err error) { tracker.Failed(health.FailureOf(key, err, func() bool { return true }), time.Now()) }
-	defer tracker.Begin(&key)()
+	fail := func(err error) { r.Failed(Failure{Err: err, Owned: func() bool { return true }}) }
 	defer func() {
 		if cause := recover(); cause != nil {
 			fail(PanicError(cause))
@@ -41,8 +39,8 @@ func (o *OnLeader) Reconcile(ctx context.Context, request reconcile.Request) (re
 		}
 	}()
 	switch result, err = o.inner.Reconcile(ctx, request); {
-	case err == nil && tracker.Tracking():
-		tracker.Succeeded(health.Task{Controller: o.name, NamespacedName: request.NamespacedName}, time.Now())
+	case err == nil && r.AnyFailing():
+		r.Succeeded()
 	case err != nil && !errors.Is(err, telemetry.ErrFenced):
 		fail(err)
 	}

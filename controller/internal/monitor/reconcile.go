@@ -28,7 +28,7 @@ func metered(o telemetry.Object) workmeter.Object {
 
 // Begin takes the chief trigger first. claimed says that the instance has a claim on the object.
 func (r *Reconcile) Begin(c *Controller, object telemetry.Object, claimed bool, triggers []telemetry.Trigger) {
-	r.controller = c
+	r.controller, r.run.Workers, r.run.Uncounted = c, c.workers, c.workers == nil
 	r.run.Task, r.run.UID = workmeter.Task{Object: metered(object), Controller: c.name, Claimed: claimed}, object.UID
 	if len(triggers) > 0 {
 		t := triggers[0]
@@ -37,11 +37,11 @@ func (r *Reconcile) Begin(c *Controller, object telemetry.Object, claimed bool, 
 			r.run.Trigger.Kind, r.run.Trigger.Namespace, r.run.Trigger.Name = t.Object.Kind, t.Object.Namespace, t.Object.Name
 		}
 	}
-	c.monitor.meter.Begin(&r.run, c.begin())
+	c.monitor.meter.Begin(&r.run, c.monitor.deps.Clock().Monotonic)
 }
 
 // End counts the reconcile. cancelled says that the library has stopped it, so that its error
-// is no failure. What the monitor remembers of the object goes when the scope ends.
+// is no failure. What the monitor remembers of a claimed object goes when the scope ends.
 func (r *Reconcile) End(err error, cancelled bool, until *scope.Scope) {
 	outcome := workmeter.Failed
 	switch {
@@ -53,7 +53,7 @@ func (r *Reconcile) End(err error, cancelled bool, until *scope.Scope) {
 		outcome = workmeter.Conflicted
 	}
 	meter, task := &r.controller.monitor.meter, r.run.Task
-	if meter.End(&r.run, outcome, r.controller.end()) {
+	if meter.End(&r.run, outcome, r.controller.monitor.deps.Clock().Monotonic) {
 		until.OnEnd(func() { meter.Forget(task) })
 	}
 }

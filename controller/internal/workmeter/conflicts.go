@@ -19,6 +19,9 @@ const (
 )
 
 // conflicts are an object's writes, from its first conflict on.
+//
+// Package marks also remembers conflicts, and the two cannot be one. It must hear of every 409,
+// also outside a reconcile, because an event depends on it. These are figures, and may be dropped.
 type conflicts struct {
 	// outcomes has a bit for each of the last 32 writes, with the latest lowest. It is set for a conflict.
 	outcomes uint32

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/lease"
 )
 
 // A Task is an object in one controller.
@@ -37,6 +38,12 @@ func (m *Meter) End(run *Run, outcome Outcome, now time.Duration) (remembers boo
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.running, run)
+	if run.Workers != nil {
+		run.Workers.End(lease.Instant{Monotonic: now})
+	}
+	if run.Uncounted {
+		return false
+	}
 	task := run.Task
 	c := format.Counts{Reconciles: 1}
 	s, known := m.streaks[task]

@@ -1,5 +1,6 @@
 // Package workmeter counts what an instance's reconciles do, for "envshard top" and
-// "envshard canary". It does no I/O and reads no clock: a time is a monotonic reading.
+// "envshard canary". It is the one place where a reconcile is timed: how busy workers are, and
+// which reconciles hang, come from here too. It does no I/O and reads no clock: a time is a monotonic reading.
 package workmeter
 
 import (
@@ -11,7 +12,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/internal/protocol/format"
+	"envshard.dev/envshard/lease"
 )
 
 const (
@@ -102,6 +105,10 @@ type Run struct {
 	Task
 	UID     types.UID
 	Trigger format.Trigger
+	// Workers, unless it is nil, are those of the reconcile's controller. The meter's lock guards them.
+	Workers *engine.Workers
+	// Uncounted says that the reconcile is only timed, so that it shows if it hangs. It adds to no figure.
+	Uncounted bool
 	// Began is set by [Meter.Begin].
 	Began time.Duration
 	// booked is the moment up to which its time has been counted.
@@ -116,6 +123,16 @@ func (m *Meter) Begin(run *Run, now time.Duration) {
 		m.running = map[*Run]struct{}{}
 	}
 	m.running[run], run.Began, run.booked = struct{}{}, now, now
+	if run.Workers != nil {
+		run.Workers.Begin(lease.Instant{Monotonic: now})
+	}
+}
+
+// SampleWorkers is [engine.Workers.Sample], for workers that the meter's reconciles name.
+func (m *Meter) SampleWorkers(workers *engine.Workers, waiting bool, leaseDuration, now time.Duration) (utilization float64, stuck bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return workers.Sample(waiting, leaseDuration, lease.Instant{Monotonic: now})
 }
 
 // Running returns the reconciles that have begun and not ended.
@@ -139,7 +156,9 @@ func (m *Meter) Sample(leaseDuration, now time.Duration) *format.Work {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for run := range m.running {
-		m.book(run, format.Counts{}, now)
+		if !run.Uncounted {
+			m.book(run, format.Counts{}, now)
+		}
 	}
 	m.total.Milliseconds = now.Milliseconds()
 	work := &format.Work{Total: m.total, Recent: m.total.Minus(m.samples[0].total), Failing: m.countFailing(leaseDuration/SamplesPerLease, now)}

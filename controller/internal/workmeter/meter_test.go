@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"envshard.dev/envshard/controller/internal/engine"
 	"envshard.dev/envshard/internal/protocol/format"
 )
 
@@ -126,5 +127,28 @@ func BenchmarkReconciled(b *testing.B) {
 	var m Meter
 	for i := 0; b.Loop(); i++ {
 		reconciled(&m, tasks[i%len(tasks)], Succeeded, 0, time.Duration(i*7919%1000))
+	}
+}
+
+func TestAnUncountedReconcileIsOnlyTimed(t *testing.T) {
+	var m Meter
+	run := &Run{Task: Task{Object: Object{Name: "on the leader"}}, Uncounted: true}
+	m.Begin(run, time.Second)
+	if running, work := m.Running(), m.Sample(leaseDuration, tick); len(running) != 1 || running[0].Began != time.Second || work.Busiest != nil {
+		t.Errorf("while it runs: %+v and %+v", running, work)
+	}
+	m.End(run, Failed, 3*time.Second)
+	if running, work := m.Running(), m.Sample(leaseDuration, 2*tick); running != nil || work.Total.Reconciles != 0 || work.Busiest != nil {
+		t.Errorf("after it: %+v and %+v", running, work)
+	}
+}
+
+func TestAReconcileKeepsItsWorkerBusy(t *testing.T) {
+	var m Meter
+	run := &Run{Task: widget("a"), Workers: &engine.Workers{Count: 2}}
+	m.Begin(run, 0)
+	m.End(run, Succeeded, leaseDuration/2)
+	if utilization, stuck := m.SampleWorkers(run.Workers, false, leaseDuration, leaseDuration); utilization != 0.25 || stuck {
+		t.Errorf("one of two workers was busy for half the time, which gives %v; stuck: %t", utilization, stuck)
 	}
 }
