@@ -22,12 +22,14 @@ type Head struct {
 }
 
 // ReadHead reads no more of a JSON or protobuf body than it must: it runs for every write.
+//
+// Decoding only the metadata, as a PartialObjectMetadata, takes over ten times as long in either
+// format, with 55 or 31 allocations in place of 3. BenchmarkReadHead measures that.
 func ReadHead(body []byte) Head {
 	if envelope, ok := bytes.CutPrefix(body, []byte(protobufMagic)); ok {
 		return protobufHead(envelope)
 	}
-	// The client decodes each reply anyway, and a second full decoding would cost more than
-	// all else that is done for a write. A malformed body just yields less.
+	// The errors are dropped, since the client reports a malformed body.
 	var head Head
 	if head.Kind, _ = jsonparser.GetString(body, "kind"); head.Kind == "Status" {
 		return head

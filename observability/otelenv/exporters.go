@@ -53,7 +53,7 @@ func metricExporters(ctx context.Context, env *environment) ([]sdkmetric.Exporte
 //
 // OpenTelemetry's autoexport is not used. Its version 0.73 takes no list and no capitals,
 // fails on an unknown value, exports when nothing is set, and opens a port for "prometheus".
-// It would also link six more modules into courier, four of them for logs.
+// Version 0.65, which fits the versions in go.mod, would link seven more modules, five of them for logs.
 func exporters[E any](env *environment, signal string, open func(way string) (E, error)) ([]E, error) {
 	if env.oneOf("OTEL_SDK_DISABLED", "true", "false") == "true" {
 		return nil, nil

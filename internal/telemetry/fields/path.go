@@ -1,5 +1,10 @@
 // Package fields names the fields of an object, and says which of them a write
 // touches and who owns them. Values leave it only as keyed hashes.
+//
+// structured-merge-diff reads the managed fields, but cannot do the rest without each kind's
+// schema. Given none, it takes a list for one value: where this package reports a change to
+// spec.containers[name=app].image, it reports .spec.containers, and is no faster. A write
+// war over one container or one finalizer could not be named.
 package fields
 
 import (
