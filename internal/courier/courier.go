@@ -54,7 +54,7 @@ type Options struct {
 }
 
 // NewManager returns a manager that runs courier. It first checks that the
-// cluster has the CRDs and the Lease namespace, and grants the permissions.
+// cluster has the Lease namespace, and grants the permissions.
 func NewManager(ctx context.Context, config *rest.Config, options Options) (manager.Manager, error) {
 	options.Envshard.AllowShadow = true
 	issuers, err := newIssuers(ctx, options.AllowedIssuers)

@@ -19,11 +19,7 @@ import (
 	"envshard.dev/envshard/internal/courier/api/v1alpha1"
 )
 
-const (
-	preflightTimeout = 30 * time.Second
-	// crdTimeout is as long as a cache may take to sync.
-	crdTimeout = 2 * time.Minute
-)
+const preflightTimeout = 30 * time.Second
 
 // preflight turns what would be minutes of retries in the log into one error.
 func preflight(ctx context.Context, config *rest.Config, options controller.Options) error {
@@ -35,11 +31,11 @@ func preflight(ctx context.Context, config *rest.Config, options controller.Opti
 		return fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 
-	if err := awaitCRDs(ctx, cluster, config.Host); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
+	if err := checkCRDs(ctx, cluster, config.Host); err != nil {
+		return err
+	}
 
 	needed := permissions(leaseNamespace)
 	if lent := lentNamespaces(); len(lent) > 0 && (controller.IsShadow(ctx) || !isDefault(options)) {
@@ -63,33 +59,21 @@ func preflight(ctx context.Context, config *rest.Config, options controller.Opti
 	return nil
 }
 
-// awaitCRDs waits, because one "kubectl apply" can start courier before its CRDs are served.
-func awaitCRDs(ctx context.Context, cluster kubernetes.Interface, host string) error {
-	for began, logged := time.Now(), false; ; logged = true {
-		var served metav1.APIResourceList
-		err := cluster.Discovery().RESTClient().Get().AbsPath("/apis", v1alpha1.GroupVersion.String()).Timeout(preflightTimeout).Do(ctx).Into(&served)
-		if err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("cannot use the API server at %s: %w. Check --kubeconfig or KUBECONFIG", host, err)
-		}
-		missing := slices.DeleteFunc([]string{"tokens", "exports"}, func(name string) bool {
-			return slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == name })
-		})
-		if len(missing) == 0 {
-			return nil
-		}
-		err = fmt.Errorf(`the CRD %s.%s is not installed. Run "kubectl apply -f deploy/crds"`, missing[0], v1alpha1.GroupVersion.Group)
-		if time.Since(began) >= crdTimeout {
-			return err
-		}
-		if !logged {
-			log.FromContext(ctx).Info("Waiting for a kind to be served", "reason", err.Error(), "timeout", crdTimeout.String())
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return err
+// checkCRDs only logs a CRD that is missing, with the command that installs it. One "kubectl apply"
+// can start courier before its CRDs are served, and the library waits for them.
+func checkCRDs(ctx context.Context, cluster kubernetes.Interface, host string) error {
+	var served metav1.APIResourceList
+	err := cluster.Discovery().RESTClient().Get().AbsPath("/apis", v1alpha1.GroupVersion.String()).Do(ctx).Into(&served)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("cannot use the API server at %s: %w. Check --kubeconfig or KUBECONFIG", host, err)
+	}
+	for _, name := range []string{"tokens", "exports"} {
+		if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == name }) {
+			log.FromContext(ctx).Info("A CRD is missing", "reason",
+				fmt.Sprintf(`the CRD %s.%s is not installed. Run "kubectl apply -f deploy/crds"`, name, v1alpha1.GroupVersion.Group))
 		}
 	}
+	return nil
 }
 
 // lentNamespaces returns those that "envshard borrow" or "envshard diff" has limited the cache to, if any.

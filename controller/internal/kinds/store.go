@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -74,27 +76,34 @@ func (s *Store) LookUp(k *Kind) error {
 
 // Await looks kinds up, and skips nil. It waits for a CRD as long as a cache may
 // take to sync: one "kubectl apply" can start an operator before its CRDs are served.
+//
+// A controller's sources wait too, but the driver needs the kind's scope and resource before it can listen.
 func (s *Store) Await(ctx context.Context, kinds ...*Kind) error {
-	timeout := time.After(s.SyncTimeout)
+	limited, cancel := context.WithTimeout(ctx, s.SyncTimeout)
+	defer cancel()
+	var cause error
+	err := wait.PollUntilContextCancel(limited, discoverEvery, true, func(context.Context) (bool, error) {
+		last := cause
+		if cause = s.lookUpAll(kinds); cause != nil && last == nil {
+			s.Log.Info("Waiting for a kind to be served", "reason", cause.Error(), "timeout", s.SyncTimeout.String())
+		}
+		return cause == nil, nil
+	})
+	if err != nil {
+		return cmp.Or(ctx.Err(), cause)
+	}
+	return nil
+}
+
+func (s *Store) lookUpAll(kinds []*Kind) error {
 	for _, k := range kinds {
-		for logged := false; k != nil && k.served.Load() == nil; logged = true {
-			err := s.LookUp(k)
-			if err == nil {
-				break
-			}
-			if meta.IsNoMatchError(err) {
-				err = fmt.Errorf("the cluster does not serve %s in version %s: install its CRD", k.GVK.GroupKind(), k.GVK.Version)
-			}
-			if !logged {
-				s.Log.Info("Waiting for a kind to be served", "reason", err.Error(), "timeout", s.SyncTimeout.String())
-			}
-			select {
-			case <-time.After(discoverEvery):
-			case <-timeout:
-				return err
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+		if k == nil {
+			continue
+		}
+		if err := s.LookUp(k); meta.IsNoMatchError(err) {
+			return fmt.Errorf("the cluster does not serve %s in version %s: install its CRD", k.GVK.GroupKind(), k.GVK.Version)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
