@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"sync"
 	"testing"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -32,17 +31,12 @@ func (o *operator) run(id string, options manager.Options) process {
 }
 
 func launch(t *testing.T, mgr manager.Manager, probes string) process {
-	ctx, cancel := context.WithTimeout(context.Background(), 4*harness.Patience)
-	done := make(chan error, 1)
-	go func() { done <- mgr.Start(ctx) }()
-	wait := sync.OnceValue(func() error { return <-done })
-	p := process{probes: probes, wait: wait, stop: func() error { cancel(); return wait() }}
-	t.Cleanup(func() {
-		if err := p.stop(); err != nil && t.Failed() {
-			t.Logf("a manager ended with: %v", err)
-		}
+	running := harness.RunManager(t, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 4*harness.Patience)
+		defer cancel()
+		return mgr.Start(ctx)
 	})
-	return p
+	return process{probes: probes, wait: running.Wait, stop: running.Stop}
 }
 
 // probe returns a check that a GET of a path is answered with a status.

@@ -2,7 +2,6 @@ package ownership
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -71,13 +70,8 @@ func TestAFailingCredentialPluginIsRunSeldomAndNamedOnce(t *testing.T) {
 	harness.Must(t, controller.Complete(mgr, builder.ControllerManagedBy(mgr).For(o.example), o.example, controller.Lifecycle(plain{in})))
 
 	harness.Must(t, os.WriteFile(plugin.path+".broken", nil, 0o600))
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error, 1)
-	go func() { done <- mgr.Start(ctx) }()
-	defer func() {
-		cancel()
-		harness.Must(t, <-done)
-	}()
+	running := harness.RunManager(t, mgr.Start)
+	defer func() { harness.Must(t, running.Stop()) }()
 	// Each of the instance's first requests may run it before one has failed.
 	harness.Consistently(t, "few runs of the plugin", 6*time.Second, func() error {
 		return harness.Expect(plugin.failures() <= 8, "it has failed %d times", plugin.failures())

@@ -146,12 +146,9 @@ func (o *operator) start(id string, setups ...setup) *instance {
 		harness.Must(t, controller.Complete(mgr, b, o.example, build(in, b), p.complete...))
 	}
 
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error, 1)
-	go func() { done <- mgr.Start(ctx) }()
+	running := harness.RunManager(t, mgr.Start)
 	in.stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-done; err != nil {
+		if err := running.Stop(); err != nil {
 			t.Errorf("%s ended with an error: %v", id, err)
 		}
 	})

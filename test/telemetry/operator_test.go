@@ -106,12 +106,9 @@ func (o *operator) start(environment string, adjust ...func(*manager.Options, *c
 		harness.Must(t, controller.Complete(mgr, builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}), &corev1.ConfigMap{}, controller.Lifecycle(i)))
 	}
 
-	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan error)
-	go func() { stopped <- mgr.Start(ctx) }()
+	running := harness.RunManager(t, mgr.Start)
 	i.stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-stopped; err != nil {
+		if err := running.Stop(); err != nil {
 			t.Errorf("%s stopped with: %v", environment, err)
 		}
 		if t.Failed() {
