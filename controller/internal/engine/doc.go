@@ -7,5 +7,5 @@
 // Whether the instance may write at all depends on the Leases, and can change while a
 // reconcile runs. So each verdict is an effect of its own, [Decide], which next.go answers under
 // the lock of the fence. A [Tracker] carries out the effects that need the fence, and leaves only the I/O to
-// its caller: package ownership in production, and package sim in the simulation.
+// its caller: package driver in production, and package sim in the simulation.
 package engine

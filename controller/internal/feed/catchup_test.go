@@ -231,7 +231,7 @@ func TestOnlyARunningInformerOfTheSameFormCounts(t *testing.T) {
 	})
 }
 
-func TestOutlastWaitsAsLongAsTheServerAsks(t *testing.T) {
+func TestRetryWhileAwayWaitsAsLongAsTheServerAsks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, replies := time.Now(), []error{apierrors.NewTooManyRequests("busy", 20), apierrors.NewBadRequest("final")}
 		_, err := RetryWhileAway(t.Context(), func() (_ int, err error) {

@@ -13,7 +13,7 @@ import (
 )
 
 // An entry is what a process has for one name. It carries out the effects of
-// that name's machine, as package ownership does with real I/O.
+// that name's machine, as package driver does with real I/O.
 type entry struct {
 	*process
 	slot int
