@@ -172,7 +172,7 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 		{"call by each new owner", engineDir + "owned.go", "s.asked, s.owned.due = s.kind.All, s.kind.All", ""},
 		{"live read before Deleted", engineDir + "cache.go", "case s.state == Missing && !sameObject(e.Copy, s.owned.last):", "case s.state == Missing:"},
 		{"forgetting of what is gone", engineDir + "step.go", "s.do(Forget{})", ""},
-		{"root's pass for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Permit = t.Access.Begin(now);", "case Follow:\nalone := host.Member().Fence().NewAccess(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Access\n}\nif e.Permit = alone.Begin(now);"},
+		{"root's permit for a follower", engineDir + "tracker.go", "case Follow:\n\t\t\t\tif e.Permit = t.Access.Begin(now);", "case Follow:\nalone := host.Member().Fence().NewAccess(t.Partition, func() {})\nif !alone.Unclaimed(now) {\nalone = t.Access\n}\nif e.Permit = alone.Begin(now);"},
 		{"followers of a new root", engineDir + "verdict.go", "s.kind.All, true", "s.kind.All, false"},
 		{"default environment for unclaimed work", protocolDir + "fence/access.go", ":= s.view.IsDefault() && s.view.Partitions()", ":= s.view.Partitions()"},
 		{"finalizer of a stopped controller", engineDir + "kind.go", "&k.Deleters, &k.Releasers} {", "&k.Deleters, &k.Releasers, &k.Finalizers} {"},
