@@ -134,7 +134,7 @@ func (c *Session) awaitMoves(ctx context.Context, check func(*cluster.Snapshot) 
 func (c *Session) poll(ctx context.Context, done func(*cluster.Snapshot) (bool, error)) error {
 	defer c.Term.EndProgress()
 	answeredAt := time.Now()
-	return cluster.Poll(ctx, func() (bool, error) {
+	return cluster.PollObjects(ctx, func() (bool, error) {
 		s, err := c.Observer.Confirm(ctx)
 		switch {
 		case err == nil:

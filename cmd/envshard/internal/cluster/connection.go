@@ -58,15 +58,20 @@ func Connect(ctx context.Context, config *rest.Config, mapper func() (meta.RESTM
 	config.Timeout, config.QPS, config.Burst = 0, 200, 400
 	config.UserAgent, config.WarningHandler = fieldManager+"/"+version, term
 
+	// Work on many objects has only a few requests on their way at once, so the server sets its pace.
+	// With a rate limit, 5,000 objects would wait 23 s for it and 500 would wait 0.5 s.
+	unlimited := rest.CopyConfig(config)
+	unlimited.QPS = -1
+
 	client, err := rest.HTTPClientFor(config)
 	if err == nil {
-		c.metadata, err = metadata.NewForConfigAndClient(config, client)
+		c.metadata, err = metadata.NewForConfigAndClient(unlimited, client)
 	}
 	if err == nil {
 		c.leases, err = coordinationclient.NewForConfigAndClient(config, client)
 	}
 	if err == nil {
-		c.events, err = coreclient.NewForConfigAndClient(config, client)
+		c.events, err = coreclient.NewForConfigAndClient(unlimited, client)
 	}
 	if err == nil {
 		c.access, err = authorizationclient.NewForConfigAndClient(config, client)
@@ -119,21 +124,4 @@ func (c *Connection) ServerTime() time.Time { return time.Now().Add(c.skew) }
 // LeaseClient returns a new client for an operator's Leases.
 func (c *Connection) LeaseClient(operator Operator, timeout time.Duration) (*leaseclient.Client, error) {
 	return leaseclient.New(c.config, operator.LeaseNamespace, operator.Name, timeout)
-}
-
-// Poll calls done at once and then at a steady pace, until it returns true or
-// an error, or ctx ends. It is for conditions on what watches have delivered.
-func Poll(ctx context.Context, done func() (bool, error)) error {
-	ticker := time.NewTicker(100 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-ticker.C:
-		}
-	}
 }

@@ -40,7 +40,7 @@ type Family struct {
 	deleted []types.UID
 	// strangers have an owner, and eventsOfStrangers are about some object,
 	// that is not a member. It may become one: each kind has a watch of its own.
-	strangers, eventsOfStrangers map[types.UID]Version
+	strangers, eventsOfStrangers waitingRoom
 	pending                      []Version
 	// down has the streams that are failing.
 	down map[*stream]bool
@@ -58,7 +58,6 @@ func (c *Connection) NewFamily() (*Family, error) {
 	}
 	return &Family{
 		connection: c, content: content, heads: heads, secrets: map[string]*secretReader{}, members: map[types.UID]bool{}, down: map[*stream]bool{},
-		strangers: map[types.UID]Version{}, eventsOfStrangers: map[types.UID]Version{},
 	}, nil
 }
 
@@ -154,13 +153,13 @@ func (f *Family) follow(ctx context.Context, s *stream) {
 }
 
 func (f *Family) sawEvent(event Version) {
-	delete(f.eventsOfStrangers, event.UID)
+	f.eventsOfStrangers.remove(event.UID)
 	switch {
 	case event.Type == watch.Deleted:
 	case f.members[subjectOf(event)]:
 		f.pending = append(f.pending, event)
 	default:
-		f.eventsOfStrangers[event.UID] = event
+		f.eventsOfStrangers.add(event, subjectOf(event))
 	}
 }
 
@@ -171,7 +170,7 @@ func subjectOf(event Version) types.UID {
 
 // sawHead looks at the metadata of an object that may be a child.
 func (f *Family) sawHead(ctx context.Context, head Version) {
-	delete(f.strangers, head.UID)
+	f.strangers.remove(head.UID)
 	switch {
 	case head.Type == watch.Deleted, f.members[head.UID], len(head.OwnerReferences) == 0:
 	case slices.ContainsFunc(head.OwnerReferences, func(owner metav1.OwnerReference) bool { return f.members[owner.UID] }):
@@ -179,7 +178,9 @@ func (f *Family) sawHead(ctx context.Context, head Version) {
 		go f.followChild(ctx, head)
 		f.admit(ctx, head.UID)
 	default:
-		f.strangers[head.UID] = head
+		for _, owner := range head.OwnerReferences {
+			f.strangers.add(head, owner.UID)
+		}
 	}
 }
 
@@ -189,15 +190,11 @@ func (f *Family) admit(ctx context.Context, uid types.UID) {
 		return
 	}
 	f.members[uid] = true
-	for _, head := range f.strangers {
-		if slices.ContainsFunc(head.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == uid }) {
-			f.sawHead(ctx, head)
-		}
+	for _, head := range f.strangers.byAwaited[uid] {
+		f.sawHead(ctx, head)
 	}
-	for _, event := range f.eventsOfStrangers {
-		if subjectOf(event) == uid {
-			f.sawEvent(event)
-		}
+	for _, event := range f.eventsOfStrangers.byAwaited[uid] {
+		f.sawEvent(event)
 	}
 }
 
@@ -230,4 +227,31 @@ func (f *Family) followChild(ctx context.Context, head Version) {
 		delete(f.members, f.deleted[0])
 		f.deleted = f.deleted[1:]
 	}
+}
+
+// A waitingRoom has versions that wait for some other object to become a member. Its zero value is empty.
+type waitingRoom struct {
+	// byAwaited has them by that object's uid, and then by their own.
+	byAwaited map[types.UID]map[types.UID]Version
+	// awaited is the same relation the other way round.
+	awaited map[types.UID][]types.UID
+}
+
+func (w *waitingRoom) add(v Version, awaited types.UID) {
+	if w.awaited == nil {
+		w.byAwaited, w.awaited = map[types.UID]map[types.UID]Version{}, map[types.UID][]types.UID{}
+	}
+	if w.byAwaited[awaited] == nil {
+		w.byAwaited[awaited] = map[types.UID]Version{}
+	}
+	w.byAwaited[awaited][v.UID], w.awaited[v.UID] = v, append(w.awaited[v.UID], awaited)
+}
+
+func (w *waitingRoom) remove(uid types.UID) {
+	for _, awaited := range w.awaited[uid] {
+		if delete(w.byAwaited[awaited], uid); len(w.byAwaited[awaited]) == 0 {
+			delete(w.byAwaited, awaited)
+		}
+	}
+	delete(w.awaited, uid)
 }

@@ -41,7 +41,8 @@ type Mirror struct {
 
 type mirrored struct {
 	Scope
-	objects map[types.UID]Object
+	// objects are never changed in place, so one may be read without the lock.
+	objects map[types.UID]*Object
 	// version is that of the first list.
 	version string
 }
@@ -63,9 +64,9 @@ func (m *Mirror) Add(ctx context.Context, scopes ...Scope) error {
 	return nil
 }
 
-func (c *Connection) list(ctx context.Context, scope Scope) (_ map[types.UID]Object, version string, _ error) {
+func (c *Connection) list(ctx context.Context, scope Scope) (_ map[types.UID]*Object, version string, _ error) {
 	defer c.term.EndProgress()
-	objects, options := map[types.UID]Object{}, scope.options()
+	objects, options := map[types.UID]*Object{}, scope.options()
 	options.Limit = pageSize
 	for {
 		ctx, cancel := context.WithTimeout(ctx, c.timeout)
@@ -75,7 +76,7 @@ func (c *Connection) list(ctx context.Context, scope Scope) (_ map[types.UID]Obj
 			return nil, "", Failure("list "+Resource(scope.Kind).String(), err)
 		}
 		for i, item := range page.Items {
-			objects[item.UID] = newObject(scope.Kind, &page.Items[i])
+			objects[item.UID] = new(newObject(scope.Kind, &page.Items[i]))
 		}
 		if options.Continue = page.Continue; page.Continue == "" {
 			return objects, page.ResourceVersion, nil
@@ -136,7 +137,7 @@ func (m *Mirror) watch(ctx context.Context, scope *mirrored, version string) err
 			return apierrors.FromObject(event.Object)
 		}
 		m.mu.Lock()
-		if scope.objects[item.UID] = newObject(scope.Kind, item); event.Type == watch.Deleted {
+		if scope.objects[item.UID] = new(newObject(scope.Kind, item)); event.Type == watch.Deleted {
 			delete(scope.objects, item.UID)
 		}
 		m.mu.Unlock()
@@ -146,22 +147,31 @@ func (m *Mirror) watch(ctx context.Context, scope *mirrored, version string) err
 
 // Objects returns the objects of the given kinds, in order and each once.
 func (m *Mirror) Objects(kinds ...format.Kind) []Object {
-	var objects []Object
+	found := m.find(kinds)
+	slices.SortFunc(found, compare)
+	objects := make([]Object, 0, len(found))
+	for _, object := range slices.CompactFunc(found, func(a, b *Object) bool { return a.UID == b.UID }) {
+		objects = append(objects, *object)
+	}
+	return objects
+}
+
+// find returns the objects of the given kinds in any order, and twice if two scopes have them.
+func (m *Mirror) find(kinds []format.Kind) (found []*Object) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, scope := range m.scopes {
 		if _, wanted := FindKind(kinds, scope.Kind); wanted {
-			objects = slices.AppendSeq(slices.Grow(objects, len(scope.objects)), maps.Values(scope.objects))
+			found = slices.AppendSeq(slices.Grow(found, len(scope.objects)), maps.Values(scope.objects))
 		}
 	}
-	m.mu.Unlock()
-	slices.SortFunc(objects, Object.Compare)
-	return slices.CompactFunc(objects, func(a, b Object) bool { return a.UID == b.UID })
+	return found
 }
 
 // NamespaceRoutes returns the route annotation of each namespace in the mirror.
 func (m *Mirror) NamespaceRoutes(operator Operator) map[string]string {
 	routes := map[string]string{}
-	for _, namespace := range m.Objects(NamespaceKind()) {
+	for _, namespace := range m.find([]format.Kind{NamespaceKind()}) {
 		routes[namespace.Name] = namespace.Annotations[operator.Keys.Route]
 	}
 	return routes

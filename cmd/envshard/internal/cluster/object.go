@@ -45,9 +45,17 @@ func (o Object) String() string {
 }
 
 // Compare orders objects by kind, namespace and name.
-func (o Object) Compare(other Object) int {
-	return cmp.Or(cmp.Compare(o.Kind.Kind, other.Kind.Kind), cmp.Compare(o.Kind.Group, other.Kind.Group),
-		cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name))
+func (o Object) Compare(other Object) int { return compare(&o, &other) }
+
+func compare(a, b *Object) int {
+	switch {
+	case a.Kind.Kind != b.Kind.Kind || a.Kind.Group != b.Kind.Group:
+		return cmp.Or(strings.Compare(a.Kind.Kind, b.Kind.Kind), strings.Compare(a.Kind.Group, b.Kind.Group))
+	case a.Namespace != b.Namespace:
+		return strings.Compare(a.Namespace, b.Namespace)
+	default:
+		return strings.Compare(a.Name, b.Name)
+	}
 }
 
 // NamespaceKind returns the kind of a namespace.

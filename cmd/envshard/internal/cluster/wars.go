@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,11 +43,12 @@ func (c *Connection) Wars(ctx context.Context, namespace string) ([]War, error) 
 		}
 	}
 	var wars []War
+	listed := map[War]bool{}
 	for _, event := range begun {
 		war, at := War{event.InvolvedObject, event.Message, event.Source.Component}, writtenAt(event)
 		war.Object.ResourceVersion = ""
-		if at.After(endedAt[front{war.Object.UID, war.Operator}]) && c.ServerTime().Sub(at) < warSilence && !slices.Contains(wars, war) {
-			wars = append(wars, war)
+		if at.After(endedAt[front{war.Object.UID, war.Operator}]) && c.ServerTime().Sub(at) < warSilence && !listed[war] {
+			wars, listed[war] = append(wars, war), true
 		}
 	}
 	return wars, nil

@@ -87,7 +87,7 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	status, err := read()
 	if o.check && err == nil && status.Settling() {
 		s.Follow(ctx)
-		err = cluster.Poll(ctx, func() (_ bool, err error) {
+		err = cluster.PollObjects(ctx, func() (_ bool, err error) {
 			status, err = read()
 			return !status.Settling() || options.Enough(nil), err
 		})
@@ -105,6 +105,7 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, show func(T, terminal.Format) error, read func() (T, error)) error {
 	var shown *T
 	for cutOff := false; ; {
+		began := time.Now()
 		result, err := read()
 		switch {
 		case ctx.Err() != nil:
@@ -128,7 +129,7 @@ func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(redrawEvery):
+		case <-time.After(cluster.Rest(began, redrawEvery)):
 		}
 	}
 }

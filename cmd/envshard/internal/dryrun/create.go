@@ -105,16 +105,14 @@ func namesAField(answer reply) bool {
 // such as a Pod's ServiceAccount or a binding's Role, or counts a deleted one against a quota.
 func (w writer) isCausedByDryRun(answer reply) bool {
 	message := strings.ToLower(answer.status().Message)
-	for k, c := range w.ledger.selectChanges(func(k key) bool { return k.namespace == "" || k.namespace == w.Namespace }) {
-		switch {
-		case c.Before != nil && (c.After == nil || c.Replaced) && k.resource == w.key().resource && strings.Contains(message, "exceeded quota"):
-			return true
-		case c.Before == nil && c.After != nil && strings.Contains(message, strings.ToLower(c.After.GetKind())) &&
-			(strings.Contains(message, `"`+k.name+`" not found`) || strings.Contains(message, "with name "+k.name+" was found")):
-			return true
+	overQuota, missesObject := strings.Contains(message, "exceeded quota"), strings.Contains(message, "found")
+	return (overQuota || missesObject) && w.ledger.anyNear(w.Namespace, func(k key, c Change) bool {
+		if c.Before != nil {
+			return overQuota && (c.After == nil || c.Replaced) && k.resource == w.key().resource
 		}
-	}
-	return false
+		return c.After != nil && (strings.Contains(message, `"`+k.name+`" not found`) || strings.Contains(message, "with name "+k.name+" was found")) &&
+			strings.Contains(message, strings.ToLower(c.After.GetKind()))
+	})
 }
 
 // removeJobSelector takes out what the server generates for a Job, and refuses to be sent.

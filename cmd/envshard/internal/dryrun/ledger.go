@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/shadowapi"
@@ -28,8 +29,6 @@ type Change struct {
 	Unchecked string
 	// statusWritten says that After has a status which only its subresource can set.
 	statusWritten bool
-	// writers are the IDs of the reconciles that have changed the object.
-	writers []string
 }
 
 // isLive reports whether After is a version of the object that the server has.
@@ -55,6 +54,12 @@ type ledger struct {
 	mu sync.Mutex
 	// changes never has an object changed in place, so one may be read without the lock.
 	changes map[key]Change
+	// collections has the keys of the changes, by their resource and then by their namespace.
+	collections map[schema.GroupVersionResource]map[string][]key
+	// writers has the IDs of the reconciles that have changed each object.
+	writers map[key]sets.Set[string]
+	// freed counts, for each address, the Services that have it on the server and no longer do here.
+	freed map[string]int
 	// history has every change in order, for the shadow's cache to follow.
 	history []shadowapi.Written
 	// refusals are by the ID of the reconcile.
@@ -70,17 +75,35 @@ func (l *ledger) change(k key) (c Change, written bool) {
 	return c, written
 }
 
-// selectChanges returns the changes whose keys match.
-func (l *ledger) selectChanges(matches func(key) bool) map[key]Change {
+// collection returns the changes to the objects of a resource, in one namespace or all.
+func (l *ledger) collection(resource schema.GroupVersionResource, namespace string) map[key]Change {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	selected := map[key]Change{}
-	for k, c := range l.changes {
-		if matches(k) {
-			selected[k] = c
+	byNamespace, selected := l.collections[resource], map[key]Change{}
+	if namespace != "" {
+		byNamespace = map[string][]key{namespace: byNamespace[namespace]}
+	}
+	for _, keys := range byNamespace {
+		for _, k := range keys {
+			if !k.scale {
+				selected[k] = l.changes[k]
+			}
 		}
 	}
 	return selected
+}
+
+// anyNear reports whether a change matches that is to an object in a namespace, or in none.
+func (l *ledger) anyNear(namespace string, matches func(key, Change) bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	match := func(k key) bool { return matches(k, l.changes[k]) }
+	for _, byNamespace := range l.collections {
+		if slices.ContainsFunc(byNamespace[""], match) || slices.ContainsFunc(byNamespace[namespace], match) {
+			return true
+		}
+	}
+	return false
 }
 
 // commit records that a write has turned the object was into c.After, and returns
@@ -109,10 +132,12 @@ func (l *ledger) commit(k key, writer string, was object, c Change) object {
 			c.After = nil
 		}
 	}
-	if c.writers = last.writers; changed {
-		if !slices.Contains(c.writers, writer) {
-			c.writers = append(slices.Clip(c.writers), writer)
-		}
+	if !written {
+		l.index(k)
+	}
+	l.noteFreed(k, c)
+	if changed {
+		l.writers[k].Insert(writer)
 		kind := cmp.Or(result, was).GroupVersionKind()
 		entry := shadowapi.Written{Object: shadowapi.Object{Group: kind.Group, Kind: kind.Kind, Namespace: k.namespace, Name: k.name}, Version: kind.Version, By: writer}
 		if c.After != nil {
@@ -120,11 +145,20 @@ func (l *ledger) commit(k key, writer string, was object, c Change) object {
 		}
 		l.history = append(l.history, entry)
 	}
-	if l.changes == nil {
-		l.changes = map[key]Change{}
-	}
 	l.changes[k] = c
 	return result
+}
+
+// index makes room for the first change of an object.
+func (l *ledger) index(k key) {
+	if l.changes == nil {
+		l.changes, l.writers, l.freed = map[key]Change{}, map[key]sets.Set[string]{}, map[string]int{}
+		l.collections = map[schema.GroupVersionResource]map[string][]key{}
+	}
+	if l.collections[k.resource] == nil {
+		l.collections[k.resource] = map[string][]key{}
+	}
+	l.collections[k.resource][k.namespace], l.writers[k] = append(l.collections[k.resource][k.namespace], k), sets.Set[string]{}
 }
 
 // sameContent compares two versions, but for the server's own bookkeeping. Either may be nil.
@@ -203,7 +237,7 @@ func (l *ledger) distribute(reconciles []Reconcile) {
 	}
 	for _, k := range slices.SortedFunc(maps.Keys(l.changes), compareKeys) {
 		c, first := l.changes[k], len(reconciles)-1
-		for _, writer := range c.writers {
+		for writer := range l.writers[k] {
 			if place, reported := places[writer]; reported {
 				first = min(first, place)
 			}

@@ -20,7 +20,7 @@ import (
 func (l *ledger) read(u *upstream, r *request) (_ reply, answered bool) {
 	switch {
 	case r.Verb == "list":
-		if changes := l.selectChanges(r.covers); len(changes) > 0 {
+		if changes := l.collection(r.key().resource, r.key().namespace); len(changes) > 0 {
 			return list(u, r, changes), true
 		}
 	case r.Verb == "get" && r.Subresource != "log":

@@ -102,12 +102,6 @@ func (r *request) keyOf(item object) key {
 	return key{resource: r.key().resource, namespace: item.GetNamespace(), name: item.GetName()}
 }
 
-// covers reports whether an object is in the request's collection.
-func (r *request) covers(k key) bool {
-	own := r.key()
-	return k.resource == own.resource && !k.scale && (own.namespace == "" || k.namespace == own.namespace)
-}
-
 func (r *request) collectionPath(namespace string) string {
 	if namespace == "" {
 		return path.Join("/", r.APIPrefix, r.APIGroup, r.APIVersion, r.Resource)

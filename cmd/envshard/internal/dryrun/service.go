@@ -2,7 +2,6 @@ package dryrun
 
 import (
 	"fmt"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -42,24 +41,42 @@ func addresses(service object) sets.Set[string] {
 	return values
 }
 
+func (k key) isService() bool {
+	return k.resource == corev1.SchemeGroupVersion.WithResource("services")
+}
+
+// noteFreed is called under the ledger's lock, before a change replaces the last one.
+func (l *ledger) noteFreed(k key, c Change) {
+	if !k.isService() {
+		return
+	}
+	last := l.changes[k]
+	for value := range addresses(last.Before).Difference(addresses(last.After)) {
+		l.freed[value]--
+	}
+	for value := range addresses(c.Before).Difference(addresses(c.After)) {
+		l.freed[value]++
+	}
+}
+
+func (l *ledger) hasFreed(address string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.freed[address] > 0
+}
+
 // removeOwnAddresses takes out of a Service the addresses that a real run would get, and
 // a dry run is refused: those that the server still counts as taken although the shadow has
 // freed them, and those that a dry run has made up. restore puts them into the server's reply.
 func (w writer) removeOwnAddresses(c Change, service object) (restore func(created object)) {
-	services := corev1.SchemeGroupVersion.WithResource("services")
-	if w.key().resource != services {
+	if !w.key().isService() {
 		return func(object) {}
 	}
 	own := addresses(c.After)
-	for _, other := range w.ledger.selectChanges(func(k key) bool { return k.resource == services }) {
-		if other.Before != nil {
-			maps.Copy(own, addresses(other.Before).Difference(addresses(other.After)))
-		}
-	}
 	original := addressFields(service.DeepCopy())
 	var removed []int
 	for i, a := range addressFields(service) {
-		if own.Has(a.value()) {
+		if a.parent[a.name] != nil && (own.Has(a.value()) || w.ledger.hasFreed(a.value())) {
 			removed = append(removed, i)
 			if delete(a.parent, a.name); a.name == "clusterIP" {
 				delete(a.parent, "clusterIPs")

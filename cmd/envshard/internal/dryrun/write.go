@@ -97,7 +97,7 @@ func (w writer) deleteCollection() reply {
 	if !answer.ok() || deleted == nil {
 		return answer
 	}
-	items, err := itemsAfter(w.ledger.selectChanges(w.covers), w.request, deleted)
+	items, err := itemsAfter(w.ledger.collection(w.key().resource, w.key().namespace), w.request, deleted)
 	if err != nil {
 		return failure(apierrors.NewBadRequest(err.Error()))
 	}

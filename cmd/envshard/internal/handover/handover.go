@@ -2,10 +2,12 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -35,35 +37,39 @@ func Await(ctx context.Context, t target.Target, observer *cluster.Observer, tim
 	}
 
 	deadline := time.Now().Add(timeout)
-	var arrived []placed
-	err = cluster.Poll(ctx, func() (bool, error) {
+	var arrived map[place]group
+	err = cluster.PollObjects(ctx, func() (bool, error) {
 		snapshot, err := observer.Snapshot()
 		if err != nil {
 			return false, err
 		}
 		judge := t.Judge(snapshot, mirror)
-		var moving []placed
-		arrived = nil
+		var moving group
+		var reason string
+		arrived = map[place]group{}
+		all := 0
 		for _, object := range mirror.Objects(t.Operator.Kinds...) {
 			before, ours := claims[object.UID]
 			if !ours {
 				continue
 			}
+			all++
 			// A new claim is a sign of life. An old one needs a renewal to back it.
-			if p := (placed{object, judge.Explain(object)}); p.Moving() || (p.Owner != nil && p.Owner.State != cluster.Live && p.Claim == before) {
-				moving = append(moving, p)
+			if e := judge.Place(object); e.Moving() || (e.Owner != nil && e.Owner.State != cluster.Live && e.Claim == before) {
+				moving, reason = moving.with(e.Object), cmp.Or(reason, e.Verdict.Reason)
 			} else {
-				arrived = append(arrived, p)
+				at := placeOf(e)
+				arrived[at] = arrived[at].with(e.Object)
 			}
 		}
-		if len(moving) > 0 && time.Now().After(deadline) {
+		if moving.count > 0 && time.Now().After(deadline) {
 			return false, fmt.Errorf("the handover of %s has not ended after %s: %s. It goes on by itself, and \"%s explain\" shows how far it is",
-				moving[0].object, terminal.Duration(timeout), moving[0].Verdict.Reason, t.Invocation.Name())
+				moving.first, terminal.Duration(timeout), reason, t.Invocation.Name())
 		}
-		if len(moving) > 0 {
-			term.Progressf("Waiting for the handover: %d of %d done", len(arrived), len(arrived)+len(moving))
+		if moving.count > 0 {
+			term.Progressf("Waiting for the handover: %d of %d done", all-moving.count, all)
 		}
-		return len(moving) == 0, nil
+		return moving.count == 0, nil
 	})
 	if err == nil {
 		tellPlaces(term, arrived)
@@ -71,38 +77,44 @@ func Await(ctx context.Context, t target.Target, observer *cluster.Observer, tim
 	return err
 }
 
-// placed is an object, and where it stands.
-type placed struct {
-	object cluster.Object
-	report.Explanation
+// A place is the environment that has an object, or else why none does.
+type place struct{ environment, whyNone string }
+
+func placeOf(e report.Explanation) place {
+	switch {
+	case e.Owner == nil:
+		// An object of a kind that the operator has dropped has a note, and no problem.
+		return place{whyNone: cmp.Or(e.Message(), strings.Join(e.Notes, " "))}
+	case e.Route.Source == decision.FromLoan:
+		return place{environment: e.Owner.Environment + ", on loan: the route counts once that ends"}
+	default:
+		return place{environment: e.Owner.Environment}
+	}
 }
 
-// tellPlaces gives one line for each place that any object is in.
-func tellPlaces(term cluster.Reporter, objects []placed) {
-	owned, ownerless := map[string][]placed{}, map[string][]placed{}
-	for _, p := range objects {
-		switch {
-		case p.Owner == nil:
-			ownerless[p.Problems[0].Message] = append(ownerless[p.Problems[0].Message], p)
-		case p.Route.Source == decision.FromLoan:
-			place := p.Owner.Environment + ", on loan: the route counts once that ends"
-			owned[place] = append(owned[place], p)
-		default:
-			owned[p.Owner.Environment] = append(owned[p.Owner.Environment], p)
+// A group counts objects, and names the first.
+type group struct {
+	first report.Reference
+	count int
+}
+
+func (g group) with(object report.Reference) group {
+	return group{cmp.Or(g.first, object), g.count + 1}
+}
+
+// tellPlaces gives one line for each place that any object is in, with the warnings last.
+func tellPlaces(term cluster.Reporter, groups map[place]group) {
+	for _, p := range slices.SortedFunc(maps.Keys(groups), func(a, b place) int {
+		return cmp.Or(cmp.Compare(a.whyNone, b.whyNone), cmp.Compare(a.environment, b.environment))
+	}) {
+		who, are := groups[p].first.String(), "is"
+		if count := groups[p].count; count > 1 {
+			who, are = terminal.Count(count, "object"), "are"
 		}
-	}
-	subject := func(group []placed) (string, string) {
-		if len(group) == 1 {
-			return group[0].object.String(), "is"
+		if p.environment == "" {
+			term.Warnf("nobody works on %s. %s", who, p.whyNone)
+		} else {
+			term.Notef("%s %s with %s.", who, are, p.environment)
 		}
-		return terminal.Count(len(group), "object"), "are"
-	}
-	for _, place := range slices.Sorted(maps.Keys(owned)) {
-		who, are := subject(owned[place])
-		term.Notef("%s %s with %s.", who, are, place)
-	}
-	for _, why := range slices.Sorted(maps.Keys(ownerless)) {
-		who, _ := subject(ownerless[why])
-		term.Warnf("nobody works on %s. %s", who, why)
 	}
 }

@@ -39,16 +39,15 @@ type vigil struct {
 // Unless it is to stay, it also returns once nothing is or can be on loan.
 func (l *Loan) keep(ctx context.Context, stay bool) error {
 	v := &vigil{Loan: l, told: map[string]string{}}
-	ticker := time.NewTicker(250 * time.Millisecond)
-	defer ticker.Stop()
-	for {
+	for began := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-l.keeper.done:
 			return errLapsed
-		case <-ticker.C:
+		case <-time.After(cluster.Rest(began, 250*time.Millisecond)):
 		}
+		began = time.Now()
 		if !l.keeper.holding() {
 			v.tell("state", "The Lease is not being renewed, so the loan may lapse.")
 			continue
@@ -145,7 +144,7 @@ func (v *vigil) describe(current []cluster.Object) {
 	judge := report.Judge{Snapshot: snapshot}
 	var paused []report.Explanation
 	for _, object := range current {
-		switch e := judge.Explain(object); {
+		switch e := judge.Place(object); {
 		case e.Route.Environment != v.Environment, e.Moving():
 			return
 		case e.Owner == nil && slices.ContainsFunc(environment.Instances, silent):

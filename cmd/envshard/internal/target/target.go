@@ -42,7 +42,9 @@ func contents(namespaces []cluster.Object, kinds []format.Kind) (scopes []cluste
 
 func (t Target) Kinds() (kinds []format.Kind) {
 	for _, scope := range t.Scopes {
-		kinds = append(kinds, scope.Kind)
+		if !slices.Contains(kinds, scope.Kind) {
+			kinds = append(kinds, scope.Kind)
+		}
 	}
 	return kinds
 }
