@@ -11,16 +11,18 @@ import (
 
 func TestGetListsObjectsAsKubectlWould(t *testing.T) {
 	s, _ := newProduction(t, "a", "b", "lost")
-	s.run("pause token/b")
+	s.run("pause token/b --reason", "one\ntwo")
 	s.annotate("lost", s.key("environment"), "prdo")
 	s.await("", "lost")
 	id := s.explain("a").Owner.Instance
 
 	for line, want := range map[string][]string{
-		"tokens":                            {"NAME ENVIRONMENT REPLICA STATE HEALTH AGE a prod " + id + " Owned Healthy", "b prod " + id + " Paused", "lost prdo <none> Ownerless Unknown"},
-		"token/b -o WIDE --show-labels":     {"AGE POD MESSAGE LABELS", "Paused: by " + s.name, "initial=b"},
-		"-l initial=a -A -L initial":        {"NAMESPACE NAME", "INITIAL", s.name + " token.courier.envshard.dev/a prod"},
-		"tokens -o name":                    {"token.courier.envshard.dev/a token.courier.envshard.dev/b"},
+		"tokens":                        {"NAME ENVIRONMENT REPLICA STATE HEALTH AGE a prod " + id + " Owned Healthy", "b prod " + id + " Paused", "lost prdo <none> Ownerless Unknown"},
+		"token/b -o WIDE --show-labels": {"AGE POD MESSAGE LABELS", "Paused: by " + s.name, "initial=b"},
+		"-l initial=a -A -L initial":    {"NAMESPACE NAME", "INITIAL", s.name + " token.courier.envshard.dev/a prod"},
+		"tokens -o name":                {"token.courier.envshard.dev/a token.courier.envshard.dev/b"},
+		"tokens --sort-by .envshard.state -o custom-columns=A:metadata.name,B:{.envshard.state}": {"A B a Owned lost Ownerless b Paused"},
+		"token/b -o custom-columns=WHY:.envshard.pause.reason,NONE:.nothing":                     {`WHY NONE one\ntwo <none>`},
 		"token a -o yaml":                   {"kind: Token", "health: Healthy", "state: Owned"},
 		"tokens -l initial=z -o json":       {`"items": []`, `"kind": "List"`},
 		"token/a --template={{.kind}}-fine": {"Token-fine"},
@@ -33,6 +35,11 @@ func TestGetListsObjectsAsKubectlWould(t *testing.T) {
 		})
 	}
 	expectText(t, s.run("get tokens -l initial=z").Stderr, "No resources found")
+	if table := s.run("get tokens --sort-by envshard.state").Stdout; strings.Index(table, "Ownerless") > strings.Index(table, "Paused") {
+		t.Errorf("it is not sorted by state:\n%s", table)
+	}
+	s.refuse("get tokens --sort-by .spec.size", "--sort-by", "couldn't find any field")
+	s.refuse("get tokens --sort-by .metadata.name -w", "sort-by", "watch")
 	s.refuse("get", "name a type")
 	s.refuse("get tokens -o xml", "use one of json, yaml")
 	s.refuse("get tokens -o json --show-labels", "are for a table")

@@ -50,6 +50,7 @@ envshard get tokens -o jsonpath='{.items[?(@.envshard.health=="Failing")].metada
 	o.format.Bind(cmd)
 	completeFlag(cmd, "output", cobra.FixedCompletions(o.format.Allowed(), cobra.ShellCompDirectiveNoFileComp))
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "After the list, print each object again when it changes.")
+	cmd.MarkFlagsMutuallyExclusive("watch", "sort-by")
 	return cmd
 }
 
