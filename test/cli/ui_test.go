@@ -220,6 +220,11 @@ func TestThePageKeepsTextAsTextAndSecretsOut(t *testing.T) {
 	tab.Await(".lanes ul", markup)
 	expectOnlyText()
 
+	s.run("pause token/ci --reason", "rotating "+value)
+	s.run("pause namespace/"+s.name+" --reason", "replacing "+value)
+	tab.Await("#facts", "rotating ***", "replacing ***")
+	expectOnlyText()
+
 	// An object of any kind has a screen, whatever its name.
 	tab.Go(tab.Eval(`name => location.href.replace(/token\.[^/]*/, "role").replace(/ci$/, encodeURIComponent(name))`, markup))
 	tab.Await("main:has(#timeline)", markup, fmt.Sprint(s.name, " does not reconcile its kind"))

@@ -168,8 +168,8 @@ func (t *Timeline) Hide(versions ...cluster.Version) {
 func (t *Timeline) Take() (entries []Entry) {
 	entries, t.entries = t.entries, nil
 	for i, e := range entries {
-		// Others wrote these texts, and may have quoted a Secret.
-		if e.Type == Event {
+		// Others wrote these texts, and may have quoted a Secret. Why an object has no owner can come from an Event.
+		if e.Type == Event || e.Type == Owner {
 			entries[i].Message = t.mask.Text(e.Message)
 		}
 		if p := e.Pause; p != nil {

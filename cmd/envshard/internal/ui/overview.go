@@ -48,7 +48,7 @@ func (s *Server) overview(p *page, _ *http.Request) view {
 		s.monitor.secrets.hideIn(group.Shown)
 	}
 	for _, pause := range o.Pauses {
-		v.Pauses = append(v.Pauses, s.monitor.secrets.hide(pause.Namespace, pause.Describe()))
+		v.Pauses = append(v.Pauses, s.monitor.secrets.hideInPause(pause.Namespace, pause).Describe())
 	}
 	for _, i := range o.Load.Instances {
 		v.Reconciles, v.Errors = v.Reconciles+i.Reconciles, v.Errors+i.Errors

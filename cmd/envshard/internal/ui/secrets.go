@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,11 +74,17 @@ func (s *secrets) hideInFacts(e report.Explanation) report.Explanation {
 		e.Trouble = new(*e.Trouble)
 		e.Trouble.Error = s.hide(e.Object.Namespace, e.Trouble.Error)
 	}
-	if e.Pause != nil {
-		e.Pause = new(*e.Pause)
-		e.Pause.By, e.Pause.Reason = s.hide(e.Object.Namespace, e.Pause.By), s.hide(e.Object.Namespace, e.Pause.Reason)
+	e.Pauses = slices.Clone(e.Pauses)
+	for i, p := range e.Pauses {
+		e.Pauses[i] = s.hideInPause(e.Object.Namespace, p)
 	}
 	return e
+}
+
+// hideInPause comes before the pause is worded, since that may cut a value short.
+func (s *secrets) hideInPause(namespace string, p report.Pause) report.Pause {
+	p.Reason = s.hide(namespace, p.Reason)
+	return p
 }
 
 // refresh must be called between reading Events and showing them, since they may quote a new Secret.
