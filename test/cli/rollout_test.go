@@ -158,6 +158,26 @@ func TestARolloutGivesWayToAPerson(t *testing.T) {
 	expectEqual(t, "Tokens with the canary", len(s.heldBy("next")), 0)
 }
 
+// A canary that reconciles nothing would pass every step, or seem to hang.
+func TestARolloutWaitsWhileTheOperatorIsPaused(t *testing.T) {
+	s, _ := newCanary(t, 30)
+	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 50,100 --interval 1s"))
+	rollout.AwaitLog("Watching it for")
+	s.run("pause --all -A")
+	rollout.AwaitLog("Waiting for the end of a pause")
+	before := s.compare()
+	harness.Consistently(t, "the rollout to stay as it is", 2*leaseDuration, func() error {
+		now := s.compare()
+		return harness.Expect(now.Percent == before.Percent && now.Rollout == before.Rollout, "it was %+v, and is %+v", before, now)
+	})
+	expectText(t, s.run("status").Stdout, "goes no further, while its objects are paused")
+
+	s.run("resume --all -A")
+	rollout.AwaitLog("It is no worse than prod.")
+	expectEqual(t, "the exit code", rollout.ExitCode(), 0)
+	expectEqual(t, "Tokens with the canary", len(s.heldBy("next")), 30)
+}
+
 func TestACanaryThatWasGivenOnePercentageIsWatched(t *testing.T) {
 	s, _ := newCanary(t, 30, "--defect=fail")
 	s.run("canary next --percent 50")

@@ -53,8 +53,8 @@ func (c *Session) Follow(ctx context.Context, moved func(report.Comparison, time
 		if err := c.checkRunning(s); err != nil || stored.State == rollout.Completed {
 			return true, err
 		}
-		if stored.State == rollout.Preparing {
-			c.showPreparing()
+		if stored.State == rollout.Preparing || report.RolloutWaits(s) {
+			c.showWait(s)
 		} else if movedAt != stored.Percent {
 			if now, moving := c.count(s); moving > 0 {
 				c.Term.Progressf("Waiting for %s to move", terminal.Count(moving, "object"))
@@ -67,8 +67,13 @@ func (c *Session) Follow(ctx context.Context, moved func(report.Comparison, time
 	})
 }
 
-func (c *Session) showPreparing() {
-	c.Term.Progressf("Waiting for %q to say which objects fail already", c.Operator.DefaultEnvironment)
+// showWait says why the next step is not taken yet.
+func (c *Session) showWait(s *cluster.Snapshot) {
+	if report.RolloutWaits(s) {
+		c.Term.Progressf("Waiting for the end of a pause, which \"%s status\" shows", c.Program)
+	} else {
+		c.Term.Progressf("Waiting for %q to say which objects fail already", c.Operator.DefaultEnvironment)
+	}
 }
 
 // AwaitStep returns once the first step of the rollout that was started has its objects.
@@ -78,7 +83,7 @@ func (c *Session) AwaitStep(ctx context.Context) (report.Comparison, error) {
 		if err := c.checkRunning(s); err != nil || s.Canary.State != rollout.Preparing {
 			return true, err
 		}
-		if c.showPreparing(); time.Since(began) > c.Timeout {
+		if c.showWait(s); time.Since(began) > c.Timeout {
 			return true, fmt.Errorf("%q has not taken the step for %s, and will when it can. \"%s status\" says why", c.Operator.DefaultEnvironment, terminal.Duration(c.Timeout), c.Program)
 		}
 		return false, nil

@@ -18,10 +18,11 @@ const DefaultLeaseDuration = 10 * time.Second
 // An Observer watches one operator's Leases. Like an instance it judges them
 // by whether they change, on its own clock, and never by their timestamps.
 type Observer struct {
-	operator Operator
-	client   *leaseclient.Client
-	clock    lease.Clock
-	term     Reporter
+	operator   Operator
+	client     *leaseclient.Client
+	clock      lease.Clock
+	term       Reporter
+	serverTime func() time.Time
 	// doubted has the versions of the Leases whose death a list has checked.
 	doubted map[string]string
 
@@ -42,7 +43,7 @@ func (c *Connection) Observe(ctx context.Context, operator Operator) (*Observer,
 	if err != nil {
 		return nil, err
 	}
-	o := &Observer{operator: operator, client: client, clock: lease.SystemClock(), term: c.term, doubted: map[string]string{}}
+	o := &Observer{operator: operator, client: client, clock: lease.SystemClock(), term: c.term, serverTime: c.ServerTime, doubted: map[string]string{}}
 	go func() {
 		defer client.Close()
 		client.Watch(ctx, o.seen, o.failed)

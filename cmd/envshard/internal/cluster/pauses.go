@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
@@ -13,6 +14,11 @@ import (
 )
 
 var errUnchanged = errors.New("there is nothing to write")
+
+// Paused reports whether a namespace, or the whole operator, is paused.
+func (s *Snapshot) Paused(namespace string) bool {
+	return slices.ContainsFunc(s.Pauses.At(s.serverTime), func(p format.Pause) bool { return p.Covers(namespace) })
+}
 
 // EditPauses changes the pauses of namespaces and of the whole operator. edit may be called
 // several times, and says whether there is anything to write.

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/format"
@@ -26,6 +27,7 @@ type Snapshot struct {
 	Pauses           format.Pauses
 	UnreadablePauses error
 	pausesVersion    string
+	serverTime       time.Time
 
 	views   map[string]*decision.View
 	figures map[string]rollout.Environment
@@ -42,7 +44,7 @@ func (o *Observer) Snapshot() (*Snapshot, error) {
 	}
 	now := o.clock()
 	s := &Snapshot{
-		Operator: o.operator, Environments: o.roster.Environments(now), Now: now,
+		Operator: o.operator, Environments: o.roster.Environments(now), Now: now, serverTime: o.serverTime(),
 		views: map[string]*decision.View{"": decision.NewView(o.roster, o.operator.DefaultEnvironment, o.operator.Profile, now)},
 		first: o.first, records: maps.Clone(o.records), figures: map[string]rollout.Environment{},
 	}

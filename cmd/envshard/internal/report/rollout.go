@@ -34,8 +34,17 @@ func RolloutOf(s *cluster.Snapshot) *Rollout {
 	if c.State == "" {
 		return nil
 	}
+	summary := c.Describe()
+	if RolloutWaits(s) {
+		summary += ". It is not judged, and goes no further, while its objects are paused"
+	}
 	return &Rollout{
 		Environment: c.Environment, Version: c.Version, Plan: c.Plan, State: c.State, Since: c.Since, Percent: c.Percent,
-		Reason: c.Reason, From: c.From, Summary: c.Describe(), History: append([]rollout.Result{}, c.History...),
+		Reason: c.Reason, From: c.From, Summary: summary, History: append([]rollout.Result{}, c.History...),
 	}
+}
+
+// RolloutWaits reports whether the leader leaves a rollout as it is, because the operator or the rollout's namespace is paused.
+func RolloutWaits(s *cluster.Snapshot) bool {
+	return s.Canary.Active() && s.Paused(s.Canary.Plan.Namespace)
 }

@@ -97,7 +97,7 @@ func (s *Server) rollout(p *page, _ *http.Request) view {
 	}
 	v.Judged, v.Style, v.Summary, v.Charts = v.Comparison, terminal.Heading, o.snapshot.Canary.Describe(), o.trend.charts()
 	if r := v.Comparison.Rollout; r != nil {
-		v.Steps = steps(r, o.snapshot.Canary.Next())
+		v.Summary, v.Steps = r.Summary, steps(r, o.snapshot.Canary.Next())
 		switch r.State {
 		case rollout.Completed:
 			v.Style = terminal.Good
