@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func measure(t *testing.T, cmd *exec.Cmd) (c cost) {
 	for {
 		select {
 		case err := <-ended:
-			if err != nil {
+			if differs := slices.Contains(cmd.Args, "diff") && cmd.ProcessState.ExitCode() == 1; err != nil && !differs {
 				t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
 			}
 			c.wall, c.cpu = time.Since(began), cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime()
@@ -68,7 +69,7 @@ func TestBenchTenTimesTheObjects(t *testing.T) {
 		t.Run(fmt.Sprint(count), func(t *testing.T) {
 			t.Run("objects", func(t *testing.T) {
 				s := newSite(t)
-				s.createMany("token", count)
+				s.createMany("ready", count)
 				prod, next := s.startWorker("prod"), s.startWorker("next", "--build=v2")
 				for _, step := range steps {
 					t.Run(step.name, func(t *testing.T) {
@@ -77,7 +78,7 @@ func TestBenchTenTimesTheObjects(t *testing.T) {
 						cmd := s.command(step.line + s.named())
 						switch step.name {
 						case "diff":
-							cmd = s.command(step.line+" --", s.candidate()...)
+							cmd = s.command(step.line+" --", cluster.Build(t, worker), "--name", s.name, "--defect=unready")
 						case "release":
 							prod.Terminate()
 							next.Terminate()

@@ -110,6 +110,7 @@ func TestAKindThatWasDroppedIsNamedAndCanBeReleased(t *testing.T) {
 	expectEqual(t, "problems", reasons(problems), "AbandonedKind left, StuckDeletion left")
 	expectText(t, s.run("explain secret/left").Stdout, "no longer reconciles its kind", "envshard release")
 	s.refuse("release token/a --yes"+s.named(), "still running")
+	expectText(t, s.run("route secret/later prod"+s.named()).Stderr, "nobody works on secret/later", "no longer reconciles this kind")
 	s.paste(problems[0].Fix)
 	if err := cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(secret), secret); !apierrors.IsNotFound(err) {
 		t.Errorf("the Secret stays, with the finalizers %v: %v", secret.Finalizers, err)

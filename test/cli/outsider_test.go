@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -53,6 +54,9 @@ func TestStatusSaysThatAProcessWithoutEnvshardLeads(t *testing.T) {
 		result := harness.Run(t, s.command("status"))
 		return harness.Expect(strings.Contains(result.Stdout+result.Stderr, said), "it gives %+v", result)
 	})
+	page, address := browser.Serve(t, s.command("ui"))
+	awaitDocument(t, address, "A process without envshard leads")
+	page.Terminate()
 
 	stop()
 	s.awaitHeld("prod", 1)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"net/http"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/internal/sandbox"
+	"envshard.dev/envshard/test/internal/browser"
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -81,10 +83,23 @@ func (s *site) expectToLookAndNotToDisturb() {
 	watch.AwaitLog("the size is negative")
 	watch.Send(syscall.SIGINT)
 	expectEqual(t, "the exit code of watch", watch.ExitCode(), 0)
+	page, address := browser.Serve(t, s.command("ui"+s.named()))
+	awaitDocument(t, address, "the size is negative")
+	awaitDocument(t, address+"of/"+s.leaseNamespace+"/"+s.name+"/objects/token/"+s.name+"/ci", "Event Warning ReconcileFailed")
+	if _, overview := fetch(t, http.MethodGet, address, nil); strings.Contains(overview, "Some of this is missing") {
+		t.Errorf("the page lacks a permission:\n%s", overview)
+	}
+	page.Terminate()
 
 	id := decode[explanation](t, s.run("explain token/ci -o json"+s.named()).Stdout).Owner.Instance
 	runAll(t, s.commands("drain "+id, "borrow token/ci -e laptop", "pause --all -A", "pause namespace/"+s.name, "canary next --percent 10"), isForbidden)
 	runAll(t, s.commands("release --all --yes"), func(r harness.Result) bool { return r.Code != 0 })
+	// A dry run takes the permission of the real write, and neither role may update a Token.
+	diff := "diff token/ci -- " + cluster.Build(t, worker) + " --name " + s.name
+	runAll(t, s.commands(diff), works)
+	runAll(t, s.commands(diff+" --defect=loop"), func(r harness.Result) bool {
+		return r.Code == 2 && strings.Contains(r.Stdout, "REFUSED: update tokens") && strings.Contains(r.Stdout, "forbidden")
+	})
 	for _, verb := range []string{"create", "update", "patch", "delete"} {
 		if s.may(s.name+"-team", authorizationv1.ResourceAttributes{Namespace: s.leaseNamespace, Verb: verb, Group: "coordination.k8s.io", Resource: "leases"}) {
 			t.Errorf("the role may %s Leases", verb)
@@ -98,7 +113,7 @@ func (s *site) expectToLookAndNotToDisturb() {
 // writesOfTeam returns the resources that the team has changed. A question to the API server is a write too, by its verb.
 func (s *site) writesOfTeam() (resources []string) {
 	for _, write := range cluster.Writes(s.t, sandbox.Filter{User: s.name + "-team", Succeeded: true}) {
-		if !strings.HasPrefix(write.Resource, "selfsubject") {
+		if !strings.HasPrefix(write.Resource, "selfsubject") && !strings.Contains(write.URI, "dryRun=All") {
 			resources = append(resources, write.Namespace+"/"+write.Resource)
 		}
 	}

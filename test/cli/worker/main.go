@@ -37,7 +37,7 @@ var (
 )
 
 func main() {
-	var options controller.Options
+	options := controller.Options{AllowShadow: true}
 	flag.StringVar(&options.Operator, "name", "", "The operator's name, which is also its objects' namespace.")
 	flag.StringVar(&options.Version, "build", "v1", "The version.")
 	options.BindFlags(flag.CommandLine)
