@@ -135,15 +135,15 @@ func TestTextInALeaseStaysTextInTopAndCanary(t *testing.T) {
 		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(name[5:]), new(int32(600))
 		cluster.Create(t, lease)
 	}
-	for _, line := range []string{"top --timeout 0s", "canary next --timeout 1s"} {
+	for _, line := range []string{"top -A --timeout 0s", "canary next --timeout 1s"} {
 		for _, format := range []string{"", " -o json", " -o yaml"} {
 			if result := s.run(line + format); strings.ContainsAny(result.Stdout+result.Stderr, "\x1b\u009b\u202e\r") || !strings.Contains(result.Stdout, "[2J") {
 				t.Errorf("%s%s printed %q", line, format, result.Stdout+result.Stderr)
 			}
 		}
 	}
-	expectText(t, s.run("top --timeout 0s").Stdout, "unconfirmed,stuck 7 0% 3 4.0 0.3 2.0 1.0", "stuck - - - - - - -", " a 0.05 2.0 ", " in other", "(inferred)")
-	s.expectShape("top", s.run("top --timeout 0s -o json").Stdout)
+	expectText(t, s.run("top -A --timeout 0s").Stdout, "unconfirmed,stuck 7 0% 3 4.0 0.3 2.0 1.0", "stuck - - - - - - -", " a 0.05 2.0 ", " in other", "(inferred)")
+	s.expectShape("top", s.run("top -A --timeout 0s -o json").Stdout)
 }
 
 func TestTopReadsNoneOfManyObjects(t *testing.T) {

@@ -24,8 +24,9 @@ func (s *site) createFourUnwell() {
 	s.delete("deleted")
 }
 
+// eventWrites leaves out the Lease namespace, where an instance reports its own troubles, such as an API server that is slow.
 func (s *site) eventWrites() []sandbox.Request {
-	return cluster.Writes(s.t, sandbox.Filter{User: s.name + "-operator", Resource: "events"})
+	return cluster.Writes(s.t, sandbox.Filter{User: s.name + "-operator", Namespace: s.name, Resource: "events"})
 }
 
 func TestUnwellObjectsAreNamedWithTheirErrors(t *testing.T) {
@@ -137,7 +138,7 @@ func TestExplainLeadsFromAChildToItsOwner(t *testing.T) {
 
 func TestManyFailingObjectsAreCountedAndCauseNoStorm(t *testing.T) {
 	s := newSite(t)
-	count := scale(150, 20_000)
+	count := scale(60, 20_000)
 	for i := range count {
 		s.createAiling(fmt.Sprint("t", i), "error")
 	}

@@ -19,7 +19,6 @@ func TestTheDemoPlaysInThePage(t *testing.T) {
 	harness.BuildInto(t, bin, harness.Courier)
 	demo, address := browser.Serve(t, m.command(harness.BuildInto(t, bin, harness.Envshard), "demo", "--ui"))
 	tab := browser.Start(t).Open(address)
-	tab.Prefer("light")
 	tab.Await("#caption", "2 of 9", "The laptop had them")
 	tab.Await("#environment-laptop", "5 objects")
 

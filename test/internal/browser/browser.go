@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-rod/rod"
 	"github.com/go-rod/rod/lib/input"
@@ -31,23 +32,38 @@ func Serve(t testing.TB, cmd *exec.Cmd) (_ *harness.Process, address string) {
 	return server, regexp.MustCompile(`http://\S+`).FindString(server.Logs())
 }
 
-// A Browser runs until the test ends.
+// A Browser is one test's part of Chromium, with windows and storage of its own.
 type Browser struct {
 	t   testing.TB
 	rod *rod.Browser
 }
 
-// Start runs the program in $CHROMIUM, or else chromium.
+// turns limits the tests that have a page open. Drawing one keeps a core busy, and would starve the others' operators.
+var turns = make(chan struct{}, 2)
+
+// Start waits for the test's turn, which lasts until it ends.
 func Start(t testing.TB) *Browser {
 	t.Helper()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+	shared, err := chromium()
+	harness.Must(t, err)
+	own, err := shared.Incognito()
+	harness.Must(t, err)
+	t.Cleanup(func() { _ = own.Close() }) // It fails if Chromium has gone, which the test has then said.
+	return &Browser{t, own}
+}
+
+// chromium runs the program in $CHROMIUM, or else chromium, until this process ends.
+var chromium = sync.OnceValues(func() (*rod.Browser, error) {
 	program, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium"))
 	if err != nil {
-		t.Fatalf("%v. Install Chromium, or set CHROMIUM to the path of Chrome", err)
+		return nil, fmt.Errorf("%w. Install Chromium, or set CHROMIUM to the path of Chrome", err)
 	}
-	// Its helpers may write for a moment after it has ended, which would fail the removal of a t.TempDir.
 	profile, remove, err := process.TempDir("chromium")
-	harness.Must(t, err)
-	t.Cleanup(remove)
+	if err != nil {
+		return nil, err
+	}
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run", "--hide-scrollbars", "--log-level=3",
 		"--remote-debugging-port=0", "--user-data-dir=" + profile,
@@ -58,12 +74,25 @@ func Start(t testing.TB) *Browser {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // It does not start as root otherwise.
 	}
-	chromium := harness.Spawn(t, "Chromium", exec.Command(program, append(args, "about:blank")...))
-	chromium.AwaitLog("DevTools listening on")
-	b := &Browser{t, rod.New().NoDefaultDevice().ControlURL(regexp.MustCompile(`ws://\S+`).FindString(chromium.Logs()))}
-	harness.Must(t, b.rod.Connect())
-	return b
-}
+	started, err := process.Start(exec.Command(program, append(args, "about:blank")...), filepath.Join(profile, "log"))
+	if err != nil {
+		remove()
+		return nil, err
+	}
+	// This also keeps the folder's hook from being collected, which would run it.
+	go func() {
+		<-started.Done()
+		remove()
+	}()
+	listening := regexp.MustCompile(`(ws://\S+)\n`)
+	for deadline := time.Now().Add(harness.Patience); started.Running() && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		if address := listening.FindStringSubmatch(started.Logs()); address != nil {
+			browser := rod.New().NoDefaultDevice().ControlURL(address[1])
+			return browser, browser.Connect()
+		}
+	}
+	return nil, fmt.Errorf("%s has not started:\n%s", program, started.Tail(20))
+})
 
 // A Tab is a page in a window of its own, so that it counts as visible.
 type Tab struct {
@@ -79,6 +108,7 @@ func (b *Browser) Open(address string) *Tab {
 	harness.Must(b.t, err)
 	tab := &Tab{b.t, page}
 	tab.Resize(1360, 860, 1)
+	tab.Prefer("light")
 
 	var mu sync.Mutex
 	var faults []string
@@ -212,7 +242,7 @@ func (tab *Tab) Prefer(scheme string) {
 	tab.t.Helper()
 	harness.Must(tab.t, proto.EmulationSetEmulatedMedia{Features: []*proto.EmulationMediaFeature{
 		{Name: "prefers-color-scheme", Value: scheme},
-		// A picture must not catch the change of colours halfway.
+		// Without a GPU an animation is dear, and a picture must not catch a change of colours halfway.
 		{Name: "prefers-reduced-motion", Value: "reduce"},
 	}}.Call(tab.page))
 }
