@@ -69,7 +69,7 @@ func (e CacheDropped) applyTo(s *step) {
 		}
 	}
 	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
-		s.do(RootChanged{Elsewhere: claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/")})
+		s.do(RootChanged{Elsewhere: e.Reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))})
 	}
 	if s.cached, s.erasure = nil, nil; s.owned == nil {
 		s.enqueueFollowers()

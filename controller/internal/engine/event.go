@@ -21,6 +21,8 @@ type (
 		// OurClaim is the claim of the instance's environment, or empty if the
 		// object's partition is another instance's, and is staying there. The [Tracker] sets it.
 		OurClaim string
+		// Reserved says that another environment works on the object without a claim. The [Tracker] sets it too.
+		Reserved bool
 	}
 	// ViewChanged says that the Leases, or the route of the namespace, have changed.
 	ViewChanged struct{}

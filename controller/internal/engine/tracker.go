@@ -42,9 +42,12 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 	case FollowerRequested:
 		event = FollowerRequested{host.Stored()}
 	case CacheDropped:
-		if view := host.Member().View(); view.Retained().Has(t.Partition) || view.Moving().Has(t.Partition) {
-			event = CacheDropped{e.Last, view.Claim()}
+		view := host.Member().View()
+		if view.Retained().Has(t.Partition) || view.Moving().Has(t.Partition) {
+			e.OurClaim = view.Claim()
 		}
+		e.Reserved = view.ReservedElsewhere(decision.Object{Meta: e.Last})
+		event = e
 	}
 	for event != nil {
 		effects := t.Object.Step(event, now)

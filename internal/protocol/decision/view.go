@@ -183,6 +183,9 @@ func (v *View) otherReserver(o Object) *environmentView {
 	return nil
 }
 
+// ReservedElsewhere reports whether another environment works on an object whose claim the API server refuses.
+func (v *View) ReservedElsewhere(o Object) bool { return v.otherReserver(o) != nil }
+
 // Reserved reports whether the view's own environment works on an object whose claim the API server refuses.
 func (v *View) Reserved(o Object) bool {
 	own := v.environment(v.self)
