@@ -67,7 +67,7 @@ func TestAdoptFindsWhatMustNotBeSharded(t *testing.T) {
 	}
 	expectPlaced(t, result, map[string]string{
 		"sharded": "contexts mendable harmless accepted", "every-instance": "everywhere",
-		"leader": "state reader serial gauges goroutines clients closure typed",
+		"leader": "state reader serial gauges goroutines clients closure typed wrapped delegate",
 	})
 	expectDiff(t, "testdata/rules.diff", result.sourceDiff())
 	expectSays(t, harness.Result{Stdout: strings.Join(result.Notes, "\n")}, "The controller contexts is safe to shard with its findings of context.")

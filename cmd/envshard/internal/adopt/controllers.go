@@ -36,6 +36,8 @@ type Controller struct {
 	managers []*manager
 	worker   findings.Worker
 	findings []*findings.Finding
+	// delegates says that its reconciler passes requests on to one outside the module.
+	delegates bool
 	// object is an object of its kind, and objectCall the call that is given it. Both are nil if its keys name no one kind.
 	object     ssa.Value
 	objectCall *ssa.Call
@@ -84,9 +86,7 @@ func (a *adoption) findControllers() (controllers []*Controller) {
 				c.obstacle = "Its manager is wrapped in another type, and controller.Complete needs the one that NewManager returns. Pass it that one yourself."
 			}
 		}
-		for _, reconciler := range reconcilers {
-			a.addRoots(&c.worker, reconciler, map[ssa.Value]bool{})
-		}
+		a.findRoots(c, reconcilers)
 		c.Name = cmp.Or(c.Name, a.defaultName(c))
 		c.worker.Name = c.Name
 	}

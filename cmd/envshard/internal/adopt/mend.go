@@ -53,7 +53,7 @@ func (a *adoption) mendContext(site program.Site) bool {
 					a.contextNames[declared] = name
 				}
 				file.Replace(declared.Pos(), declared.End(), name)
-			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || isCancelled(site, node, declared) {
+			} else if file.Lookup(name, site.Pos()) != file.Info().Defs[declared] || mayHaveEnded(site, node, declared) {
 				return false
 			}
 			file.Replace(site.Pos(), site.End(), name)
@@ -79,13 +79,25 @@ func runsAtOnce(info *types.Info, literal *ast.FuncLit, parent ast.Node) bool {
 		name.Is("sync", "WaitGroup.Go") || name.Is("k8s.io/client-go/util/workqueue", "ParallelizeUntil")
 }
 
-// isCancelled reports whether a function has, before a site, given its parameter a context that it may cancel itself.
-func isCancelled(site program.Site, function ast.Node, parameter *ast.Ident) bool {
-	file := site.File
+// mayHaveEnded reports whether a function has, before a site, asked whether its parameter has
+// ended, or given it a context that it may cancel itself. An empty context is then a choice.
+func mayHaveEnded(site program.Site, function ast.Node, parameter *ast.Ident) bool {
+	info := site.File.Info()
+	isParameter := func(e ast.Expr) bool {
+		ident, ok := e.(*ast.Ident)
+		return ok && info.Uses[ident] == info.Defs[parameter]
+	}
 	for node := range ast.Preorder(function) {
-		if assignment, ok := node.(*ast.AssignStmt); ok && assignment.End() < site.Pos() {
-			if target, ok := assignment.Lhs[0].(*ast.Ident); ok && file.Info().Uses[target] == file.Info().Defs[parameter] &&
-				len(assignment.Lhs) == 2 && program.TypeName(file.Info().TypeOf(assignment.Lhs[1])).In("context") {
+		if node.End() > site.Pos() {
+			continue
+		}
+		switch node := node.(type) {
+		case *ast.AssignStmt:
+			if len(node.Lhs) == 2 && isParameter(node.Lhs[0]) && program.TypeName(info.TypeOf(node.Lhs[1])).In("context") {
+				return true
+			}
+		case *ast.SelectorExpr:
+			if isParameter(node.X) && (node.Sel.Name == "Err" || node.Sel.Name == "Done") {
 				return true
 			}
 		}

@@ -91,7 +91,7 @@ func (a *adoption) needsNoLeader(c *Controller) bool {
 }
 
 func (a *adoption) seesCode(c *Controller) bool {
-	return slices.ContainsFunc(a.Reach(c.worker.Roots, nil).Functions, func(fn *ssa.Function) bool { return fn.Syntax() != nil })
+	return !c.delegates && slices.ContainsFunc(a.Reach(c.worker.Roots, nil).Functions, func(fn *ssa.Function) bool { return fn.Syntax() != nil })
 }
 
 func (a *adoption) isOf(c *Controller, kind string) bool {

@@ -11,43 +11,82 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/adopt/program"
 )
 
-// addRoots adds the functions that run when a reconciler is called.
-func (a *adoption) addRoots(worker *findings.Worker, reconciler ssa.Value, seen map[ssa.Value]bool) {
-	add := func(fn *ssa.Function) {
-		if fn != nil && !slices.Contains(worker.Roots, fn) {
-			worker.Roots = append(worker.Roots, fn)
+// findRoots finds the functions that run when a controller's reconcilers are called.
+func (a *adoption) findRoots(c *Controller, reconcilers []ssa.Value) {
+	seen := map[ssa.Value]bool{}
+	for _, reconciler := range reconcilers {
+		a.addRoots(&c.worker, reconciler, seen)
+	}
+	// A reconciler may pass its request on to a dependency's, which may in turn wrap one of the module's.
+	for known := 0; known < len(c.worker.Roots); {
+		known = len(c.worker.Roots)
+		for call := range program.Calls(a.Reach(c.worker.Roots, nil).Functions...) {
+			arguments := program.Arguments(call)
+			if program.Called(call).Func != "Reconcile" || len(arguments) != 3 || !program.TypeName(arguments[2].Type()).Is(reconcilePackage, "Request") {
+				continue
+			}
+			found := !a.Opaque(call)
+			for _, source := range program.Sources[ssa.Value](a.Program, arguments[0]) {
+				switch source := source.(type) {
+				case *ssa.Function: // This is a reconcile.Func.
+					addRoot(&c.worker, source)
+					found = true
+				case *ssa.Call:
+					found = a.addWrapped(&c.worker, source, seen) || found
+				}
+			}
+			c.delegates = c.delegates || !found
 		}
+	}
+}
+
+func addRoot(worker *findings.Worker, fn *ssa.Function) {
+	if fn != nil && !slices.Contains(worker.Roots, fn) {
+		worker.Roots = append(worker.Roots, fn)
+	}
+}
+
+func (a *adoption) addRoots(worker *findings.Worker, reconciler ssa.Value, seen map[ssa.Value]bool) {
+	if seen[reconciler] {
+		return
 	}
 	seen[reconciler] = true
 	for _, source := range program.Sources[ssa.Value](a.Program, reconciler) {
 		switch source := source.(type) {
 		case *ssa.Function:
-			add(source)
+			addRoot(worker, source)
 		case *ssa.MakeInterface:
-			add(a.Method(source.X.Type(), "Reconcile"))
+			addRoot(worker, a.Method(source.X.Type(), "Reconcile"))
 		case *ssa.Call:
-			if !a.Opaque(source) {
-				continue
-			}
-			// A dependency has wrapped it, as reconcile.AsReconciler does.
-			for _, inner := range source.Call.Args {
-				if method, _, _ := types.LookupFieldOrMethod(inner.Type(), true, nil, "Reconcile"); method != nil && !seen[inner] {
-					a.addRoots(worker, inner, seen)
-				}
-			}
-			if program.Called(source).Is(libraryPackage, "Lifecycle") {
-				hooked := unboxed(source.Call.Args[0]).Type()
-				add(a.Method(hooked, "Finalize"))
-				add(a.Method(hooked, "Deleted"))
-				if released := a.Method(hooked, "Released"); released != nil {
-					worker.Released = append(worker.Released, released)
-				}
-			}
+			a.addWrapped(worker, source, seen)
 		}
 	}
 }
 
-// leadersRunnables returns what is added to the manager, and so runs on the leader alone.
+// addWrapped adds the reconcilers that a dependency is given to wrap, as
+// reconcile.AsReconciler is. It reports whether the call has any.
+func (a *adoption) addWrapped(worker *findings.Worker, wrap *ssa.Call, seen map[ssa.Value]bool) (found bool) {
+	if !a.Opaque(wrap) {
+		return false
+	}
+	for _, inner := range wrap.Call.Args {
+		if method, _, _ := types.LookupFieldOrMethod(inner.Type(), true, nil, "Reconcile"); method != nil {
+			a.addRoots(worker, inner, seen)
+			found = true
+		}
+	}
+	if program.Called(wrap).Is(libraryPackage, "Lifecycle") {
+		hooked := unboxed(wrap.Call.Args[0]).Type()
+		addRoot(worker, a.Method(hooked, "Finalize"))
+		addRoot(worker, a.Method(hooked, "Deleted"))
+		if released := a.Method(hooked, "Released"); released != nil {
+			worker.Released = append(worker.Released, released)
+		}
+	}
+	return found
+}
+
+// leadersRunnables returns what runs on the leader alone: what is added to the manager, and goroutines that wait to be elected.
 func (a *adoption) leadersRunnables() (workers []findings.Worker) {
 	for call := range program.Calls(a.Functions...) {
 		if !program.Called(call).Is(managerPackage, "Manager.Add") || !call.Common().IsInvoke() {
@@ -65,6 +104,13 @@ func (a *adoption) leadersRunnables() (workers []findings.Worker) {
 			}
 		}
 		workers = append(workers, worker)
+	}
+	for start := range program.Instructions[*ssa.Go](a.Functions...) {
+		for call := range program.Calls(a.Callees(start)...) {
+			if program.Called(call).Is(managerPackage, "Manager.Elected") {
+				workers = append(workers, findings.Worker{Name: "the goroutine at " + a.where(start.Pos()), Roots: a.Callees(start), Runnable: true})
+			}
+		}
 	}
 	return workers
 }

@@ -45,6 +45,8 @@ func main() {
 		return ctrl.Result{}, nil
 	}))
 	_ = on().Named("typed").Complete(reconcile.AsReconciler(mgr.GetClient(), &typed{}))
+	_ = on().Named("wrapped").Complete(wrapper{reconcile.AsReconciler(mgr.GetClient(), &wrapped{})})
+	_ = on().Named("delegate").Complete(delegate{})
 	_ = ctrl.NewControllerManagedBy(mgr).For(&corev1.Node{}).Named("everywhere").
 		WithOptions(controller.Options{NeedLeaderElection: new(false)}).Complete(zones)
 
@@ -52,5 +54,9 @@ func main() {
 		prices.rows = []int{1}
 		return nil
 	}))
+	go func() {
+		<-mgr.Elected()
+		leadingSince = 1
+	}()
 	_ = mgr.Start(context.Background())
 }

@@ -85,6 +85,11 @@ func (r *contexts) remove(page client.Object) error {
 		return func() error { return r.Update(context.Background(), page) } // want context contexts
 	}
 	_ = later(nil)()
+	func(ctx context.Context) {
+		if ctx.Err() != nil {
+			_ = r.Update(context.Background(), page) // want context contexts
+		}
+	}(nil)
 	return r.Delete(context.TODO(), page) // want context contexts
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
 type allocator interface{ allocate() int }
@@ -30,7 +31,10 @@ func (s *store[V]) put(key string, value V) {
 	s.items[key] = value // want shared-state state
 }
 
-var order []string
+var (
+	order        []string
+	leadingSince int
+)
 
 type state struct {
 	allocator allocator
@@ -104,7 +108,7 @@ func (s scope) grow() error {
 
 type table struct{ rows []int }
 
-// A reader writes nothing, but reads what another controller and a Runnable write.
+// A reader writes nothing, but reads what another controller, a Runnable and a goroutine of the leader write.
 type reader struct {
 	known  map[string]bool
 	prices *table
@@ -114,6 +118,7 @@ func (r *reader) Reconcile(_ context.Context, req ctrl.Request) (ctrl.Result, er
 	if r.known[req.Name] { // want shared-state reader
 		return ctrl.Result{Priority: &r.prices.rows[0]}, nil // want shared-state reader
 	}
+	println(leadingSince) // want shared-state reader
 	return ctrl.Result{}, nil
 }
 
@@ -134,6 +139,27 @@ type typed struct{ last string }
 func (r *typed) Reconcile(_ context.Context, page *corev1.ConfigMap) (ctrl.Result, error) {
 	r.last = page.Name // want shared-state typed
 	return ctrl.Result{}, nil
+}
+
+// A wrapper calls a wrapped by way of a dependency.
+type wrapper struct{ inner reconcile.Reconciler }
+
+func (w wrapper) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	return w.inner.Reconcile(ctx, req)
+}
+
+type wrapped struct{ calls int }
+
+func (r *wrapped) Reconcile(context.Context, *corev1.ConfigMap) (ctrl.Result, error) {
+	r.calls++ // want shared-state wrapped
+	return ctrl.Result{}, nil
+}
+
+// A delegate leaves its work to a reconciler that is not in the module.
+type delegate struct{ foreign reconcile.Reconciler }
+
+func (d delegate) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	return d.foreign.Reconcile(ctx, req)
 }
 
 // A zoneList is filled in every instance.
