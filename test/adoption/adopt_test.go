@@ -83,8 +83,12 @@ func TestAdoptFindsWhatMustNotBeSharded(t *testing.T) {
 	p.replace("others.go", "func (r *contexts) remove", "//envshard:accept context A deletion is quick.\nfunc (r *contexts) remove")
 	p.replace("state.go", "type typed struct", "//envshard:accept shared-state It is only logged.\ntype typed struct")
 	p.write("hooks.go", harness.ReadFile(t, "testdata/hooks/hooks.go"))
+	t.Log("Where the manager's default is to need no leader, only a controller that asks for one is sharded.")
+	p.replace("main.go", "config, ctrl.Options{})", "config, ctrl.Options{Controller: defaults.Controller{NeedLeaderElection: new(false)}})")
+	p.replace("main.go", `Named("typed")`, `Named("typed").WithOptions(controller.Options{NeedLeaderElection: new(true)})`)
+	p.replace("main.go", "import (", `import (defaults "sigs.k8s.io/controller-runtime/pkg/config"`)
 	result = p.adopt(1)
-	expectPlaced(t, result, map[string]string{"sharded": "hooks contexts mendable harmless accepted typed"})
+	expectPlaced(t, result, map[string]string{"sharded": "hooks contexts mendable harmless accepted typed", "leader": ""})
 
 	t.Log("A new controller's Finalize is read too, and its Released excuses the gauge that it deletes from.")
 	got = nil
@@ -141,7 +145,7 @@ func TestAdoptRewritesEachShapeOfController(t *testing.T) {
 
 func TestAdoptBindsTheFlagsAndKeepsWindowsLineEnds(t *testing.T) {
 	t.Parallel()
-	p, diffs := newProject(t, "flags"), ""
+	p, diffs := newLightProject(t, "flags"), ""
 	p.write("none/main.go", "\uFEFF"+strings.ReplaceAll(p.read("none/main.go"), "\n", "\r\n"))
 	for _, program := range []string{"cobra", "cobrareturn", "cobravar", "none", "pflag"} {
 		diffs += p.adopt(0, "--write", "--operator", " Op ", "--lease-namespace=op-system", "./"+program).sourceDiff()
@@ -150,6 +154,10 @@ func TestAdoptBindsTheFlagsAndKeepsWindowsLineEnds(t *testing.T) {
 	if text := p.read("none/main.go"); !strings.HasPrefix(text, "\uFEFFpackage") || strings.Count(text, "\n") != strings.Count(text, "\r\n") {
 		t.Errorf("got %q", text)
 	}
+
+	t.Log("The results compile with the real modules too.")
+	p.writeModule(requireLibrary(t))
+	p.run("go", "list", "-export", "./...")
 }
 
 func TestAdoptRefusesBadInput(t *testing.T) {
@@ -169,9 +177,7 @@ func TestAdoptRefusesBadInput(t *testing.T) {
 			return names
 		},
 		`controller-runtime v0.23.0, and envshard needs v0.24.0 or later. Run "go get`: func(p project) []string {
-			p.write("go.mod", "module example.com/operator\ngo 1.26.0\nrequire sigs.k8s.io/controller-runtime v0.23.0\nreplace sigs.k8s.io/controller-runtime => ./old\n")
-			p.write("old/go.mod", "module sigs.k8s.io/controller-runtime\n")
-			p.write("old/old.go", "package controllerruntime\n")
+			p.replace("go.mod", "controller-runtime v0.24.0", "controller-runtime v0.23.0")
 			return names
 		},
 		"main.go:6: the comment gives no reason": func(p project) []string {
@@ -202,7 +208,7 @@ func TestAdoptRefusesBadInput(t *testing.T) {
 		"unknown flag":               func(project) []string { return []string{"--wrote"} },
 	} {
 		t.Run(says, func(t *testing.T) {
-			p := newProject(t, "flags/none")
+			p := newLightProject(t, "flags/none")
 			args := append(spoil(p), "--write")
 			before := p.files()
 			if got := p.tryAdopt(args...); got.Code != 2 || !regexp.MustCompile(says).MatchString(got.Stderr) || !maps.Equal(p.files(), before) {
@@ -225,7 +231,7 @@ func TestTheLibraryUpgradesNoModuleOfAnOperator(t *testing.T) {
 		return byPath
 	}
 	before := versions("")
-	after := versions(fmt.Sprintf("require envshard.dev/envshard v0.0.0\nreplace envshard.dev/envshard => %q\n", harness.Root(t)))
+	after := versions(requireLibrary(t))
 	for path, version := range before {
 		if after[path] != version {
 			t.Errorf("the library takes %s from %s to %s. Ask for controller-runtime's version in go.mod", path, version, after[path])

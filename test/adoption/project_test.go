@@ -2,6 +2,7 @@ package adoption
 
 import (
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -27,9 +28,28 @@ func newProject(t *testing.T, fixture string) project {
 		p.env = []string{"GOFLAGS=-race " + strings.TrimSpace(p.run("go", "env", "GOFLAGS"))}
 	}
 	harness.Must(t, os.CopyFS(p.dir, os.DirFS(filepath.Join("testdata", fixture))))
-	p.write("go.mod", strings.Replace(harness.ReadFile(t, harness.Root(t, "go.mod")), "envshard.dev/envshard", "example.com/operator", 1))
-	p.write("go.sum", harness.ReadFile(t, harness.Root(t, "go.sum")))
+	p.writeModule("")
 	return p
+}
+
+// newLightProject is newProject with stand-ins for controller-runtime and the library.
+// Nearly all the cost of a run is in loading those two, and a fixture without controllers needs little of them.
+func newLightProject(t *testing.T, fixture string) project {
+	p, standIns := newProject(t, fixture), harness.Root(t, "test/adoption/testdata/standins")
+	p.writeModule(fmt.Sprintf("replace sigs.k8s.io/controller-runtime => %q\nreplace envshard.dev/envshard => %q\n",
+		filepath.Join(standIns, "controller-runtime"), filepath.Join(standIns, "envshard")))
+	return p
+}
+
+// writeModule gives the project our requirements, and some more lines of go.mod.
+func (p project) writeModule(more string) {
+	p.write("go.mod", strings.Replace(harness.ReadFile(p.t, harness.Root(p.t, "go.mod")), "envshard.dev/envshard", "example.com/operator", 1)+more)
+	p.write("go.sum", harness.ReadFile(p.t, harness.Root(p.t, "go.sum")))
+}
+
+// requireLibrary returns the lines of a go.mod that takes the library from this repository.
+func requireLibrary(t *testing.T) string {
+	return fmt.Sprintf("require envshard.dev/envshard v0.0.0\nreplace envshard.dev/envshard => %q\n", harness.Root(t))
 }
 
 func (p project) path(elem ...string) string {

@@ -1,0 +1,3 @@
+module envshard.dev/envshard
+
+go 1.26.0
