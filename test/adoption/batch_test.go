@@ -20,6 +20,14 @@ import (
 func TestAdoptedOperatorWithAPodController(t *testing.T) {
 	controllerGen := scaffoldTool(t, "controller-gen")
 	p := newProject(t, "batch")
+
+	t.Log("With a second kind, even one that stays on the leader, it does not guess whom the Pods work for.")
+	original := p.read("controllers/controllers.go")
+	p.replace("controllers/controllers.go", "	jobs = jobs.Owns", "//envshard:leader It is alone.\n"+
+		"_ = ctrl.NewControllerManagedBy(mgr).For(&batchv1.CronJob{}).Complete(podReconciler{})\njobs = jobs.Owns")
+	expectSays(t, p.tryAdopt(names...), "Follows(&Parent{}, nil)")
+	p.write("controllers/controllers.go", original)
+
 	result := p.adopt(0, "--write", "--operator=batch", "--lease-namespace=batch-system")
 	expectSays(t, harness.Result{Stdout: strings.Join(result.Notes, "\n")}, "replace Unclaimed() with Follows(&Job{}, nil)")
 	p.replace("controllers/controllers.go", "Unclaimed()", "Follows(&batchv1.Job{}, nil)")

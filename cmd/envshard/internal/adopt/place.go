@@ -174,16 +174,19 @@ func (a *adoption) clash(c *Controller, placement Placement) string {
 	return ""
 }
 
+// proposeFollows names the root only if there is no choice. The Pods may as well work for a kind that stays on the leader.
 func (a *adoption) proposeFollows(pods *Controller) {
-	var roots []string
+	root := "Parent"
+	var candidates []string
 	for _, c := range a.Controllers {
-		if kinds := a.kindsOf(c); c.Placement == Sharded && len(kinds) == 1 && !slices.Contains(roots, kinds[0].Type) {
-			roots = append(roots, kinds[0].Type)
+		if kinds := a.kindsOf(c); c.Placement != Unclaimed && len(kinds) == 1 {
+			if candidates = append(candidates, kinds[0].Type); c.Placement == Sharded {
+				root = kinds[0].Type
+			}
 		}
 	}
-	root := "Parent"
-	if len(roots) == 1 {
-		root = roots[0]
+	if len(slices.Compact(candidates)) > 1 {
+		root = "Parent"
 	}
 	a.notef("If the Pods of the controller %s work for a %s, replace Unclaimed() with Follows(&%[2]s{}, nil), so that they go where that goes. "+
 		"If it is not their controller owner, give a function that finds it in place of nil.", pods.Name, root)
