@@ -32,6 +32,14 @@ func scale[T int | time.Duration](quick, full T) T {
 	return quick
 }
 
+// onlyAtFullSize leaves a test to "make test-cli-full", whose pattern must have its name.
+func onlyAtFullSize(t *testing.T, why string) {
+	t.Helper()
+	if !*fullSize {
+		t.Skipf("%s: pass -full-size", why)
+	}
+}
+
 // leaseDuration is the default. A shorter one would lapse on a busy machine.
 const leaseDuration = 10 * time.Second
 

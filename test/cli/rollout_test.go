@@ -50,6 +50,9 @@ func TestABadCanaryIsRolledBackAtTheFirstStep(t *testing.T) {
 		"loop":    {1, "100", "writes a minute for each object, against 0.0"},
 	} {
 		t.Run(defect, func(t *testing.T) {
+			if defect != "unready" {
+				onlyAtFullSize(t, "other tests roll back a canary that fails, crashes or hangs, and a loop is dear")
+			}
 			s, _ := newCanary(t, 0, "--defect", defect)
 			s.createMany(map[bool]string{false: "token", true: "ready"}[defect == "unready"], c.tokens)
 			s.awaitHeld("prod", c.tokens)

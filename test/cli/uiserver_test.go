@@ -132,6 +132,7 @@ func TestOnATerminalThePageOpensWithAnAddressThatWorksOnce(t *testing.T) {
 }
 
 func TestMoreTabsAskTheClusterForNoMore(t *testing.T) {
+	onlyAtFullSize(t, "it draws seven windows")
 	s, _ := newProduction(t, "ci")
 	// Every watch begins with a list. Leases and Events are also listed on a timer, and Secrets after each write.
 	var lists, repeated atomic.Int64

@@ -109,9 +109,7 @@ func TestAHangingReconcileIsNamedByExplainAndByDrain(t *testing.T) {
 }
 
 func TestADeletionThatWaitsInSilenceIsNamed(t *testing.T) {
-	if !*fullSize {
-		t.Skip("it takes a minute to count as stuck: pass -full-size")
-	}
+	onlyAtFullSize(t, "it takes a minute to count as stuck")
 	s := newSite(t)
 	metrics := harness.FreeAddress(t)
 	s.startPatient("--metrics-bind-address", metrics)
