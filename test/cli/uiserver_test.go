@@ -183,6 +183,7 @@ func TestThePageNamesAMissingPermissionAndAViewerHasEnough(t *testing.T) {
 	s.kubectl("", "create", "role", "leases", "-n", s.leaseNamespace, "--verb=list,watch", "--resource=leases")
 	s.kubectl("", "create", "rolebinding", "leases", "-n", s.leaseNamespace, "--role=leases", "--user", viewer)
 	tab.Await("#incomplete", "Cannot list tokens.courier.envshard.dev", "Cannot list Events")
+	tab.Await(".figures", "Objects Unknown")
 	tab.Keep("forbidden")
 
 	s.bind(roles, viewer)

@@ -149,6 +149,9 @@ func (t Trouble) health() Health {
 	return map[unwell.Reason]Health{unwell.Failing: Failing, unwell.Failed: Failed, unwell.Hanging: Hanging, unwell.CleanupFailing: Stuck}[t.Reason]
 }
 
+// ErrorFollows comes before the reconciler's own words, in the message of a problem.
+const ErrorFollows = " The error: "
+
 // describe has no duration in it, so that a status that is watched does not change every second.
 func (t Trouble) describe(paused bool) string {
 	since, controller := t.Since.UTC().Format(time.RFC3339), terminal.Shorten(t.Controller, 64)
@@ -177,7 +180,7 @@ func (t Trouble) describe(paused bool) string {
 	case t.Error == "":
 		return text + " No Event with its error could be read yet. The operator's log has it."
 	default:
-		return text + " The error: " + t.Error
+		return text + ErrorFollows + t.Error
 	}
 }
 

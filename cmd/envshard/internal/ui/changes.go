@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 	"envshard.dev/envshard/internal/protocol/format"
 )
@@ -81,13 +82,15 @@ func (o *operator) replicaChanges(before, after *environment) (changes []change)
 		switch old := before.replica(r.ID); {
 		case old == nil:
 			add(r.ID, terminal.Good, "joined")
+		case old.State == cluster.Dead && r.State == cluster.Live:
+			add(r.ID, terminal.Good, "is back: it was only cut off")
 		case r.Drained && !old.Drained:
 			add(r.ID, terminal.Notice, "was drained")
 		case old.Drained && !r.Drained:
 			add(r.ID, terminal.Plain, "is no longer drained")
 		case r.Stuck != "" && old.Stuck == "":
 			add(r.ID, terminal.Bad, "got stuck")
-		case r.Leader && !old.Leader && len(after.Replicas) > 1:
+		case r.Leader && !old.Leader && slices.ContainsFunc(after.Replicas, func(peer *replica) bool { return peer != r && peer.Role != format.Keeping }):
 			add(r.ID, terminal.Plain, "became the leader")
 		}
 	}

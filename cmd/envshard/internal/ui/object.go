@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -110,7 +111,7 @@ func (s *Server) tell(p *page, story *story) objectView {
 		}
 	}
 	if len(v.Problems) > 0 && v.Style == terminal.Good {
-		v.Style = terminal.Notice
+		v.Style, v.Summary = terminal.Notice, strings.TrimSuffix(v.Summary, ".")+", but there is a problem."
 	}
 	lines := make([]line, len(story.entries))
 	for i, e := range story.entries {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -36,7 +37,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"sentence": sentence, "number": number, "count": terminal.Count, "lower": strings.ToLower, "splitAfter": strings.SplitAfter,
 		"rate":    func(x float64) string { return strconv.FormatFloat(x, 'f', 1, 64) },
 		"percent": func(x float64) string { return strconv.FormatFloat(100*x, 'f', 0, 64) + "%" },
-		"clock":   clock,
+		"clock":   clock, "localTimes": localTimes,
 		"tone": func(style terminal.Style) string {
 			return map[terminal.Style]string{terminal.Good: "good", terminal.Notice: "warn", terminal.Bad: "bad", terminal.Heading: "info"}[style]
 		},
@@ -184,4 +185,17 @@ func number(n int) string {
 // clock gives the date too, unless it is today's.
 func clock(t time.Time) string {
 	return strings.TrimPrefix(t.Local().Format(time.DateTime), time.Now().Format(time.DateOnly)+" ")
+}
+
+var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
+
+// localTimes gives the times in a command's message as the rest of the page does. An error that it quotes stays as it is.
+func localTimes(message string) string {
+	ours, _, _ := strings.Cut(message, report.ErrorFollows)
+	return timestamp.ReplaceAllStringFunc(ours, func(text string) string {
+		if t, err := time.Parse(time.RFC3339, text); err == nil {
+			return clock(t)
+		}
+		return text
+	}) + message[len(ours):]
 }

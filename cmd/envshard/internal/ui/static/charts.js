@@ -32,6 +32,7 @@ function options(element, [canary, other]) {
   const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
   const axis = { stroke: colour("color"), font: "11px " + getComputedStyle(element).fontFamily, ticks: { show: false } };
   const counts = (plot) => plot.data.slice(1).every((series) => series.every(Number.isInteger));
+  const filter = (plot, ticks) => ticks.map((tick) => (counts(plot) && tick % 1 ? null : tick));
   const line = { width: 2, points: { show: false }, value: (_, value) => value ?? "–" };
   return {
     ...size(element),
@@ -39,7 +40,7 @@ function options(element, [canary, other]) {
     scales: { y: { range: (_, __, most) => [0, Math.max(most * 1.1, 1)] } },
     axes: [
       { ...axis, size: 28, space: 90, grid: { show: false }, values: (_, times) => times.map(clock) },
-      { ...axis, size: 48, space: 22, filter: (plot, ticks) => ticks.map((t) => (counts(plot) && t % 1 ? null : t)), grid: { stroke: colour("borderTopColor"), width: 1 } },
+      { ...axis, size: 48, space: 22, filter, grid: { filter, stroke: colour("borderTopColor"), width: 1 } },
     ],
     series: [
       { label: "At", value: (_, seconds) => (seconds ? clock(seconds) : "–") },
