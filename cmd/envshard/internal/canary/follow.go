@@ -135,11 +135,11 @@ func (c *Session) awaitMoves(ctx context.Context, check func(*cluster.Snapshot) 
 	return now, err
 }
 
-// poll outlasts an outage of the API server that is shorter than the timeout.
+// poll outlasts an outage of the API server that is shorter than the timeout. The objects must have been read.
 func (c *Session) poll(ctx context.Context, done func(*cluster.Snapshot) (bool, error)) error {
 	defer c.Term.EndProgress()
 	answeredAt := time.Now()
-	return cluster.PollObjects(ctx, func() (bool, error) {
+	return cluster.PollEvery(ctx, c.mirror.Pace(), func() (bool, error) {
 		s, err := c.Observer.Confirm(ctx)
 		switch {
 		case err == nil:

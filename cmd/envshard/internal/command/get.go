@@ -111,7 +111,6 @@ func (a *app) watchListing(ctx context.Context, t target.Target, inquiry *survey
 	mirror.Follow(ctx)
 	var shown map[types.UID]listing.Item
 	for cutOff := false; ; {
-		began := time.Now()
 		items, err := listItems(ctx, inquiry, mirror.Objects(t.Kinds()...))
 		switch {
 		case ctx.Err() != nil:
@@ -131,7 +130,7 @@ func (a *app) watchListing(ctx context.Context, t target.Target, inquiry *survey
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(cluster.Rest(began, redrawEvery)):
+		case <-time.After(max(redrawEvery, mirror.Pace())):
 		}
 	}
 }

@@ -82,12 +82,12 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	}
 	if o.watch {
 		s.Follow(ctx)
-		return redraw(ctx, a.term, o.output, a.printStatus, read)
+		return redraw(ctx, a.term, o.output, max(redrawEvery, s.Pace()), a.printStatus, read)
 	}
 	status, err := read()
 	if o.check && err == nil && status.Settling() {
 		s.Follow(ctx)
-		err = cluster.PollObjects(ctx, func() (_ bool, err error) {
+		err = cluster.PollEvery(ctx, s.Pace(), func() (_ bool, err error) {
 			status, err = read()
 			return !status.Settling() || options.Enough(nil), err
 		})
@@ -102,10 +102,9 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 }
 
 // redraw shows a result whenever it changes. An interrupt is its normal end.
-func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, show func(T, terminal.Format) error, read func() (T, error)) error {
+func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal.Format, pace time.Duration, show func(T, terminal.Format) error, read func() (T, error)) error {
 	var shown *T
 	for cutOff := false; ; {
-		began := time.Now()
 		result, err := read()
 		switch {
 		case ctx.Err() != nil:
@@ -129,7 +128,7 @@ func redraw[T any](ctx context.Context, term *terminal.Terminal, output terminal
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(cluster.Rest(began, redrawEvery)):
+		case <-time.After(pace):
 		}
 	}
 }

@@ -72,7 +72,7 @@ func (a *app) top(ctx context.Context, o topOptions) error {
 		return top, nil
 	}
 	if o.watch {
-		return redraw(ctx, a.term, o.output, a.printTop, read)
+		return redraw(ctx, a.term, o.output, redrawEvery, a.printTop, read)
 	}
 	top, err := read()
 	if err != nil {

@@ -38,7 +38,7 @@ func Await(ctx context.Context, t target.Target, observer *cluster.Observer, tim
 
 	deadline := time.Now().Add(timeout)
 	var arrived map[place]group
-	err = cluster.PollObjects(ctx, func() (bool, error) {
+	err = cluster.PollEvery(ctx, mirror.Pace(), func() (bool, error) {
 		snapshot, err := observer.Snapshot()
 		if err != nil {
 			return false, err

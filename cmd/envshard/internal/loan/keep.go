@@ -39,15 +39,14 @@ type vigil struct {
 // Unless it is to stay, it also returns once nothing is or can be on loan.
 func (l *Loan) keep(ctx context.Context, stay bool) error {
 	v := &vigil{Loan: l, told: map[string]string{}}
-	for began := time.Now(); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-l.keeper.done:
 			return errLapsed
-		case <-time.After(cluster.Rest(began, 250*time.Millisecond)):
+		case <-time.After(max(250*time.Millisecond, l.mirror.Pace())):
 		}
-		began = time.Now()
 		if !l.keeper.holding() {
 			v.tell("state", "The Lease is not being renewed, so the loan may lapse.")
 			continue

@@ -135,6 +135,15 @@ func (s *Survey) Follow(ctx context.Context) {
 	}()
 }
 
+// Pace is [cluster.Mirror.Pace] for the operator with the most objects.
+func (s *Survey) Pace() time.Duration {
+	pace := s.namespaces.Pace()
+	for _, operator := range s.operators {
+		pace = max(pace, operator.objects.Pace())
+	}
+	return pace
+}
+
 // A Reading is what a survey has of one operator at one moment.
 type Reading struct {
 	Judge   report.Judge
