@@ -29,6 +29,8 @@ type Record struct {
 	Duration time.Duration
 	// Data is the caller's payload.
 	Data string
+	// Quiet keeps a Lease that has a holder out of the watches that are narrow: see [Selector].
+	Quiet bool
 
 	// foreign is what others have added to the Lease, which a write must keep. It is
 	// nil if there is nothing.
@@ -44,6 +46,7 @@ func RecordOf(lease *coordinationv1.Lease) Record {
 		Holder:   ptr.Deref(lease.Spec.HolderIdentity, ""),
 		Duration: time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
 		Data:     lease.Annotations[DataAnnotation],
+		Quiet:    metav1.HasLabel(lease.ObjectMeta, quietLabels[0]),
 		foreign:  foreignMeta(lease.ObjectMeta),
 	}
 }
@@ -54,6 +57,9 @@ func foreignMeta(meta metav1.ObjectMeta) *metav1.ObjectMeta {
 		OwnerReferences: meta.OwnerReferences, Finalizers: meta.Finalizers,
 	}
 	delete(foreign.Labels, GroupLabel)
+	for _, label := range quietLabels {
+		delete(foreign.Labels, label)
+	}
 	delete(foreign.Annotations, DataAnnotation)
 	if len(foreign.Labels)+len(foreign.Annotations)+len(foreign.OwnerReferences)+len(foreign.Finalizers) == 0 {
 		return nil
@@ -72,6 +78,11 @@ func (r Record) Lease(operator string) *coordinationv1.Lease {
 	lease.Name, lease.UID, lease.ResourceVersion = r.Name, r.UID, r.Version
 	metav1.SetMetaDataLabel(&lease.ObjectMeta, GroupLabel, operator)
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, DataAnnotation, r.Data)
+	if r.Quiet && r.Holder != "" {
+		for i, digit := range quietDigits(r.Name) {
+			metav1.SetMetaDataLabel(&lease.ObjectMeta, quietLabels[i], string(digit))
+		}
+	}
 	if r.Duration > 0 {
 		lease.Spec.LeaseDurationSeconds = new(int32((r.Duration + time.Second - 1) / time.Second))
 	}
@@ -104,4 +115,6 @@ type Event struct {
 	Records []Record
 	// Version is the resourceVersion of a list.
 	Version string
+	// Narrow says that the watch which follows a list leaves out the quiet Leases. The list has them.
+	Narrow bool
 }

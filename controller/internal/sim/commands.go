@@ -60,6 +60,8 @@ func (w *world) perform(c Command) {
 		w.followed = true
 	case "pods":
 		w.pods = c.arg(1) != "off"
+	case "watchers":
+		w.watchers, _ = strconv.Atoi(c.arg(1))
 	case "default":
 		w.toldDefault = c.arg(1)
 	case "busy":

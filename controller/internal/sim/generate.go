@@ -13,6 +13,10 @@ func Generate(seed uint64) Script {
 	g.caches = pick(g, []string{"full"}, []string{"partitioned"}, []string{"full", "partitioned"})
 	g.environments = pick(g, []string{"prod"}, []string{"prod", "laptop"}, []string{"prod", "laptop"}, []string{"prod", "laptop", "staging"})
 	g.objects = []string{"x", "y", "z", "w"}[:2+g.random.IntN(3)]
+	// With the leader as the only watcher, two instances are a crowd. With a second, four are.
+	if seed%17 < 6 {
+		g.say("watchers", pick(g, "1", "1", "2"))
+	}
 	if seed%11 == 10 {
 		g.troubledHistory()
 		return g.script
@@ -74,6 +78,9 @@ func Generate(seed uint64) Script {
 	}
 	for _, environment := range append([]string{"prod"}, g.environments[g.random.IntN(2):]...) {
 		g.start(environment)
+	}
+	for seed%17 < 6 && len(g.running) < 4 {
+		g.start(pick(g, "prod", "prod", g.environments[len(g.environments)-1]))
 	}
 	for _, name := range g.objects {
 		g.say("create", name, g.route())

@@ -44,6 +44,9 @@ type process struct {
 	laggingUntil            [lagKinds]time.Duration
 	unclaimed               unclaimed
 
+	// narrowTo is what the member last asked of the Lease watch, and watchNarrowTo what the open one does.
+	narrowTo, watchNarrowTo string
+
 	// stopping says that it was told to leave, at stoppedAt, and dead that it has ended.
 	stopping, standingBy, dead bool
 	stoppedAt                  time.Duration
@@ -68,7 +71,7 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	tokens := 0
 	config := member.Config{
 		Operator: operator, Environment: environment, LeaseNamespace: leaseNamespace,
-		LeaseDuration: duration, DrainTimeout: drainTimeout, Keeper: keeper,
+		LeaseDuration: duration, DrainTimeout: drainTimeout, Keeper: keeper, Watchers: w.watchers,
 		Profile:  format.Profile{DefaultEnvironment: cmp.Or(w.toldDefault, defaultEnvironment), ByNamespace: p.byNamespace, OrphanGraceSeconds: int64(orphanGrace / time.Second), Keys: w.keys},
 		NewToken: func() string { tokens++; return name + "-" + strconv.Itoa(tokens) },
 	}
@@ -86,7 +89,11 @@ func (w *world) start(name, environment string, duration time.Duration, keeper b
 	p.objectLink = link{p: p, timeout: 65 * time.Second, lateness: duration * 9 / 10}
 	p.leaseWatch = watch{
 		link: &p.leaseLink, length: func() int { return len(w.server.leaseLog) },
-		deliver: func(i int) { p.observe(w.server.leaseLog[i]) },
+		deliver: func(i int) {
+			if event, shown := w.server.leaseLog[i].onWatch(p.watchNarrowTo); shown {
+				p.observe(event)
+			}
+		},
 	}
 	w.processes = append(w.processes, p)
 	p.startUnclaimed()
@@ -146,7 +153,12 @@ func (p *process) tick() {
 func (p *process) listLeases() {
 	p.leaseWatch.list(func() func() {
 		list := p.server.leaseList()
-		return func() { p.observe(list) }
+		return func() {
+			if p.watchNarrowTo, list.Narrow = p.narrowTo, p.narrowTo != ""; list.Narrow {
+				p.Counts.Narrowed++
+			}
+			p.observe(list)
+		}
 	})
 }
 
@@ -197,7 +209,8 @@ func (p *process) step() {
 		p.listBesideWatch(*out.List)
 	}
 	if out.Reconnect {
-		p.logf("%s watches the Leases anew", p.name)
+		p.narrowTo = out.NarrowTo
+		p.logf("%s watches the Leases anew, narrowly: %t", p.name, p.narrowTo != "")
 		p.listLeases()
 	}
 	for _, write := range out.Writes {

@@ -27,7 +27,7 @@ type server struct {
 	// freed has the instances' Leases that were revoked or released.
 	freed []string
 	// leaseLog and objectLog are what watches read.
-	leaseLog  []lease.Event
+	leaseLog  []leaseChange
 	objectLog []change
 	// names has every name that an object has had, and objects what each is now.
 	names   []string
@@ -70,6 +70,24 @@ func (s *server) leaseList() lease.Event {
 	return lease.Event{Type: lease.Listed, Records: slices.Clone(s.leases), Version: strconv.Itoa(s.revision)}
 }
 
+// A leaseChange is an event, with the version of the Lease before it, if there was one.
+type leaseChange struct {
+	lease.Event
+	before lease.Record
+}
+
+// onWatch returns the event as a watch shows it that is narrowed to a Lease, or wide for "". When
+// a change takes a Lease out of a watch, the real server sends the version before it as deleted.
+func (c leaseChange) onWatch(narrowTo string) (_ lease.Event, shown bool) {
+	after := c.Records[0]
+	if narrowTo == "" || after.Name == narrowTo || !after.Quiet {
+		return c.Event, true
+	}
+	last := c.before
+	last.Version = after.Version
+	return lease.Event{Type: lease.Deleted, Records: []lease.Record{last}}, !c.before.Quiet
+}
+
 func (s *server) findLease(name string) int {
 	return slices.IndexFunc(s.leases, func(r lease.Record) bool { return r.Name == name })
 }
@@ -92,7 +110,11 @@ func (w *world) writeLease(request lease.Request) error {
 		return err
 	}
 	w.judgeLease(request)
-	event := lease.Event{Type: lease.Changed}
+	event := leaseChange{Event: lease.Event{Type: lease.Changed}}
+	if at >= 0 {
+		event.before = s.leases[at]
+	}
+	record.Quiet = record.Quiet && record.Holder != ""
 	switch {
 	case request.Delete:
 		event.Type, record = lease.Deleted, s.leases[at]

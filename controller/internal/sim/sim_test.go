@@ -45,7 +45,7 @@ func TestHistories(t *testing.T) {
 	n := int(seed - *first)
 	t.Logf("%d histories from seed %d, no violation: %+v, caches: %v", n, *first, total, caches)
 	// Few histories have pods, a crash and idle objects all at once.
-	if n >= 100 && min(total.Claims, total.Releases, total.Moves, 2*total.Hastened, total.Fenced, total.Overruns, total.Finalized, total.Deleted, total.Released, total.GivenUp, total.Followed, total.Unclaimed, total.Canaried, total.Progressed, 2*total.RolledOut, 2*total.RolledBack, caches["full"], caches["partitioned"], caches["mixed"]) < n/20 {
+	if n >= 100 && min(total.Claims, total.Releases, total.Moves, 2*total.Hastened, total.Fenced, total.Narrowed, total.Overruns, total.Finalized, total.Deleted, total.Released, total.GivenUp, total.Followed, total.Unclaimed, total.Canaried, total.Progressed, 2*total.RolledOut, 2*total.RolledBack, caches["full"], caches["partitioned"], caches["mixed"]) < n/20 {
 		t.Error("too little happens in the histories for them to prove anything")
 	}
 }

@@ -66,6 +66,8 @@ type Counts struct {
 	Progressed int
 	// Overruns counts the processes that ended because their work did not.
 	Overruns int
+	// Narrowed counts the watches of Leases that left out the quiet ones.
+	Narrowed int
 	// Fenced counts the writes that a permit refused.
 	Fenced int
 	// Hastened counts the reconciles that followed a dead process's before its Lease could have run out.
@@ -95,6 +97,7 @@ func (c *Counts) Add(other Counts) {
 	c.Progressed += other.Progressed
 	c.Fenced += other.Fenced
 	c.Overruns += other.Overruns
+	c.Narrowed += other.Narrowed
 	c.Hastened += other.Hastened
 	c.Quarantined += other.Quarantined
 	c.LateWrites += other.LateWrites
@@ -155,7 +158,8 @@ type world struct {
 	// partitioned and byNamespace are options of the processes that start next.
 	partitioned, byNamespace bool
 	widePause                widePause
-	// pods, groupOnLeader and toldDefault are too.
+	// pods, groupOnLeader, toldDefault and watchers are too.
+	watchers      int
 	groupOnLeader bool
 	pods          bool
 	toldDefault   string

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -27,6 +28,7 @@ type Client struct {
 	// breaking a renewal.
 	requests, watches connection
 	relist            chan struct{}
+	narrowTo          atomic.Pointer[string]
 }
 
 type connection struct {

@@ -146,7 +146,7 @@ func TestClient(t *testing.T) {
 		if last := next(lease.Deleted, 1).Records[0]; last.Name != "watched" || last.Holder != "a" {
 			t.Errorf("the deletion shows %+v", last)
 		}
-		watcher.Relist()
+		watcher.Relist("")
 		next(lease.Listed, 0)
 	})
 }

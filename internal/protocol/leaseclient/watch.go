@@ -7,9 +7,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/lease"
 )
@@ -31,8 +31,10 @@ func (c *Client) Watch(ctx context.Context, seen func(lease.Event), failed func(
 }
 
 // Relist makes [Client.Watch] drop its watch, and start from a fresh list on
-// another connection.
-func (c *Client) Relist() {
+// another connection. Unless narrowTo is empty, the new watch leaves out every
+// quiet Lease but the one of that name.
+func (c *Client) Relist(narrowTo string) {
+	c.narrowTo.Store(&narrowTo)
 	select {
 	case c.relist <- struct{}{}:
 	default:
@@ -46,7 +48,7 @@ func (c *Client) list(ctx context.Context, on connection) (lease.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	// With no resourceVersion the list is current, so history never runs backwards.
-	list, err := on.List(ctx, c.listOptions(""))
+	list, err := on.List(ctx, metav1.ListOptions{LabelSelector: lease.Selector(c.group, "")})
 	if err != nil {
 		return lease.Event{}, c.failure("list", "", err)
 	}
@@ -55,10 +57,6 @@ func (c *Client) list(ctx context.Context, on connection) (lease.Event, error) {
 		event.Records[i] = lease.RecordOf(&list.Items[i])
 	}
 	return event, nil
-}
-
-func (c *Client) listOptions(version string) metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: labels.Set{lease.GroupLabel: c.group}.String(), ResourceVersion: version}
 }
 
 func (c *Client) listAndWatch(ctx context.Context, seen func(lease.Event)) error {
@@ -71,6 +69,8 @@ func (c *Client) listAndWatch(ctx context.Context, seen func(lease.Event)) error
 	case <-c.relist:
 	default:
 	}
+	narrowTo := ptr.Deref(c.narrowTo.Load(), "")
+	list.Narrow = narrowTo != ""
 	seen(list)
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -82,7 +82,7 @@ func (c *Client) listAndWatch(ctx context.Context, seen func(lease.Event)) error
 		case <-ctx.Done():
 		}
 	}()
-	if err := c.follow(ctx, c.listOptions(list.Version), seen); ctx.Err() == nil {
+	if err := c.follow(ctx, metav1.ListOptions{LabelSelector: lease.Selector(c.group, narrowTo), ResourceVersion: list.Version}, seen); ctx.Err() == nil {
 		return c.failure("watch", "", err)
 	}
 	c.watches.dialer.CloseAll()

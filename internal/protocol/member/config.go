@@ -28,6 +28,8 @@ type Config struct {
 	Build string
 	// Offer, if it has steps, asks the default environment's leader to roll this environment out.
 	Offer rollout.Plan
+	// Watchers is how many instances of a large environment hear every renewal. Zero means three.
+	Watchers int
 	// NewToken makes identities and terms: short DNS labels that never repeat.
 	// Nil means random ones.
 	NewToken func() string

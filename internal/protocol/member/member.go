@@ -1,6 +1,8 @@
 package member
 
 import (
+	"cmp"
+
 	"envshard.dev/envshard/internal/protocol/crash"
 	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/fence"
@@ -23,6 +25,7 @@ type Member struct {
 	crashes    *crash.Detector
 	mailbox    *Mailbox
 	observer   *observer
+	narrowing  *narrowing
 	joiner     *joiner
 	defaults   *defaults
 	drains     *drains
@@ -45,7 +48,9 @@ type Output struct {
 	// List, unless it is nil, asks for a current list of the Leases, for [Member.Listed].
 	List *Listing
 	// Reconnect asks for the watch to start again from a list, on another connection.
+	// Unless NarrowTo is empty, that watch is to leave out every quiet Lease but the one of this name.
 	Reconnect bool
+	NarrowTo  string
 	// Requests are those that peers have forwarded. MissedRequests says that there were more.
 	Requests       []format.Request
 	MissedRequests bool
@@ -65,6 +70,7 @@ func New(config Config) *Member {
 	if config.NewToken == nil {
 		config.NewToken = format.RandomToken
 	}
+	config.Watchers = cmp.Or(config.Watchers, defaultWatchers)
 	s := newSelf(&config)
 	m := &Member{self: s, outbox: newOutbox(config.LeaseDuration), views: decision.NewBuilder(s.roster, config.Environment, &config.Profile)}
 	m.fence = fence.New(fence.Options{
@@ -74,6 +80,7 @@ func New(config Config) *Member {
 	m.crashes = crash.NewDetector(s.roster, config.Environment, config.LeaseDuration)
 	m.mailbox = newMailbox(s)
 	m.observer = newObserver(s, m.views)
+	m.narrowing = &narrowing{self: s}
 	m.joiner = newJoiner(s, m.outbox, m.views, m.fence, m.crashes, m.observer)
 	m.defaults = newDefaults(s)
 	m.drains = newDrains(s, m.fence)
@@ -143,17 +150,20 @@ func (m *Member) Step(now lease.Instant) Output {
 	m.load.measure(now)
 	m.renew(now)
 	// These steps judge peers by their silence, which a member that is cut off
-	// cannot do.
+	// cannot do. To lead, it must hear the quiet ones too.
 	if !cutOff && !m.config.Keeper && (m.phase == working || m.phase == leaving) {
-		m.leader.lead(now)
+		if !m.observer.narrow {
+			m.leader.lead(now)
+		}
 		m.tasks.takeOver(now)
 		m.cleaner.cleanUp(now)
 	}
-	m.rollouts.carryOut(cutOff, now)
+	m.rollouts.carryOut(cutOff || m.observer.narrow, now)
 	if m.outbox.overQuota() && (m.phase == joining || m.phase == working) {
 		m.cleaner.makeRoom(now)
 	}
 	m.observer.keepInformed(&out, now)
+	m.narrowing.update(&out, now)
 	out.Stall = m.stalls.update(now)
 	out.Writes, m.outbox.ready = m.outbox.ready, nil
 	out.Problems, out.Done = m.unreadable.news(m.self), m.phase == left && !m.fence.HasObjects()

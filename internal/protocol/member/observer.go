@@ -26,6 +26,8 @@ type observer struct {
 	// version is the resourceVersion that the roster has reached, and listVersion what
 	// it was after the last list. The watch may have yet to pass that.
 	version, listVersion string
+	// narrow says that the watch leaves out the quiet Leases.
+	narrow bool
 	// reply is the member's own Lease as the reply to a renewal showed it. It is nil
 	// unless that is ahead of the roster.
 	reply *roster.InstanceLease
@@ -105,11 +107,16 @@ func (o *observer) observe(event lease.Event, now lease.Instant) {
 		if older(event.Version, o.newest()) {
 			o.listWanted = true
 		}
+		o.discountSilence(now)
+		o.narrow = event.Narrow
 		o.applyList(event, now)
 		return
 	}
 	for _, record := range event.Records {
-		if order, ok := compareVersions(record.Version, o.listVersion); !ok || order > 0 {
+		switch order, ok := compareVersions(record.Version, o.listVersion); {
+		case ok && order <= 0:
+		case o.narrow && event.Type == lease.Deleted && record.Name != o.leaseName() && o.roster.MarkQuiet(record.Name, now):
+		default:
 			o.apply(lease.Event{Type: event.Type, Records: []lease.Record{record}}, record.Version, now)
 		}
 		if record.Name == o.leaseName() && record.Holder == o.id {
@@ -160,8 +167,12 @@ func (o *observer) apply(event lease.Event, version string, now lease.Instant) {
 
 // discountSilence restarts the count of each peer's silence while the member itself is cut off,
 // since their silence proves nothing then. It goes by the member's own renewals, so one that
-// has only just asked for its Lease cannot tell.
+// has only just asked for its Lease cannot tell. Nor does the silence of a peer count whose
+// renewals the watch leaves out.
 func (o *observer) discountSilence(now lease.Instant) {
+	if o.narrow {
+		o.roster.AssumeQuietRenewed(now)
+	}
 	canTell := o.phase >= working || (o.created && now.AtLeast(o.since) >= o.config.LeaseDuration/2)
 	if canTell && o.hold.CutOff(now) {
 		o.roster.RestartCounts(now)

@@ -19,7 +19,9 @@ func (m *Member) renew(now lease.Instant) {
 	stored, news := lease.Record{Name: m.leaseName()}, true
 	if own := m.observer.latestOwn(); own != nil {
 		stored, _ = own.Record()
-		news = isNews(&record, &own.Data) || m.drains.due(own, m.views.Last().Term(), now)
+		quiet := m.narrowing.quiet(&record, &own.Data)
+		news = isNews(&record, &own.Data) || (stored.Quiet && !quiet) || m.drains.due(own, m.views.Last().Term(), now)
+		stored.Quiet = quiet
 	}
 	release := m.phase == leaving && !m.drains.underWay() && !m.fence.Leads()
 	due := news || release || m.hold.Due(now) || m.tasks.awaitsBarrier()

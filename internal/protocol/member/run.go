@@ -108,8 +108,8 @@ func (r *runner) step(ctx context.Context, now lease.Instant) (done bool) {
 		r.tasks.Go(func() { r.list(ctx, *out.List) })
 	}
 	if out.Reconnect {
-		r.Log.V(1).Info("The watch of the Leases is late; trying another connection")
-		r.Client.Relist()
+		r.Log.V(1).Info("Watching the Leases on a new connection", "narrow", out.NarrowTo != "")
+		r.Client.Relist(out.NarrowTo)
 	}
 	if stall := r.member.Stall(); out.Stall != nil {
 		r.Log.Error(out.Stall, "The instance cannot work on its objects", "reason", stall.Reason)

@@ -93,7 +93,7 @@ func (o *Observer) Refresh(ctx context.Context) error {
 	o.mu.Lock()
 	next := o.lists + 1
 	o.mu.Unlock()
-	o.client.Relist()
+	o.client.Relist("")
 	return o.awaitList(ctx, next)
 }
 
