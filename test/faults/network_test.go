@@ -8,13 +8,14 @@ import (
 
 	"envshard.dev/envshard/internal/sandbox"
 	"envshard.dev/envshard/test/internal/harness"
+	"envshard.dev/envshard/test/internal/history"
 	"envshard.dev/envshard/test/internal/proxy"
 )
 
-func TestAnOwnerCutOffFromItsLeaseLandsNoLateWrite(t *testing.T) {
+func TestAnOwnerCutOffFromItsLeaseCancelsItsReconcilesAndLivesOn(t *testing.T) {
 	f := slow(t)
 	defer f.judge()
-	f.create(30, "", idle().stubborn())
+	f.create(30, "", idle())
 	f.create(8, "", busy())
 	cut, _ := f.join("prod"), f.join("prod")
 	f.settle()
@@ -23,19 +24,35 @@ func TestAnOwnerCutOffFromItsLeaseLandsNoLateWrite(t *testing.T) {
 	var heal func()
 	f.expectTakeover(cut, objects, func() { heal = cut.Inject(proxy.Fault{Traffic: proxy.Leases, Cut: true}) })
 	proceed()
-	var stubborn []string
 	for _, id := range runs {
-		if run := f.finished(id); run.Cancelled.IsZero() {
-			t.Errorf("%s was never cancelled", run)
-		} else if !run.Writing.IsZero() {
-			stubborn = append(stubborn, id)
+		if run := f.finished(id); run.Cancelled.IsZero() || !run.Writing.IsZero() {
+			t.Errorf("%s was never cancelled, or went on to write", run)
 		}
 	}
-	if len(stubborn) == 0 {
-		t.Error("no run tried to write")
-	}
-	f.expectFenced(stubborn)
 	heal()
+	f.settle()
+}
+
+func TestAnOwnerCutOffFromItsLeaseEndsIfItsReconcilesDoNot(t *testing.T) {
+	f := slow(t)
+	defer f.judge()
+	f.create(30, "", idle().stubborn())
+	cut, _ := f.join("prod"), f.join("prod")
+	f.settle()
+	name, objects := cut.lease().Name, cut.objects()
+	_, proceed := cut.stopMidReconcile(objects...)
+	at := time.Now()
+	cut.Inject(proxy.Fault{Traffic: proxy.Leases, Cut: true})
+	cut.AwaitLog("has work that does not stop")
+	code := cut.ExitCode()
+	ended := time.Now()
+	cut.ended = true
+	cut.note(history.Exited)
+	f.expectWork(at, harness.Patience, objects...)
+	if revoked := f.freeing(name).Received; code == 0 || revoked.Before(ended) {
+		t.Errorf("it exited with %d, %s after its Lease was revoked", code, ended.Sub(revoked))
+	}
+	proceed()
 	f.settle()
 }
 
