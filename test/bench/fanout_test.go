@@ -67,19 +67,19 @@ func (b *bench) addCosts(of, unit string, c costs) {
 }
 
 func (f *fleet) cores(during func()) usage {
-	server, before := f.serverCPU(), f.total()
+	server, before := f.serverCPU(f.t), f.total()
 	during()
 	after := f.total()
 	seconds := after.At.Sub(before.At).Seconds()
-	return usage{(after.CPU - before.CPU).Seconds() / seconds, (f.serverCPU() - server) / seconds}
+	return usage{(after.CPU - before.CPU).Seconds() / seconds, (f.serverCPU(f.t) - server) / seconds}
 }
 
 // serverCPU returns the seconds of CPU time that the API server has used.
-func (f *fleet) serverCPU() float64 {
-	server, err := procfs.NewProc(f.cluster.APIServer.Pid())
-	harness.Must(f.t, err)
+func (b *bench) serverCPU(t *testing.T) float64 {
+	server, err := procfs.NewProc(b.cluster.APIServer.Pid())
+	harness.Must(t, err)
 	stat, err := server.Stat()
-	harness.Must(f.t, err)
+	harness.Must(t, err)
 	return stat.CPUTime()
 }
 

@@ -61,7 +61,7 @@ func (b *bench) rows() []row {
 	return []row{
 		{"sigterm", b.sigterm}, {"kill", b.kill}, {"rolling", b.rolling}, {"scaling", b.scaling},
 		{"cpu", b.cpu}, {"writes", b.writes}, {"handover", b.handover}, {"join", b.join}, {"idle", b.idle},
-		{"crashloop", b.crashLoop}, {"zipf", b.zipf}, {"fanout", b.fanOut},
+		{"crashloop", b.crashLoop}, {"zipf", b.zipf}, {"fanout", b.fanOut}, {"leases", b.leaseTraffic},
 		{"heap", b.heap}, {"rebalance", b.rebalance}, {"startup", b.startup}, {"followers", b.followers},
 	}
 }

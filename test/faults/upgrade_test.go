@@ -33,6 +33,7 @@ func TestTheWorkingTreeRunsBesideEveryRelease(t *testing.T) {
 				t.Run("rolling update/"+cache, func(t *testing.T) { updateAndRollBack(t, released, "--cache="+cache) })
 				t.Run("handover/"+cache, func(t *testing.T) { handOverBetweenVersions(t, released, "--cache="+cache) })
 			}
+			t.Run("crowd", func(t *testing.T) { crowdOfBothVersions(t, released) })
 			t.Run("crash while it follows", func(t *testing.T) { crashBesideAFollower(t, released) })
 			t.Run("crash while it leads", func(t *testing.T) { crashUnderALeader(t, released) })
 		})
@@ -171,4 +172,30 @@ func crashUnderALeader(t *testing.T, released string) {
 	f.settle()
 	f.expectTakeover(victim, victim.objects(), crash)
 	f.settle()
+}
+
+// The release hears every renewal, and is heard by all. It must also lead instances that are quiet.
+func crowdOfBothVersions(t *testing.T, released string) {
+	f := quick(t, defaultLease)
+	defer f.judge()
+	f.create(60, "", idle())
+	current := f.program
+	f.program = released
+	leader := f.join("prod")
+	f.join("prod")
+	f.program = current
+	for range 5 {
+		f.join("prod")
+	}
+	f.settle()
+	var narrow *replica
+	f.await("a narrow watch", func() error {
+		at := slices.IndexFunc(f.replicas, (*replica).watchesNarrowly)
+		narrow = f.replicas[max(at, 0)]
+		return harness.Expect(at >= 0, "there is none")
+	})
+	for _, victim := range []*replica{narrow, leader} {
+		f.expectTakeover(victim, victim.objects(), victim.kill)
+		f.settle()
+	}
 }

@@ -325,6 +325,8 @@ func (w *world) expect(c Command) {
 		got = []string{strconv.Itoa(p.view.Partitions().Len())}
 	case p != nil && c.arg(2) == "identities":
 		got = []string{strconv.Itoa(p.identities)}
+	case p != nil && (c.arg(2) == "wide" || c.arg(2) == "narrow"):
+		got = []string{map[bool]string{true: "wide", false: "narrow"}[p.watchNarrowTo == ""]}
 	case p != nil && p.dead:
 		got = []string{"exited"}
 	case p != nil && p.view.Ready() == nil:

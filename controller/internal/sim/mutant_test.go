@@ -189,6 +189,8 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"catch-up after a release in doubt", engineDir + "next.go", " && !locked.WorkEnded(now):", " && p.caughtUp && !locked.WorkEnded(now):"},
 		{"notice of a reservation", protocolDir + "fence/reservation.go", ">= notice", ">= 0*notice"},
 		{"end of a false proof of death", protocolDir + "crash/detector.go", "case outlivesProof(i, e):", "case false:"},
+		{"wide watch when a leader is silent", protocolDir + "member/narrowing.go", "n.missedAt = new(now)", ""},
+		{"reservation that is never quiet", protocolDir + "member/narrowing.go", `r.Reserved != "" || `, ""},
 		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},

@@ -108,7 +108,7 @@ func (r *runner) step(ctx context.Context, now lease.Instant) (done bool) {
 		r.tasks.Go(func() { r.list(ctx, *out.List) })
 	}
 	if out.Reconnect {
-		r.Log.V(1).Info("Watching the Leases on a new connection", "narrow", out.NarrowTo != "")
+		r.Log.Info("Watching the Leases on a new connection", "narrow", out.NarrowTo != "")
 		r.Client.Relist(out.NarrowTo)
 	}
 	if stall := r.member.Stall(); out.Stall != nil {
