@@ -43,7 +43,7 @@ type process struct {
 
 // fleet returns a fleet for count objects, with no replicas yet.
 func (b *bench) fleet(t *testing.T, count int, config replica.Config) *fleet {
-	config.Namespace = b.namespace(t, stock{count, config.Engine == replica.Envshard && !config.Pods, config.Pods})
+	config.Namespace = b.namespace(t, stock{count: count, claimed: config.Engine == replica.Envshard && !config.Pods, pods: config.Pods})
 	config.Objects, config.Group = count, fmt.Sprint("election-", b.processes)
 	config.Partitioned = config.Partitioned || *cache == "partitioned"
 	return &fleet{bench: b, t: t, config: config, count: count, feed: &feed{}}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -138,5 +139,29 @@ func (b *bench) startup(t *testing.T) {
 	for i, m := range measures {
 		b.compare(fmt.Sprintf("start-up %s at %d objects", m.name, b.many), m.unit, large[i], targets[i])
 		b.compare(fmt.Sprintf("the same, against %d objects", b.objects), "×", growth[i], report.AtMost(12))
+	}
+}
+
+// adoption measures how long an edit waits while an operator first starts, on objects that
+// were never claimed. Each start is stopped after a few edits, so most stay unclaimed.
+func (b *bench) adoption(t *testing.T) {
+	namespace := b.namespace(t, stock{count: b.many, adopted: true})
+	for _, qps := range []int{20, 0} {
+		waits := samples{}
+		b.eachRound(t, func() {
+			for _, engine := range bothEngines() {
+				config := replica.Config{Engine: engine, Namespace: namespace, Objects: b.many, Group: fmt.Sprint("election-", b.processes), Announce: true, QPS: qps}
+				f := &fleet{bench: b, t: t, config: config, count: b.many, feed: &feed{}}
+				f.replicas = append(f.replicas, f.launch("prod"))
+				await(t, "the first reconcile", func() bool { return f.total().Objects > 0 })
+				var longest time.Duration
+				for range 3 {
+					longest = max(longest, f.wait(f.mustChange(rand.IntN(b.many))))
+				}
+				waits.add(engine, longest.Seconds())
+				f.stop()
+			}
+		})
+		b.compare(fmt.Sprintf("first start on %d objects, QPS limit %d: the longest wait of three edits", b.many, qps), "s", waits, report.AtMost(2))
 	}
 }

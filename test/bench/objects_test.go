@@ -22,6 +22,8 @@ type stock struct {
 	claimed bool
 	// pods makes Pods in place of ConfigMaps. Both engines share them.
 	pods bool
+	// adopted is for the row in which envshard begins to claim them.
+	adopted bool
 }
 
 func (b *bench) namespace(t *testing.T, s stock) string {

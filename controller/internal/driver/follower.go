@@ -61,7 +61,7 @@ func (f *Follower) attach(ctx context.Context, _ *Dispatcher) (err error) {
 	}
 	f.unclaimed.start()
 	if f.kind != nil {
-		if f.unwatch, err = f.Store.Listen(ctx, f.kind, f.changed, f.dropped); err != nil {
+		if f.unwatch, err = f.Store.Listen(ctx, f.kind, func(object client.Object, _ bool) { f.changed(object) }, f.dropped); err != nil {
 			return err
 		}
 	}

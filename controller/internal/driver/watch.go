@@ -26,8 +26,8 @@ const (
 // watch follows the kind and its children, and returns when it has seen all of
 // the kind's objects. The caller holds d.attaching.
 func (d *Driver) watch(ctx context.Context) error {
-	stop, err := d.Store.Listen(ctx, d.Kind, func(object client.Object) {
-		d.notify(client.ObjectKeyFromObject(object), engine.CacheChanged{Copy: object})
+	stop, err := d.Store.Listen(ctx, d.Kind, func(object client.Object, listed bool) {
+		d.notify(client.ObjectKeyFromObject(object), engine.CacheChanged{Copy: object, Listed: listed})
 		d.appeared(client.ObjectKeyFromObject(object))
 	}, func(last client.Object) {
 		d.notify(client.ObjectKeyFromObject(last), engine.CacheDropped{Last: last})
@@ -35,7 +35,7 @@ func (d *Driver) watch(ctx context.Context) error {
 	d.unwatch = append(d.unwatch, stop)
 	for _, child := range d.Children {
 		if err == nil && child.Filter().Selective() {
-			stop, err = d.Store.Listen(ctx, child, func(client.Object) {}, func(last client.Object) { d.childDropped(child, last) })
+			stop, err = d.Store.Listen(ctx, child, func(client.Object, bool) {}, func(last client.Object) { d.childDropped(child, last) })
 			d.unwatch = append(d.unwatch, stop)
 		}
 	}

@@ -3,7 +3,9 @@ package driver
 import (
 	"context"
 	"errors"
+	"net/http/httptrace"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,10 +40,13 @@ func (d *Driver) runWorkers(ctx context.Context) {
 			return
 		}
 		d.tasks.group.Go(func() {
-			slow := time.AfterFunc(slowTurn, func() { <-quick })
-			if d.processObject(ctx, key); slow.Stop() {
-				<-quick
-			}
+			leave := sync.OnceFunc(func() { <-quick })
+			// The time in the client's rate limiter does not count. Otherwise maxTurns turns would
+			// wait there, and an object that somebody has just changed would wait behind them all.
+			var sent sync.Once
+			trace := &httptrace.ClientTrace{GetConn: func(string) { sent.Do(func() { time.AfterFunc(slowTurn, leave) }) }}
+			d.processObject(httptrace.WithClientTrace(ctx, trace), key)
+			leave()
 			<-all
 		})
 	}

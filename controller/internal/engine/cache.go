@@ -29,8 +29,13 @@ func (e CacheChanged) applyTo(s *step) {
 	} else if claimed {
 		s.claimsSeen = earlierClaim
 	}
-	// One that appears with a claim has come with a list, or with its partition.
-	s.urgent = s.urgent || before != nil || !claimed
+	// What somebody has just written goes before the rest, of which a first start has thousands. One that
+	// appears with a claim has come with a list or with its partition, and the claim itself is no news either.
+	if before == nil {
+		s.urgent = s.urgent || (!claimed && !e.Listed)
+	} else {
+		s.urgent = s.urgent || !claimed || s.kind.claimOf(before) != ""
+	}
 	begunToTerminate := terminating(now) && (!same || !terminating(before))
 	if begunToTerminate {
 		s.terminatingSince = s.now

@@ -13,7 +13,11 @@ type Event interface{ applyTo(*step) }
 // News from outside.
 type (
 	// CacheChanged is an informer's add or update.
-	CacheChanged struct{ Copy metav1.Object }
+	CacheChanged struct {
+		Copy metav1.Object
+		// Listed says that the object was in the informer's first list, and so is no news.
+		Listed bool
+	}
 	// CacheDropped is an informer's delete. It does not prove a deletion: the
 	// object may only have left a selector.
 	CacheDropped struct {

@@ -174,7 +174,7 @@ func givesUp(after time.Duration) func(*rig) { return func(r *rig) { r.kind.Give
 // What happens.
 
 func event(e Event) func(*rig)             { return func(r *rig) { r.give(e) } }
-func shows(o metav1.Object) func(*rig)     { return event(CacheChanged{o}) }
+func shows(o metav1.Object) func(*rig)     { return event(CacheChanged{Copy: o}) }
 func drops(o metav1.Object) func(*rig)     { return event(CacheDropped{Last: o, OurClaim: ourClaim}) }
 func after(d time.Duration) func(*rig)     { return func(r *rig) { r.now.Monotonic += d } }
 func asks(controller int) func(*rig)       { return func(r *rig) { r.give(Requested{controller, r.cached}) } }

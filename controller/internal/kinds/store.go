@@ -122,23 +122,27 @@ func (s *Store) Cached(k *Kind, key client.ObjectKey) client.Object {
 }
 
 // Listen returns when the listener has heard of every object. stop is never nil.
-func (s *Store) Listen(ctx context.Context, kind *Kind, changed, dropped func(client.Object)) (stop func(), _ error) {
-	give := func(to func(client.Object), item any) {
-		if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
-			item = tombstone.Obj
-		}
+func (s *Store) Listen(ctx context.Context, kind *Kind, changed func(_ client.Object, listed bool), dropped func(client.Object)) (stop func(), _ error) {
+	give := func(item any, listed bool) {
 		if object, ok := item.(client.Object); ok {
-			to(object)
+			changed(object, listed)
 		}
 	}
 	informer, err := s.Cache.GetInformer(ctx, kind.CopyOf(kind.Example))
 	if err != nil {
 		return func() {}, fmt.Errorf("cannot watch %s: %w", kind.GVK.GroupKind(), err)
 	}
-	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(item any) { give(changed, item) },
-		UpdateFunc: func(_, item any) { give(changed, item) },
-		DeleteFunc: func(item any) { give(dropped, item) },
+	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+		AddFunc:    give,
+		UpdateFunc: func(_, item any) { give(item, false) },
+		DeleteFunc: func(item any) {
+			if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
+				item = tombstone.Obj
+			}
+			if object, ok := item.(client.Object); ok {
+				dropped(object)
+			}
+		},
 	})
 	if err != nil {
 		return func() {}, fmt.Errorf("cannot watch %s: %w", kind.GVK.GroupKind(), err)

@@ -73,6 +73,8 @@ type Config struct {
 	Zipf   float64
 	Loaded bool
 
+	// QPS, if set, limits the client's requests a second.
+	QPS int
 	// Collector, if set, is the URL to which every span is exported.
 	Collector string
 	// WatchHeap collects garbage often, so that a peak of the live heap is seen.
@@ -101,7 +103,9 @@ func Run(argument string) error {
 	if err != nil {
 		return err
 	}
-	restConfig.Wrap(r.count)
+	if restConfig.Wrap(r.count); config.QPS > 0 {
+		restConfig.QPS, restConfig.Burst = float32(config.QPS), config.QPS*3/2
+	}
 	mgr, err := newManager(restConfig, config)
 	if err != nil {
 		return err
