@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+
 	"envshard.dev/envshard/lease"
 	"envshard.dev/envshard/test/internal/harness"
 )
@@ -21,8 +23,10 @@ func (f *fleet) crowd(size int) (watchers, others []*replica) {
 	f.await("all but three to narrow their watches", func() error {
 		leader := f.leader("prod")
 		watchers, others = []*replica{leader}, nil
+		leases := f.leases()
 		for _, r := range f.running("prod") {
-			switch quiet := lease.RecordOf(r.lease()).Quiet; {
+			name := r.lease().Name
+			switch quiet := slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool { return l.Name == name && lease.RecordOf(&l).Quiet }); {
 			case quiet == (r == leader):
 				return harness.Expect(false, "%s leads, and the Lease of %s is quiet: %t", leader.name, r.name, quiet)
 			case r.watchesNarrowly():

@@ -66,13 +66,12 @@ func TestSIGTERMEndsASlowReconcileWithinAPodsGrace(t *testing.T) {
 	name, objects := r.lease().Name, r.objects()
 	runs, proceed := r.stopMidReconcile(objects...)
 	at := time.Now()
-	r.Send(syscall.SIGTERM)
+	r.terminate()
 	f.expectWork(at, harness.Patience, objects...)
 	released := f.releaseOf(r, name)
 	if released.Sub(at) > podGrace {
 		t.Errorf("a kubelet would have killed it before it released its Lease")
 	}
-	r.awaitExit()
 	proceed()
 	for _, id := range runs {
 		run := f.finished(id)
