@@ -15,11 +15,11 @@ func (e CacheChanged) applyTo(s *step) {
 	before, now := s.cached, e.Copy
 	same, claimed := sameObject(before, now), s.kind.claimOf(now) != ""
 	if s.cached = now; same {
-		config := s.kind.Config
-		s.erasure = decision.NextErasure(s.erasure, before, now, &config.Profile.Keys, config.Environment, config.LeaseDuration, s.now)
+		s.erasure = s.nextErasure(s.erasure, before, now)
 	} else {
 		s.claimsSeen, s.erasure = noClaim, nil
 	}
+	s.planLookBack(e, same)
 	if !same && s.kind.Followed && s.kind.keys().Erased(now) {
 		// It is new. Until now its followers were the default environment's unclaimed work.
 		s.do(RootChanged{Elsewhere: !s.kind.Config.IsDefault()})
@@ -76,7 +76,7 @@ func (e CacheDropped) applyTo(s *step) {
 	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
 		s.do(RootChanged{Elsewhere: e.Reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))})
 	}
-	if s.cached, s.erasure = nil, nil; s.owned == nil {
+	if s.cached = nil; s.owned == nil {
 		s.enqueueFollowers()
 	}
 	s.locate()
@@ -103,7 +103,12 @@ func (s *step) locate() {
 
 func (e Found) applyTo(s *step) {
 	s.turn = working
+	if s.erasure != nil && s.cached == nil && e.AsOf == "" {
+		s.followErasure(e.Copy)
+	}
 	switch {
+	case e.LookBack:
+		s.lookedBack(e)
 	case s.state == Vanished && e.AsOf == "":
 		s.advance() // It was read for another purpose, before it vanished.
 	case s.state == Vanished && !sameObject(e.Copy, s.dropped.Last):
@@ -128,6 +133,8 @@ func (s *step) previewed(d Decided) {
 	action, outside := d.Verdict.Action, d.Fit != Fits
 	ours := action == decision.Reconcile || action == decision.Repair || action == decision.Release
 	switch {
+	case s.state == Stray && action == decision.PutBack:
+		s.patch(d)
 	case s.state == Stray && (action == decision.Ignore || !outside):
 		// It is somebody else's, or on its way into the cache.
 		s.state = Unowned

@@ -38,6 +38,8 @@ type (
 	Read struct {
 		// AsOf is the resourceVersion to read at. Empty means now.
 		AsOf string
+		// LookBack says that the read is to find out whether the object had marks then.
+		LookBack bool
 	}
 	// CatchUp gets the object's current version, past the cache.
 	CatchUp struct{ Epoch uint32 }

@@ -20,7 +20,10 @@ type Kind struct {
 	GiveUpAfter time.Duration
 	// Filtered says that the author's selectors can drop an object from the cache.
 	Filtered bool
-	// RestoreLabels says to bring such an object back, instead of letting it go.
+	// OwnOnly says that the cache lacks the objects that other environments have claimed. That
+	// is so for a partitioned cache, outside the default environment.
+	OwnOnly bool
+	// RestoreLabels says to bring an object back that those selectors have dropped, instead of letting it go.
 	RestoreLabels bool
 	// Followed says that objects of other kinds go where these do.
 	Followed bool

@@ -79,8 +79,10 @@ type Object struct {
 	handover *handover
 	// Invariant: dropped is set in Vanished, may be in Releasing, and else is nil.
 	dropped *dropped
-	// erasure is nil unless the cached copy has just lost all its marks.
+	// erasure is nil unless the object has just lost all its marks.
 	erasure *decision.Erasure
+	// lookBackTo, unless it is empty, is a version at which the object may still have had marks.
+	lookBackTo string
 	// refused is the version of the last copy whose patch the server turned down as stale.
 	refused string
 	// problem is the one that was last reported, until it is over.

@@ -191,7 +191,7 @@ func (s *step) end() {
 // letGo closes the access. last is nil for an object that is known to be gone.
 func (s *step) letGo(last metav1.Object) {
 	s.state = Unowned
-	if last != nil && s.cached == nil && s.kind.Filtered && s.kind.Marked(last) {
+	if last != nil && s.cached == nil && (s.erasure != nil || (s.kind.Filtered && s.kind.Marked(last))) {
 		s.state = Stray
 	}
 	if s.progress != nil {

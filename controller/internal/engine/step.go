@@ -62,6 +62,7 @@ func (e Turn) applyTo(s *step) {
 }
 
 func (e Failed) applyTo(s *step) {
+	s.lookBackTo = "" // The server may have compacted that version away.
 	if s.state == Vanished && s.failures >= maxRequests {
 		// The server may have compacted the version away, and then never answers.
 		s.turn = working

@@ -111,6 +111,15 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 	return left
 }
 
+// erasureIsOf reports whether the erasure was worked out for a copy like the one that is asked about:
+// the cache's, or a live one of an object that has left the cache.
+func (t *Tracker) erasureIsOf(ask Decide) bool {
+	if t.cached == nil {
+		return ask.Question == Preview && t.erasure.Taken
+	}
+	return sameObject(ask.Copy, t.cached) && t.kind.claimOf(ask.Copy) == t.kind.claimOf(t.cached)
+}
+
 // decide returns nil if the route of the namespace has yet to be read.
 func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 	route, known := host.NamespaceRoute()
@@ -121,7 +130,7 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 		Meta: ask.Copy, Kind: t.kind.GroupKind, Partition: t.Partition, NamespaceRoute: route,
 		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0, TerminatingSince: t.terminatingSince,
 	}}
-	if t.erasure != nil && sameObject(ask.Copy, t.cached) && t.kind.claimOf(ask.Copy) == t.kind.claimOf(t.cached) {
+	if t.erasure != nil && t.erasureIsOf(ask) {
 		d.Object.Erasure = t.erasure
 	}
 	elsewhere := !d.View.Partitions().Has(t.Partition)

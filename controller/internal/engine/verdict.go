@@ -34,6 +34,10 @@ func (d Decided) applyTo(s *step) {
 }
 
 func (s *step) follow(d Decided) {
+	if d.Verdict.Action == decision.Claim && s.lookBackTo != "" && d.View.HasOtherEnvironment() {
+		s.request(Read{AsOf: s.lookBackTo, LookBack: true})
+		return
+	}
 	switch d.Verdict.Action {
 	case decision.Claim, decision.Repair, decision.PutBack, decision.Release, decision.Unlabel, decision.StartQuarantine, decision.EndPause:
 		s.patch(d)

@@ -12,6 +12,8 @@ import (
 
 // An informer is a process's cache. Each entry holds its own name's copy.
 type informer struct {
+	// listed says that the first list is over.
+	listed      bool
 	partitioned bool
 	selector    selector
 	// listeners has the driver's, and then each controller's.
@@ -118,6 +120,7 @@ func (p *process) listObjects() {
 					e.put(o)
 				}
 			}
+			p.informer.listed = true
 			p.followView()
 			if p.informer.check != nil {
 				p.informer.check = nil

@@ -38,7 +38,7 @@ func (p *process) backlog(controller int) time.Duration {
 func (e *entry) put(o *object) {
 	before := e.stored
 	e.stored = o
-	e.show(o)
+	e.show(o, !e.informer.listed)
 	same := before != nil && before.UID == o.UID
 	edited := same && before.Generation != o.Generation
 	for i, c := range e.controllers {
@@ -49,13 +49,13 @@ func (e *entry) put(o *object) {
 }
 
 // show tells the driver's listener. With no controller running, that hears nothing.
-func (e *entry) show(o *object) {
+func (e *entry) show(o *object, listed bool) {
 	e.notify(0, func() {
 		if e.kind.All != 0 {
 			e.shown = max(e.shown, o.revision)
 			e.noteShown(o)
 		}
-		e.tell(engine.CacheChanged{Copy: o})
+		e.tell(engine.CacheChanged{Copy: o, Listed: listed})
 	})
 }
 

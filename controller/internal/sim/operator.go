@@ -40,7 +40,7 @@ func (w *world) parseController(text string) (c controller) {
 }
 
 func (w *world) newKind(config *member.Config) engine.Kind {
-	kind := engine.Kind{Config: config, GiveUpAfter: w.giveUpAfter, Filtered: w.filter != "", RestoreLabels: w.filter == "restore"}
+	kind := engine.Kind{Config: config, GiveUpAfter: w.giveUpAfter, OwnOnly: w.partitioned && !config.IsDefault(), Filtered: w.filter != "", RestoreLabels: w.filter == "restore"}
 	kind.Followed = w.followed
 	for i, c := range w.controllers {
 		kind.Start(i, c.hooks())
@@ -77,7 +77,7 @@ func (p *process) restartController(c int, after time.Duration) {
 			e.tell(engine.ControllersChanged{Started: engine.Only(c)})
 			// A new listener hears of all that the store has.
 			if e.stored != nil && first {
-				e.show(e.stored)
+				e.show(e.stored, true)
 			}
 			if e.stored != nil && !p.controllers[c].picky {
 				e.notify(1+c, func() { e.requests[c].add(0) })

@@ -151,6 +151,9 @@ func appendEnvironments(r *roster.Roster, environments []environmentView, loans 
 			name: e.Name, term: e.Data.Term, ended: e.Data.Ended,
 			presence: e.Presence(now), unreadable: e.Unreadable != nil, reserved: e.Reserved(now),
 		}
+		v.older = v.presence == roster.Running && !slices.ContainsFunc(e.Instances, func(i *roster.InstanceLease) bool {
+			return i.Data.Role != format.Keeping && (i.Data.Format == 0 || slices.Contains(i.Data.Can, format.CanPutBack))
+		})
 		if v.presence == roster.Absent {
 			v.absentSince = r.ListedAt()
 			if last != nil && last.namespaceHash != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
@@ -19,7 +20,8 @@ import (
 // The holder puts the marks back, and goes on working meanwhile. Every other environment that
 // saw the marks go leaves the object alone for one lease duration.
 type Erasure struct {
-	// Claim is the one that was erased.
+	// UID is the object's, and Claim the one that was erased.
+	UID   types.UID
 	Claim string
 	// Lost has the route, the loan and the pause, as far as nobody has set them again.
 	Lost map[string]string
@@ -40,7 +42,7 @@ func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, env
 	case last == nil && (claim == "" || !k.Erased(after)):
 		return nil
 	case last == nil:
-		e = Erasure{Claim: claim, Lost: before.GetAnnotations(), SeenAt: now, Patience: leaseDuration}
+		e = Erasure{UID: after.GetUID(), Claim: claim, Lost: before.GetAnnotations(), SeenAt: now, Patience: leaseDuration}
 	default:
 		e = *last
 	}
@@ -63,6 +65,8 @@ func (v *View) decideErased(e *Erasure, now lease.Instant) (Verdict, bool) {
 	claim, state := v.classifyClaim(e.Claim)
 	verdict := Verdict{Holder: claim.Environment, Route: Route{Environment: claim.Environment}}
 	switch {
+	case v.environment(claim.Environment).older:
+		return verdict, false
 	case e.Taken:
 		return verdict.With(PutBack, "a write has erased its marks, and another environment has claimed it"), true
 	case state == ourClaim:

@@ -59,6 +59,8 @@ type environmentView struct {
 	ended      []string
 	presence   roster.Presence
 	unreadable bool
+	// older says that it runs only the release before this one, whose handovers look like erasures.
+	older bool
 	// reserved has the keys of its instances' reservations.
 	reserved string
 	// absentSince counts only while presence is Absent.
@@ -73,7 +75,7 @@ type loanView struct {
 
 func (v environmentView) equal(other environmentView) bool {
 	return v.name == other.name && v.term == other.term && v.presence == other.presence &&
-		v.unreadable == other.unreadable && v.reserved == other.reserved && slices.Equal(v.ended, other.ended)
+		v.unreadable == other.unreadable && v.older == other.older && v.reserved == other.reserved && slices.Equal(v.ended, other.ended)
 }
 
 // environment returns what is known of an environment; one without Leases has

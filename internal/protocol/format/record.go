@@ -78,6 +78,8 @@ type Ability string
 const (
 	// CanPauseAll honours the pauses of namespaces and of the whole operator.
 	CanPauseAll Ability = "pause-all"
+	// CanPutBack restores marks that a write has erased, and leaves the partition label in a handover.
+	CanPutBack Ability = "put-back"
 	// CanReserve keeps away from the objects that other environments have reserved.
 	CanReserve Ability = "reserve"
 	// CanRollOut honours a canary's build and scope, surveys its objects, and as a leader carries out the plan.
@@ -88,7 +90,7 @@ const (
 // ones. The release before it reads the others: beside a peer that lacked them it would
 // stop balancing load, cancel reconciles for a move, and take a canary's objects back.
 func Abilities() []Ability {
-	return []Ability{"partial-drains", "pause", CanPauseAll, "drain", "load", CanReserve, "canary", CanRollOut}
+	return []Ability{"partial-drains", "pause", CanPauseAll, "drain", "load", CanReserve, "canary", CanRollOut, CanPutBack}
 }
 
 // Validate says what is wrong with the record.

@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"envshard.dev/envshard/internal/protocol/decision"
+)
+
+// Most caches show a [decision.Erasure] as an update. One that is [Kind.OwnOnly] does not: the object
+// enters the cache of another environment as if it were new, and it leaves the holder's
+// cache if that environment claims it. This file makes up for both.
+
+func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) *decision.Erasure {
+	return decision.NextErasure(last, before, after, s.kind.keys(), s.kind.Config.Environment, s.kind.Config.LeaseDuration, s.now)
+}
+
+// planLookBack notes the version just before an object entered such a cache with no marks.
+// While another environment runs, the object is read as it was then before it is claimed.
+func (s *step) planLookBack(e CacheChanged, same bool) {
+	erased := s.kind.OwnOnly && s.kind.keys().Erased(e.Copy)
+	if !same || !erased {
+		s.lookBackTo = ""
+	}
+	if erased && !same && !e.Listed {
+		if version, err := strconv.ParseUint(e.Copy.GetResourceVersion(), 10, 64); err == nil && version > 1 {
+			s.lookBackTo = strconv.FormatUint(version-1, 10)
+		}
+	}
+}
+
+// lookedBack takes the answer to that read. A new object did not exist then.
+func (s *step) lookedBack(e Found) {
+	if e.AsOf == s.lookBackTo {
+		if s.lookBackTo = ""; sameObject(e.Copy, s.cached) {
+			s.erasure = s.nextErasure(nil, e.Copy, s.cached)
+		}
+	}
+	s.advance()
+}
+
+// followErasure takes a live copy of an object that has left the cache since its marks were erased.
+// If somebody else has claimed it, the erasure is kept until what was lost is back, or it is too late.
+func (s *step) followErasure(live metav1.Object) {
+	last := s.erasure
+	if s.erasure = nil; live != nil && live.GetUID() == last.UID && !s.kind.keys().Erased(live) && s.now.AtLeast(last.SeenAt) < 3*last.Patience {
+		s.erasure = s.nextErasure(last, live, live)
+	}
+}
