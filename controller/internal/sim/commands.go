@@ -19,6 +19,7 @@ import (
 //	cache full|partitioned          for the processes that start next
 //	partition-by name|namespace     likewise
 //	pods [off]                      likewise: they run in pods
+//	watchers N                      likewise: so many hear every renewal, once there are twice as many
 //	default ENV                     likewise: they are told that this is the default
 //	controllers TRAIT,TRAIT... ...  before any process starts; see [controller]
 //	filter release|restore          likewise: the author has a label selector
@@ -297,6 +298,7 @@ func (w *world) tamper(c Command) {
 //	expect OBJECT paused|unpaused
 //	expect P partitions N
 //	expect P ready|unready|exited
+//	expect P wide|narrow            its watch of the Leases
 //	expect P identities N
 //	expect OBJECT follower-deleted N  so many reconciles have found its follower gone
 //	expect overlaps N               that were excused

@@ -62,7 +62,6 @@ func TestTheSimulationNoticesAMissingSafeguard(t *testing.T) {
 		{"claim's test", protocolDir + "decision/patch.go", "p := guard(o, o.Keys.Claim, o.Keys.Route,", "p := guard(o, o.Keys.Route,"},
 		{"catch-up", engineDir + "next.go", "!p.caughtUp", "false"},
 		{"revocation before a term ends", protocolDir + "member/takeover.go", `t.outbox.revokeDead(e, t.id, "its objects are routed elsewhere", now) || e.Occupied(now)`, "false"},
-		{"end of a container, as the only proof of death", "controller/internal/crashnote/pods.go", "return messages", "if pod.DeletionTimestamp != nil {\nreturn []string{pod.Status.Message}\n}\nreturn messages"},
 		{"wait for the busy partitions of the dead", protocolDir + "planner/fitness.go", ", Busy: i.CrashNote.Busy}", "}"},
 		{"note of a write in doubt", protocolDir + "fence/activity.go", "inDoubt || ", "(inDoubt && false) || "},
 		{"uid on a Lease update", protocolDir + "member/outbox.go", "o.serial++", `o.serial++; write.UID = ""`},
@@ -150,7 +149,6 @@ func TestTheSimulationNoticesAMissingSafeguardOfAdoption(t *testing.T) {
 	for _, m := range []mutant{
 		{"wait for a reconcile that ignores its context", protocolDir + "fence/drain.go", "&& a.running == 0", "&& (a.running == 0 || a.permit == nil)"},
 		{"end of a process whose work overruns", protocolDir + "member/member.go", "m.failure = fence.ErrOverrun\n\t\treturn m.Step(now)", ""},
-		{"Lease that a leader keeps for its work", protocolDir + "member/renew.go", " && !m.fence.Leads()", ""},
 		{"turns of versions that place a controller differently", protocolDir + "member/join.go", "j.clash = j.placementClash(now)", ""},
 		{"return of an erased route", protocolDir + "decision/patch.go", ".putBack(o)", ""},
 	} {
@@ -191,6 +189,8 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"end of a false proof of death", protocolDir + "crash/detector.go", "case outlivesProof(i, e):", "case false:"},
 		{"wide watch when a leader is silent", protocolDir + "member/narrowing.go", "n.missedAt = new(now)", ""},
 		{"reservation that is never quiet", protocolDir + "member/narrowing.go", `r.Reserved != "" || `, ""},
+		{"end of a container, as the only proof of death", "controller/internal/crashnote/pods.go", "return messages", "if pod.DeletionTimestamp != nil {\nreturn []string{pod.Status.Message}\n}\nreturn messages"},
+		{"Lease that a leader keeps for its work", protocolDir + "member/renew.go", " && !m.fence.Leads()", ""},
 		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
