@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -124,6 +125,8 @@ func TestSomeScriptBreaksIt(t *testing.T) {
 				must(t, err)
 				script, err := Parse(string(text))
 				must(t, err)
+				// A failed expectation would end the script before a guarantee is broken.
+				script.Commands = slices.DeleteFunc(script.Commands, func(c Command) bool { return c[0] == "expect" })
 				if script.Seed += offset; !yield(file, script) {
 					return
 				}

@@ -238,7 +238,7 @@ func (p *process) step() {
 			p.Counts.Overruns++
 		}
 		p.restart()
-	} else if out.Done {
+	} else if out.Done && !p.member.Fence().Leads() { // Start waits for the leader's work.
 		p.logf("%s exits", p.name)
 		p.judgeExit()
 		p.dead = true
