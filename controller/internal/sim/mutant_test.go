@@ -165,7 +165,6 @@ func TestTheSimulationNoticesAMissingSafeguardOfTheEngine(t *testing.T) {
 		{"claim on a call's copy", engineDir + "call.go", " && s.kind.claimOf(stored) == s.owned.claim", ""},
 		{"pause", engineDir + "call.go", " && !s.kind.paused(stored)", ""},
 		{"pause of a namespace", protocolDir + "fence/permit.go", "if paused || ", "if (paused && false) || "},
-		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
 		{"last try after the limit", engineDir + "call.go", "e.began.AtLeast(since) >= limit", "s.now.AtLeast(since) >= limit"},
 		{"last call for a controller with a backlog", engineDir + "owned.go", "&= s.kind.Deleters | s.owned.unfinalized", "&= (s.kind.Deleters | s.owned.unfinalized) & s.asked"},
 		{"last call past a predicate", engineDir + "owned.go", "concerned = h.owedLastCall", "concerned &= h.owedLastCall"},
@@ -198,6 +197,7 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
 		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
+		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
 		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {
