@@ -32,6 +32,8 @@ func forReader(audience Audience, operator cluster.Operator, namespace string) [
 		objects.Rules = append(objects.Rules, namespaces, leases)
 		return []Role{objects}
 	}
+	// Without a suffix, this Role for the namespace "a-leases" would have the name of the Lease Role for "a".
+	objects.Name += "-objects"
 	return []Role{role(name+"-leases", operator.LeaseNamespace, leases), role(name+"-namespace", "", namespaces), objects}
 }
 

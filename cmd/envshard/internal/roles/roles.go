@@ -33,6 +33,9 @@ type Role struct {
 
 // For returns an audience's roles. If namespace is not empty, a developer may
 // write objects only there, and a viewer or a tenant sees no others.
+//
+// Roles with different rules never share a name, or applying one output would
+// change the rights of those who were granted another.
 func For(audience Audience, operator cluster.Operator, namespace string) []Role {
 	if audience == Viewer || audience == Tenant {
 		return forReader(audience, operator, namespace)
@@ -41,14 +44,21 @@ func For(audience Audience, operator cluster.Operator, namespace string) []Role 
 	leases := role(name+"-leases", operator.LeaseNamespace,
 		rule("coordination.k8s.io", "leases", "get", "list", "watch", "create", "update", "delete"))
 	everywhere := role(name, "", rule("", "namespaces", "get", "list", "watch"))
+	events := rule("", "events", "create", "patch")
 	if audience == Developer {
 		// "envshard status" finds write wars in Events, and "envshard watch" follows them.
 		everywhere.Rules = append(everywhere.Rules, rule("", "events", "list", "watch"))
+		// What a cleanup leaves behind is also reported in the Lease namespace.
+		leases.Rules = append(leases.Rules, events)
+		// The bare name stays unused. Clusters have a ClusterRole of that name from release
+		// 0571e7a, to which developers with and without a namespace may both be bound.
+		if everywhere.Name = name + "-read"; namespace == "" {
+			everywhere.Name = name + "-all-namespaces"
+		}
 	} else {
 		// A Pod's status proves that a replica has crashed.
 		leases.Rules = append(leases.Rules, rule("", "pods", "list", "watch"))
 	}
-	events := rule("", "events", "create", "patch")
 
 	if audience == Production || namespace == "" {
 		everywhere.Rules = append(everywhere.Rules, events)
@@ -58,8 +68,6 @@ func For(audience Audience, operator cluster.Operator, namespace string) []Role 
 		return []Role{leases, everywhere}
 	}
 
-	// What a cleanup leaves behind is also reported in the Lease namespace.
-	leases.Rules = append(leases.Rules, events)
 	objects := role(name+"-objects", namespace, events)
 	for _, kind := range operator.Kinds {
 		// An instance watches every namespace, whatever it may write.
