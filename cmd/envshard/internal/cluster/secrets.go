@@ -21,7 +21,7 @@ type secretReader struct {
 
 // Secrets returns at least those of a namespace's Secrets that have changed since the last
 // call. It asks the server now: a watch may show a Secret later than the Event that quotes it.
-// It returns false if it should be tried again.
+// The namespace "" stands for all. It returns false if it should be tried again.
 func (f *Family) Secrets(ctx context.Context, namespace string) (changed []Version, ok bool) {
 	scope := Scope{Kind: format.Kind{Version: "v1", Kind: "Secret", Resource: "secrets", Namespaced: true}, Namespace: namespace}
 	r := f.secrets[namespace]
@@ -45,6 +45,8 @@ func (f *Family) Secrets(ctx context.Context, namespace string) (changed []Versi
 	switch r.forbidden = apierrors.IsForbidden(err); {
 	case err == nil:
 		clear(r.stale)
+	case r.forbidden && namespace == "":
+		f.connection.term.Warnf("you may not list Secrets in all namespaces, so a value that a message about a cluster-scoped object quotes may not be hidden")
 	case r.forbidden:
 		f.connection.term.Warnf("you may not list Secrets, so a value that an Event in %s quotes is not hidden", namespace)
 	case !r.failing && ctx.Err() == nil:

@@ -144,13 +144,14 @@ func instanceOf(e report.Explanation) string {
 	return e.Owner.Environment + "/" + e.Owner.Instance
 }
 
-// Namespaces returns those that the waiting entries are about.
+// Namespaces returns those that the waiting entries are about. It has "", which stands for
+// all, if one is about a cluster-scoped object: that may quote a Secret of any namespace.
 func (t *Timeline) Namespaces() []string {
 	all := sets.Set[string]{}
 	for _, e := range t.entries {
 		all.Insert(e.Object.Namespace)
 	}
-	return sets.List(all.Delete(""))
+	return sets.List(all)
 }
 
 // Hide keeps the values of the Secrets among these out of every entry that is yet to be taken.

@@ -17,3 +17,11 @@ func TestWhyAnObjectHasNoOwnerQuotesNoSecret(t *testing.T) {
 		t.Errorf("got %+v", entries)
 	}
 }
+
+func TestAnEntryAboutAClusterScopedObjectNeedsTheSecretsOfAllNamespaces(t *testing.T) {
+	line := New()
+	line.Place(time.Now(), report.Explanation{Object: report.Reference{Kind: "ClusterIssuer", Name: "ca"}}, nil)
+	if got := line.Namespaces(); len(got) != 1 || got[0] != "" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -19,7 +19,8 @@ import (
 const heldBack = "The message is held back until the Secrets that it may quote have been read."
 
 // secrets keeps the values of Secrets out of the messages that come from Events, as a
-// timeline does for its own. It reads only the namespaces whose messages are on a screen.
+// timeline does for its own. It reads only the namespaces whose messages are on a screen,
+// which is all of them for a message about a cluster-scoped object.
 type secrets struct {
 	ctx        context.Context // It bounds the reads, which outlive the request that began them.
 	connection *cluster.Connection
@@ -40,8 +41,9 @@ type namespaceSecrets struct {
 }
 
 // hide returns a text about an object in a namespace, without the values of the Secrets there.
+// A text about a cluster-scoped object, whose namespace is "", may quote a Secret of any namespace.
 func (s *secrets) hide(namespace, text string) string {
-	if namespace == "" || text == "" {
+	if text == "" {
 		return text
 	}
 	s.mu.Lock()
