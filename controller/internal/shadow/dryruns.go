@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/internal/shadowapi"
@@ -28,8 +29,7 @@ type dryRuns struct {
 	// count is the number of changes so far, and last has it as of each job's latest.
 	count int
 	last  map[string]int
-	// objects has nil for one that was deleted.
-	objects map[schema.GroupVersionKind]map[client.ObjectKey]*version
+	kinds map[schema.GroupVersionKind]*changes
 }
 
 // A version is an object as a dry run has left it. It is never changed.
@@ -62,8 +62,8 @@ func (v *version) as(pointer reflect.Type) (client.Object, error) {
 func (d *dryRuns) add(known int, news []shadowapi.Written, writes int64, hideMarks func(metav1.Object)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.objects == nil {
-		d.objects, d.last = map[schema.GroupVersionKind]map[client.ObjectKey]*version{}, map[string]int{}
+	if d.kinds == nil {
+		d.kinds, d.last = map[schema.GroupVersionKind]*changes{}, map[string]int{}
 	}
 	for _, w := range news[min(d.count-known, len(news)):] {
 		var v *version
@@ -75,11 +75,12 @@ func (d *dryRuns) add(known int, news []shadowapi.Written, writes int64, hideMar
 			hideMarks(v)
 		}
 		kind := schema.GroupVersionKind{Group: w.Object.Group, Version: w.Version, Kind: w.Object.Kind}
-		if d.objects[kind] == nil {
-			d.objects[kind] = map[client.ObjectKey]*version{}
+		if d.kinds[kind] == nil {
+			d.kinds[kind] = &changes{versions: map[client.ObjectKey]*version{}, namespaces: sets.Set[string]{}, lookups: map[property]*lookup{}}
 		}
+		d.kinds[kind].set(client.ObjectKey{Namespace: w.Object.Namespace, Name: w.Object.Name}, v)
 		d.count++
-		d.objects[kind][client.ObjectKey{Namespace: w.Object.Namespace, Name: w.Object.Name}], d.last[w.By] = v, d.count
+		d.last[w.By] = d.count
 	}
 	d.heard = max(d.heard, writes)
 	return nil
@@ -107,23 +108,14 @@ func (d *dryRuns) behind() bool {
 func (d *dryRuns) get(kind schema.GroupVersionKind, key client.ObjectKey) (v *version, changed bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if v, changed = d.objects[kind][key]; !changed {
-		v, changed = d.objects[kind][client.ObjectKey{Name: key.Name}]
+	c := d.kinds[kind]
+	if c == nil {
+		return nil, false
+	}
+	if v, changed = c.versions[key]; !changed {
+		v, changed = c.versions[client.ObjectKey{Name: key.Name}]
 	}
 	return v, changed
-}
-
-// list takes "" for all namespaces.
-func (d *dryRuns) list(kind schema.GroupVersionKind, namespace string) map[client.ObjectKey]*version {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	changed := map[client.ObjectKey]*version{}
-	for key, v := range d.objects[kind] {
-		if namespace == "" || key.Namespace == "" || key.Namespace == namespace {
-			changed[key] = v
-		}
-	}
-	return changed
 }
 
 // Transport tells the proxy which job makes a request, and counts the writes.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -85,8 +86,7 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 		return err
 	}
 	options := (&client.ListOptions{}).ApplyOptions(opts)
-	changed := r.shadow.dryRuns.list(kind, options.Namespace)
-	if len(changed) == 0 {
+	if !r.shadow.dryRuns.touches(kind, options.Namespace) {
 		return r.Cache.List(ctx, list, opts...)
 	}
 	if err := r.Cache.List(ctx, list, options, client.Limit(0)); err != nil {
@@ -96,18 +96,18 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 	if err != nil {
 		return err
 	}
-	items = slices.DeleteFunc(items, func(item runtime.Object) bool {
-		_, isChanged := changed[client.ObjectKeyFromObject(item.(client.Object))]
-		return isChanged
-	})
+	keyOf := func(item runtime.Object) client.ObjectKey { return client.ObjectKeyFromObject(item.(client.Object)) }
+	cached := make([]client.ObjectKey, len(items))
+	for i, item := range items {
+		cached[i] = keyOf(item)
+	}
 	pointer := itemPointer(list)
+	changed, outdated := r.shadow.dryRuns.list(kind, options.Namespace, r.conditions(options, kind, pointer), cached)
+	items = slices.DeleteFunc(items, func(item runtime.Object) bool { return outdated.Has(keyOf(item)) })
 	for _, key := range slices.SortedFunc(maps.Keys(changed), func(a, b client.ObjectKey) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
 		v := changed[key]
-		if v == nil {
-			continue
-		}
 		shared, err := v.as(pointer)
 		if err != nil {
 			return err
@@ -146,6 +146,41 @@ func (r reader) IndexField(ctx context.Context, object client.Object, field stri
 		r.shadow.indexes.Store(index{kind, reflect.TypeOf(object), field}, extract)
 	}
 	return err
+}
+
+// conditions returns those of a List's requirements that can be looked up, or else one that every object meets.
+func (r reader) conditions(options *client.ListOptions, kind schema.GroupVersionKind, pointer reflect.Type) (all []condition) {
+	if options.LabelSelector != nil {
+		requirements, _ := options.LabelSelector.Requirements()
+		for _, wanted := range requirements {
+			if op := wanted.Operator(); op != selection.Equals && op != selection.DoubleEquals && op != selection.In {
+				continue
+			}
+			all = append(all, condition{property{label: wanted.Key()}, wanted.ValuesUnsorted(), func(v *version) ([]string, error) {
+				return []string{v.GetLabels()[wanted.Key()]}, nil
+			}})
+		}
+	}
+	if options.FieldSelector != nil {
+		for _, wanted := range options.FieldSelector.Requirements() {
+			name := index{kind, pointer, wanted.Field}
+			extract, indexed := r.shadow.indexes.Load(name)
+			if !indexed {
+				continue
+			}
+			all = append(all, condition{property{index: name}, []string{wanted.Value}, func(v *version) ([]string, error) {
+				shared, err := v.as(pointer)
+				if err != nil {
+					return nil, err
+				}
+				return extract.(client.IndexerFunc)(shared), nil
+			}})
+		}
+	}
+	if len(all) == 0 {
+		return []condition{{wanted: []string{""}, extract: func(*version) ([]string, error) { return []string{""}, nil }}}
+	}
+	return all
 }
 
 func (r reader) selects(options *client.ListOptions, kind schema.GroupVersionKind, object client.Object) bool {
