@@ -127,12 +127,12 @@ func (p *progress) behind(version string) (behind, comparable bool) {
 
 // bridgesErasure reports whether the instance may go on although its claim is erased. The other
 // environments wait for a lease duration, and it may use up so many quarters of that.
-func bridgesErasure(object decision.Object, locked fence.Locked, quarters time.Duration, now lease.Instant) bool {
+func bridgesErasure(object decision.Object, locked fence.Locked, quarters int, now lease.Instant) bool {
 	e, view := object.Erasure, locked.View()
 	if e == nil || e.Taken || e.Claim != view.Claim() || locked.Phase() == fence.Closed || locked.Phase() == fence.Evicted {
 		return false
 	}
-	return !view.HasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience*quarters/4
+	return !view.HasOtherEnvironment() || now.AtMost(e.SeenAt) < e.Patience/4*time.Duration(quarters)
 }
 
 // drained says Wait until the work on the object has ended, and then Relinquish.

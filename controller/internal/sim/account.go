@@ -20,8 +20,6 @@ const lastCall = "last call"
 type account struct {
 	life  *life
 	parts []part
-	// followed says that the object's follower has been reconciled.
-	followed bool
 	// unsettledAt is when the object stopped being simply Owned, or zero.
 	unsettledAt time.Duration
 }

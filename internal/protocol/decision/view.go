@@ -167,12 +167,12 @@ func (v *View) Environments(least roster.Presence) []string {
 }
 
 // reserves reports whether an environment has reserved an object.
-func (e *environmentView) reserves(o Object) bool {
-	if e.reserved == "" {
+func (v *environmentView) reserves(o Object) bool {
+	if v.reserved == "" {
 		return false
 	}
 	key := format.KeyOf(o.Meta.GetUID())
-	return strings.Contains(e.reserved, string(key[:]))
+	return strings.Contains(v.reserved, string(key[:]))
 }
 
 // otherReserver returns another environment that has reserved an object, or nil.

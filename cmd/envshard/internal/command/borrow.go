@@ -61,7 +61,7 @@ envshard borrow namespace/team-a --environment jane --for 2h`),
 		},
 	}
 	selectionFlags(cmd, &o.Selection)
-	o.writing.bind(cmd)
+	o.bind(cmd)
 	alsoReadFlag(cmd, &o.terms.AlsoRead)
 	cmd.Flags().StringVarP(&o.terms.Environment, "environment", "e", "", "The environment to lend to. Defaults to $"+child.EnvironmentVariable+", else to your user name.")
 	durationFlag(cmd, &o.terms.Period, "for", time.Second, "End the loan after this long, as in 2h.")

@@ -58,7 +58,7 @@ child that the operator only makes, explain the object that owns it.`,
 		RunE:                  func(cmd *cobra.Command, args []string) error { return a.explain(cmd.Context(), &o, args) },
 	}
 	selectionFlags(cmd, &o.Selection)
-	o.reading.bind(cmd, terminal.JSON, terminal.YAML)
+	o.bind(cmd, terminal.JSON, terminal.YAML)
 	return cmd
 }
 

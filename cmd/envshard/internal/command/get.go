@@ -46,7 +46,7 @@ envshard get tokens -o jsonpath='{.items[?(@.envshard.health=="Failing")].metada
 		RunE:                  func(cmd *cobra.Command, args []string) error { return a.get(cmd.Context(), &o, args) },
 	}
 	selectionFlags(cmd, &o.Selection)
-	o.reading.bind(cmd)
+	o.bind(cmd)
 	o.format.Bind(cmd)
 	completeFlag(cmd, "output", cobra.FixedCompletions(o.format.Allowed(), cobra.ShellCompDirectiveNoFileComp))
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "After the list, print each object again when it changes.")

@@ -68,7 +68,7 @@ func (a *app) pausing(o *pauseOptions, cmd *cobra.Command) *cobra.Command {
 	cmd.DisableFlagsInUseLine, cmd.ValidArgsFunction = true, a.completeObjects
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return a.pause(cmd.Context(), o, args) }
 	selectionFlags(cmd, &o.Selection)
-	o.writing.bind(cmd)
+	o.bind(cmd)
 	return cmd
 }
 

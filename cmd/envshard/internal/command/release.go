@@ -37,7 +37,7 @@ envshard release --all --lease-namespace courier-system --operator courier --kin
 		RunE:                  func(cmd *cobra.Command, args []string) error { return a.release(cmd.Context(), &o, args) },
 	}
 	selectionFlags(cmd, &o.Selection)
-	o.writing.bind(cmd)
+	o.bind(cmd)
 	cmd.Flags().Lookup("all").Usage = "Without a TYPE, release every object and remove the Leases. With --namespace, only the objects there."
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
 	cmd.Flags().StringSliceVar(&o.kinds, "kind", nil, "With --all, a kind that no Lease names any more.")

@@ -44,7 +44,7 @@ envshard route tokens -l app=billing --clear`),
 		RunE:                  func(cmd *cobra.Command, args []string) error { return a.route(cmd.Context(), &o, args) },
 	}
 	selectionFlags(cmd, &o.Selection)
-	o.writing.bind(cmd)
+	o.bind(cmd)
 	cmd.Flags().BoolVar(&o.clear, "clear", false, "Remove the route.")
 	cmd.Flags().BoolVar(&o.force, "force", false, "Accept an environment that has never run.")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait for the handover.")
