@@ -49,9 +49,9 @@ func TestAdoptFindsWhatMustNotBeSharded(t *testing.T) {
 		}
 	}
 	result := p.adopt(0, writing()...)
-	for suffix, findings := range map[string][]finding{"": result.Findings, " accepted": result.Accepted} {
+	for accepted, findings := range map[bool][]finding{false: result.Findings, true: result.Accepted} {
 		for _, f := range findings {
-			got = append(got, fmt.Sprintf("%s:%d %s %s%s%s", f.File, f.Line, f.Rule, f.Controller, map[bool]string{true: " mended"}[f.Mended], suffix))
+			got = append(got, fmt.Sprintf("%s:%d %s %s%s%s", f.File, f.Line, f.Rule, f.Controller, map[bool]string{true: " mended"}[f.Mended], map[bool]string{true: " accepted"}[accepted]))
 			if f.Message == "" || f.Harm == "" || f.Fix == "" || len(f.Path) == 0 {
 				t.Errorf("a finding does not explain itself: %+v", f)
 			}

@@ -146,7 +146,7 @@ func (p project) adopt(code int, args ...string) (result adoptResult) {
 // sourceDiff returns the part of the diff that is about Go files, which comes last.
 func (r adoptResult) sourceDiff() string {
 	first := r.Files[slices.IndexFunc(r.Files, func(file string) bool { return strings.HasSuffix(file, ".go") })]
-	return r.Diff[strings.Index(r.Diff, "--- a/"+first):]
+	return r.Diff[max(0, strings.Index(r.Diff, "--- a/"+first)):]
 }
 
 // placed returns the names of the controllers that have a placement.

@@ -79,7 +79,7 @@ func TestUnwellObjectsStayNamedThroughAHandover(t *testing.T) {
 	}
 	harness.Eventually(t, "the last replica's own word", func() error {
 		problems := s.status().Problems
-		for _, want := range strings.Split(fourUnwell, ", ") {
+		for want := range strings.SplitSeq(fourUnwell, ", ") {
 			expectText(t, reasons(problems), want)
 		}
 		return harness.Expect(reasons(problems) == fourUnwell && !strings.Contains(fmt.Sprint(problems), "just moved"), "the problems are %+v", problems)

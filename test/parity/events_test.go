@@ -255,7 +255,9 @@ func TestAFollowersDeletionIsNeverMissed(t *testing.T) {
 func TestAFollowerThatChangesHandsHasOneOwner(t *testing.T) {
 	for name, move := range map[string]func(*fleet, *corev1.Secret){
 		"another root": func(f *fleet, secret *corev1.Secret) { f.patch(secret, `{"metadata":{"labels":{"root":"object-1"}}}`) },
-		"deleted root": func(f *fleet, _ *corev1.Secret) { harness.Must(f, f.cluster.Client.Delete(f.Context(), f.get("object-0"))) },
+		"deleted root": func(f *fleet, _ *corev1.Secret) {
+			harness.Must(f, f.cluster.Client.Delete(f.Context(), f.get("object-0")))
+		},
 	} {
 		for _, cache := range []string{"full", "partitioned"} {
 			t.Run(fmt.Sprint(name, " ", cache), func(t *testing.T) {

@@ -244,16 +244,16 @@ func TestWritingAnObjectBackLosesNoRoute(t *testing.T) {
 // awaitRest waits until ConfigMaps have stayed as they are for a second, which they never do in a write war.
 func (f *fleet) awaitRest(names ...string) {
 	f.Helper()
-	last, since := "", time.Now()
+	last, since := []string(nil), time.Now()
 	harness.Eventually(f, "the writes to end", func() error {
-		now := ""
+		var now []string
 		for _, name := range names {
 			object := f.get(name)
-			if now += object.ResourceVersion + " "; f.mode == envshard && object.Annotations[claim] == "" {
+			if now = append(now, object.ResourceVersion); f.mode == envshard && object.Annotations[claim] == "" {
 				since = time.Now()
 			}
 		}
-		if now != last {
+		if !slices.Equal(now, last) {
 			last, since = now, time.Now()
 		}
 		return harness.Expect(time.Since(since) > time.Second, "they go on")
