@@ -35,8 +35,15 @@ func TestWebhooksAreServedEverywhereWithOrWithoutALease(t *testing.T) {
 			return next.RoundTrip(request)
 		})
 	})
+	servers := map[string]webhook.Server{}
 	o.setup = func(mgr manager.Manager, id string) error {
-		mgr.GetWebhookServer().Register("/deny", &admission.Webhook{Handler: admission.HandlerFunc(
+		server := servers[id]
+		if id == "prod-2" { // It adds a server of its own.
+			harness.Must(t, mgr.Add(server))
+		} else {
+			server = mgr.GetWebhookServer()
+		}
+		server.Register("/deny", &admission.Webhook{Handler: admission.HandlerFunc(
 			func(_ context.Context, request admission.Request) admission.Response {
 				if strings.Contains(string(request.Object.Raw), `"`+o.name+".envshard.dev/holder") {
 					return admission.Denied("it sees a label of the library's")
@@ -49,7 +56,9 @@ func TestWebhooksAreServedEverywhereWithOrWithoutALease(t *testing.T) {
 	processes := map[string]process{}
 	for _, id := range []string{"prod-1", "prod-2", "laptop"} {
 		address, options := harness.FreeAddress(t), o.manager
-		options.WebhookServer = webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: portOf(t, address), CertDir: dir})
+		if servers[id] = webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: portOf(t, address), CertDir: dir}); id != "prod-2" {
+			options.WebhookServer = servers[id]
+		}
 		processes[id] = o.run(id, options)
 		// Each instance has a say in the Secrets that are labelled with its id.
 		cluster.Create(t, &admissionv1.ValidatingWebhookConfiguration{

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"envshard.dev/envshard/controller/internal/authorview"
+	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/controller/internal/crashnote"
 	"envshard.dev/envshard/controller/internal/credentials"
 	"envshard.dev/envshard/controller/internal/driver"
@@ -76,9 +78,10 @@ type Manager struct {
 	aborted chan error
 	// membership is set by Start.
 	membership *membership
-	// hasWebhooks says that the author has asked for webhooks.
-	webhooks    webhook.Server
-	hasWebhooks atomic.Bool
+	// webhooks is the server that the author gets. serving has it once they have asked for it, and any that they have added.
+	webhooks webhook.Server
+	serving  concurrent.List[webhook.Server]
+	asked    sync.Once
 
 	// building is held while a controller is built, and while started is set.
 	building sync.Mutex
@@ -94,7 +97,7 @@ type Manager struct {
 // GetWebhookServer notes that the operator has webhooks. The embedded manager runs the server only if it was asked for.
 func (m *Manager) GetWebhookServer() webhook.Server {
 	m.Manager.GetWebhookServer()
-	m.hasWebhooks.Store(true)
+	m.asked.Do(func() { m.serving.Add(m.webhooks) })
 	return m.webhooks
 }
 
@@ -198,7 +201,7 @@ func (m *Manager) Ready(probe *http.Request) error {
 }
 
 func (m *Manager) servesWebhooks(probe *http.Request) bool {
-	return m.hasWebhooks.Load() && m.webhooks.StartedChecker()(probe) == nil
+	return slices.ContainsFunc(m.serving.All(), func(s webhook.Server) bool { return s.StartedChecker()(probe) == nil })
 }
 
 // everyInstance is a Runnable that needs no leader election. The manager stops

@@ -2,6 +2,7 @@ package shardmanager
 
 import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"envshard.dev/envshard/internal/protocol/format"
 )
@@ -11,6 +12,10 @@ import (
 func (m *Manager) Add(runnable manager.Runnable) error {
 	if m.intercepts(runnable) {
 		return nil
+	}
+	if server, ok := runnable.(webhook.Server); ok && !isSingleton(runnable) {
+		m.serving.Add(server)
+		_, runnable = m.marks.WebhookServers(server)
 	}
 	name, isController := m.inspector.name(runnable)
 	if isSingleton(runnable) {
