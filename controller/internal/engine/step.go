@@ -62,9 +62,11 @@ func (e Turn) applyTo(s *step) {
 }
 
 func (e Failed) applyTo(s *step) {
-	s.lookBackTo = "" // The server may have compacted that version away.
+	// The server may have compacted an old version away, and then never answers a read of it.
+	if s.failures >= maxRequests {
+		s.lookBackTo = ""
+	}
 	if s.state == Vanished && s.failures >= maxRequests {
-		// The server may have compacted the version away, and then never answers.
 		s.turn = working
 		s.skipLastCalls()
 		return

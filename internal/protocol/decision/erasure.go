@@ -20,7 +20,7 @@ import (
 // The holder puts the marks back, and goes on working meanwhile. Every other environment that
 // saw the marks go leaves the object alone for one lease duration.
 type Erasure struct {
-	// UID is the object's, and Claim the one that was erased.
+	// UID is the object's, and Claim the one that was erased. That is empty if nobody had the object.
 	UID   types.UID
 	Claim string
 	// Lost has the route, the loan and the pause, as far as nobody has set them again.
@@ -39,7 +39,7 @@ type Erasure struct {
 func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, environment string, leaseDuration time.Duration, now lease.Instant) *Erasure {
 	var e Erasure
 	switch claim := before.GetAnnotations()[k.Claim]; {
-	case last == nil && (claim == "" || !k.Erased(after)):
+	case last == nil && (k.Erased(before) || !k.Erased(after)):
 		return nil
 	case last == nil:
 		e = Erasure{UID: after.GetUID(), Claim: claim, Lost: before.GetAnnotations(), SeenAt: now, Patience: leaseDuration}
@@ -51,6 +51,9 @@ func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, env
 		_, set := after.GetAnnotations()[key]
 		return set || !k.IsMark(key) || key == k.Claim || key == k.Wake()
 	})
+	if e.Claim == "" && len(e.Lost) == 0 {
+		return nil
+	}
 	if e.Taken = !k.Erased(after); e.Taken && (len(e.Lost) == 0 || !strings.HasPrefix(e.Claim, environment+"/")) {
 		return nil
 	}
@@ -65,6 +68,8 @@ func (v *View) decideErased(e *Erasure, now lease.Instant) (Verdict, bool) {
 	claim, state := v.classifyClaim(e.Claim)
 	verdict := Verdict{Holder: claim.Environment, Route: Route{Environment: claim.Environment}}
 	switch {
+	case e.Claim == "":
+		return Verdict{}.With(PutBack, "a write has erased its marks while nobody had it"), true
 	case v.environment(claim.Environment).older:
 		return verdict, false
 	case e.Taken:
