@@ -46,14 +46,16 @@ func TestWhatFormatOneHasGainedIsReadWhole(t *testing.T) {
 	}
 }
 
-// Never change testdata/format-1-trouble either.
-func TestAReservationAndAStallAreReadWhole(t *testing.T) {
-	text, err := os.ReadFile("testdata/format-1-trouble/instance.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if record, _ := format.Decode[format.InstanceRecord](string(text)); format.Encode(record) != string(text) {
-		t.Errorf("it comes back as %s", format.Encode(record))
+// Never change these files either.
+func TestReservationsStallsAndRequestsAreReadWhole(t *testing.T) {
+	for _, folder := range []string{"format-1-trouble", "format-1-notices"} {
+		text, err := os.ReadFile(filepath.Join("testdata", folder, "instance.json"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if record, _ := format.Decode[format.InstanceRecord](string(text)); format.Encode(record) != string(text) {
+			t.Errorf("%s comes back as %s", folder, format.Encode(record))
+		}
 	}
 }
 

@@ -94,6 +94,9 @@ func (in *Instance) Requested(requests []format.Request, missed bool) {
 		}
 		if missed && disp.placer.ready().IsSet() && (disp.hasLocalSource.Load() || in.deps.Share.Partitioned() || !disp.placer.callsEachNewOwner()) {
 			go disp.placer.enqueueAll()
+			if disp.objectless != nil && disp.hooks.Ordinary != nil {
+				go disp.objectless.enqueueAll()
+			}
 		}
 	}
 }

@@ -22,6 +22,8 @@ type Notices struct {
 	// Batch numbers the lists of Requests, so that a peer can tell when it has missed one.
 	Batch    uint64    `json:"batch,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
+	// Earlier has the requests of the batches just before, for a peer that has missed one.
+	Earlier []Request `json:"earlier,omitempty"`
 	// Finishing are the followers that it still reconciles, although they have changed hands.
 	Finishing []Request `json:"finishing,omitempty"`
 }

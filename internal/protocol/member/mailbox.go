@@ -19,6 +19,8 @@ const (
 	// maxBatch is how many bytes of requests one renewal carries, and maxRequest how many one request may have.
 	maxBatch   = 32 << 10
 	maxRequest = 2 << 10
+	// maxEarlier is how many bytes of earlier batches it repeats.
+	maxEarlier = 8 << 10
 	// maxFinishing is far more than any controller has workers.
 	maxFinishing = 256
 )
@@ -26,9 +28,13 @@ const (
 // A Mailbox has the notices that a member sends and hears. Its exported methods are safe from any goroutine.
 type Mailbox struct {
 	*self
-	// sent is what the next renewal says. Only the member's steps use it and sentAt.
+	// sent is what the next renewal says. Only the member's steps use these fields.
 	sent   format.Notices
 	sentAt lease.Instant
+	// earlierAt has the time at which each of sent.Earlier was first sent.
+	earlierAt []lease.Instant
+	// leader is the last one that the default environment was seen to have.
+	leader string
 
 	mu      sync.Mutex
 	waiting map[format.Request]struct{}
@@ -90,6 +96,7 @@ func (b *Mailbox) next(now lease.Instant) format.Notices {
 	case len(b.waiting) > 0 && !b.hasOthers(now):
 		clear(b.waiting)
 	case len(b.waiting) > 0 && (b.sent.Requests == nil || age >= b.tick()):
+		b.keepEarlier(now)
 		b.sent.Batch, b.sent.Requests, b.sentAt = b.sent.Batch+1, nil, now
 		room := maxBatch
 		for request := range b.waiting {
@@ -101,9 +108,20 @@ func (b *Mailbox) next(now lease.Instant) format.Notices {
 		}
 		slices.SortFunc(b.sent.Requests, format.Request.Compare)
 	case age >= b.config.LeaseDuration/2:
-		b.sent.Requests = nil
+		b.sent.Requests, b.sent.Earlier, b.earlierAt = nil, nil, nil
 	}
 	return b.sent
+}
+
+// keepEarlier moves the batch that is about to be replaced in front of the earlier ones, and drops the oldest.
+func (b *Mailbox) keepEarlier(now lease.Instant) {
+	earlier := slices.Concat(b.sent.Requests, b.sent.Earlier)
+	at := slices.Concat(slices.Repeat([]lease.Instant{b.sentAt}, len(b.sent.Requests)), b.earlierAt)
+	kept, room := 0, maxEarlier
+	for kept < len(earlier) && now.AtLeast(at[kept]) < b.config.LeaseDuration/2 && sizeOf(earlier[kept]) <= room {
+		kept, room = kept+1, room-sizeOf(earlier[kept])
+	}
+	b.sent.Earlier, b.earlierAt = earlier[:kept], at[:kept]
 }
 
 func (b *Mailbox) hasWaiting() bool {
@@ -121,7 +139,12 @@ func (b *Mailbox) hasOthers(now lease.Instant) bool {
 }
 
 // read puts the requests that peers have sent since the last step into out.
-func (b *Mailbox) read(out *Output, now lease.Instant) {
+func (b *Mailbox) read(out *Output, defaultEnvironment string, now lease.Instant) {
+	// A leader that ends loses the events that it has yet to forward. Under leader election
+	// its successor makes up for that by reconciling everything.
+	if e := b.roster.Environment(defaultEnvironment); e != nil && e.Lease.Holder != "" {
+		out.MissedRequests, b.leader = b.leader != "" && b.leader != e.Lease.Holder, e.Lease.Holder
+	}
 	var finishing []format.Request
 	for _, e := range b.roster.All() {
 		for _, i := range e.Instances {
@@ -132,7 +155,9 @@ func (b *Mailbox) read(out *Output, now lease.Instant) {
 				finishing = append(finishing, i.Data.Finishing...)
 			}
 			if batch := i.Data.Batch; i.NextBatch <= batch {
-				out.Requests = append(out.Requests, i.Data.Requests...)
+				if out.Requests = append(out.Requests, i.Data.Requests...); i.NextBatch < batch {
+					out.Requests = append(out.Requests, i.Data.Earlier...)
+				}
 				out.MissedRequests = out.MissedRequests || (i.NextBatch > 0 && (i.NextBatch < batch || i.Data.Requests == nil))
 				i.NextBatch = batch + 1
 			}

@@ -51,7 +51,7 @@ type Output struct {
 	// Unless NarrowTo is empty, that watch is to leave out every quiet Lease but the one of this name.
 	Reconnect bool
 	NarrowTo  string
-	// Requests are those that peers have forwarded. MissedRequests says that there were more.
+	// Requests are those that peers have forwarded. MissedRequests says that there may have been more.
 	Requests       []format.Request
 	MissedRequests bool
 	// Done says that the member has left for good, and its objects have been let go.
@@ -146,7 +146,7 @@ func (m *Member) Step(now lease.Instant) Output {
 		m.failure = fence.ErrOverrun
 		return m.Step(now)
 	}
-	m.mailbox.read(&out, now)
+	m.mailbox.read(&out, m.views.Last().DefaultEnvironment(), now)
 	m.load.measure(now)
 	m.renew(now)
 	// These steps judge peers by their silence, which a member that is cut off
