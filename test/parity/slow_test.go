@@ -139,6 +139,23 @@ func TestWorkGoesOnBehindAnAPIServerWhoseCacheLags(t *testing.T) {
 	})
 }
 
+// A request that times out closes the Leases' connections, and so ends other requests, which must not close them again.
+func TestWorkResumesOnASlowServerAfterAStall(t *testing.T) {
+	slow(t, plain, func(f *fleet) {
+		f.lease = 10 * time.Second
+		objects, p := f.create(5, nil), f.join()
+		f.expectService(objects)
+		p.Inject(delay(3500 * time.Millisecond))
+		heal := p.Inject(delay(6 * time.Second))
+		time.Sleep(2 * f.lease)
+		heal()
+		if !p.Running() { // It has lost the leader election, and the kubelet would start it again.
+			f.start().Inject(delay(3500 * time.Millisecond))
+		}
+		f.expectService(objects)
+	})
+}
+
 func TestAReplicaIsReplacedWhileRequestsAreSlow(t *testing.T) {
 	for name, slowOnes := range map[string]int{"the leader's": 1, "everybody's": 3} {
 		t.Run(name, func(t *testing.T) {

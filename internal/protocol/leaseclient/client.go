@@ -29,6 +29,8 @@ type Client struct {
 	requests, watches connection
 	relist            chan struct{}
 	narrowTo          atomic.Pointer[string]
+	// hangUps counts the times that the connections were closed after a timeout.
+	hangUps atomic.Uint64
 }
 
 type connection struct {
@@ -81,8 +83,8 @@ func (c *Client) Write(ctx context.Context, request lease.Request) error {
 // Store is [Client.Write], and also returns the version that a create or an update made.
 func (c *Client) Store(ctx context.Context, request lease.Request) (lease.Record, error) {
 	// client-go would log a reply that is cut short, which is the caller's to judge.
-	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), c.timeout)
-	defer cancel()
+	ctx, end := c.begin(logr.NewContext(ctx, logr.Discard()))
+	defer end()
 	switch {
 	case request.Delete:
 		guard := &metav1.Preconditions{UID: &request.UID, ResourceVersion: &request.Version}
@@ -123,8 +125,21 @@ func (c *Client) relabel(ctx context.Context, name string) error {
 	return err
 }
 
-// failure adds the Lease and the way out to an error. After a timeout it also
-// closes the connections: a dead HTTP/2 connection would take 45 s to notice.
+// begin limits a request's time. If that runs out, end closes the connections, because a dead HTTP/2
+// connection would take 45 s to notice. It does not if they have been closed meanwhile: client-go
+// then repeats a read in the time that is left, and its failure would cut short every later request.
+func (c *Client) begin(ctx context.Context) (_ context.Context, end func()) {
+	hangUps := c.hangUps.Load()
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	return ctx, func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && c.hangUps.CompareAndSwap(hangUps, hangUps+1) {
+			c.Close()
+		}
+		cancel()
+	}
+}
+
+// failure adds the Lease and the way out to an error.
 func (c *Client) failure(verb, name string, err error) error {
 	if err == nil {
 		return nil
@@ -132,9 +147,6 @@ func (c *Client) failure(verb, name string, err error) error {
 	what := fmt.Sprintf("cannot %s Lease %s/%s", verb, c.namespace, name)
 	if name == "" {
 		what = fmt.Sprintf("cannot %s Leases in %s", verb, c.namespace)
-	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		c.Close()
 	}
 	if wayOut := advice(err, c.namespace); wayOut != "" {
 		return fmt.Errorf("%s: %w. %s", what, err, wayOut)

@@ -45,8 +45,8 @@ func (c *Client) Relist(narrowTo string) {
 func (c *Client) List(ctx context.Context) (lease.Event, error) { return c.list(ctx, c.requests) }
 
 func (c *Client) list(ctx context.Context, on connection) (lease.Event, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
+	ctx, end := c.begin(ctx)
+	defer end()
 	// With no resourceVersion the list is current, so history never runs backwards.
 	list, err := on.List(ctx, metav1.ListOptions{LabelSelector: lease.Selector(c.group, "")})
 	if err != nil {
