@@ -91,7 +91,7 @@ func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (te
 	}
 	f.putHandoff(key, h)
 	// The permit is that of the root that it had, and says nothing about the next change.
-	f.update(key, func(record *follower) { record.permit = nil })
+	f.update(key, func(record *follower) { record.permit, record.overtaken = nil, true })
 	tell.Finishing = h.finishing
 	return tell
 }
@@ -123,8 +123,8 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 	}
 	h := f.handoffs[key]
 	switch left := f.leaseDuration - now.AtLeast(h.since); {
-	case !ptr.Equal(f.all[key].root, root):
-		askAgain = time.Millisecond // Its root has changed while it was being placed.
+	case f.all[key].overtaken || !ptr.Equal(f.all[key].root, root):
+		askAgain = time.Millisecond // Its root has changed, come or gone while it was being placed.
 	case h.waits && left > 0:
 		askAgain = left
 	case finishingElsewhere:

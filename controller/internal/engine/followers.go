@@ -48,6 +48,8 @@ type Followers struct {
 }
 
 type follower struct {
+	// overtaken says that the key has changed hands since its last request, so that where that was placed no longer holds.
+	overtaken bool
 	// root is nil if it has none. A deleted object keeps its last.
 	root *Key
 	// permit is that of its last reconcile here, or nil.
@@ -88,7 +90,7 @@ func NewFollowers(leaseDuration time.Duration) *Followers {
 // rerooted says that it had another root, or none: see [Followers.ChangedHands].
 func (f *Followers) Changed(key Key, root *Key) (moved, rerooted bool) {
 	before, known := f.all[key]
-	f.put(key, follower{root: root, permit: before.permit, standing: cached, asked: before.asked && before.standing != gone})
+	f.put(key, follower{root: root, permit: before.permit, overtaken: before.overtaken, standing: cached, asked: before.asked && before.standing != gone})
 	delete(f.owedSince, key)
 	rerooted = before.standing == cached && !ptr.Equal(before.root, root)
 	return !known || before.standing == gone || !ptr.Equal(before.root, root), rerooted
@@ -97,13 +99,14 @@ func (f *Followers) Changed(key Key, root *Key) (moved, rerooted bool) {
 // Dropped takes an informer's delete.
 func (f *Followers) Dropped(key Key) {
 	before := f.all[key]
-	f.put(key, follower{root: before.root, permit: before.permit, standing: gone, owed: before.owed})
+	f.put(key, follower{root: before.root, permit: before.permit, overtaken: before.overtaken, standing: gone, owed: before.owed})
 }
 
 // Requested notes a request for a key of which the store has no object, and
 // returns its last known root.
 func (f *Followers) Requested(key Key) (root *Key) {
 	record := f.all[key]
+	record.overtaken = false
 	record.asked, record.owed = record.standing != gone, record.standing != unseen
 	f.put(key, record)
 	return record.root
@@ -117,7 +120,7 @@ func (f *Followers) RequestedWithRoot(key Key, root *Key) (rerooted bool) {
 		record = follower{root: root}
 	}
 	rerooted = !ptr.Equal(record.root, root)
-	record.root, record.asked = root, true
+	record.root, record.asked, record.overtaken = root, true, false
 	f.put(key, record)
 	return rerooted
 }
