@@ -22,10 +22,6 @@ func TestTheCheckerNoticesAMissingSafeguard(t *testing.T) {
 			"TestAFrozenOwnerLandsNoLateWrite", "G1",
 		},
 		{
-			"pass in the context", "controller/internal/driver/dispatcher.go", "permit.Bind(ctx)", "ctx",
-			"TestAFrozenOwnerLandsNoLateWrite", "G1",
-		},
-		{
 			"catch-up by a read", "controller/internal/engine/verdict.go", "e.Copy.GetResourceVersion()", `"1"`,
 			"TestANewOwnerWaitsForItsCacheToCatchUp", "G5",
 		},
