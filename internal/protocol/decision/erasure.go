@@ -54,7 +54,7 @@ func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, env
 	if e.Claim == "" && len(e.Lost) == 0 {
 		return nil
 	}
-	if e.Taken = !k.Erased(after); e.Taken && (len(e.Lost) == 0 || !strings.HasPrefix(e.Claim, environment+"/")) {
+	if e.Taken = after.GetAnnotations()[k.Claim] != ""; e.Taken && (len(e.Lost) == 0 || !strings.HasPrefix(e.Claim, environment+"/")) {
 		return nil
 	}
 	if last != nil && last.Taken && !e.Taken {
