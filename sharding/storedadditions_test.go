@@ -40,9 +40,20 @@ func TestWhatFormatOneHasGainedIsReadWhole(t *testing.T) {
 	if d, _ := format.ReadCrashNote(read("crash-note.txt")); d.LeaseName != "op.prod.f3zt6hb4rjyc" || d.Busy.String() != "7" || !slices.Equal(d.Reconciling, []string{"5c1d0e44a9b7"}) {
 		t.Errorf("the crash note is read as %+v", d)
 	}
+	if d, _ := format.ReadCrashNote(read("crash-note.txt")); !d.LeaderBusy {
+		t.Error("a note that says nothing of the leader's work is read as if there had been none")
+	}
 	// Two releases must name an object alike, in a note and in a quarantine.
 	if key, content := format.KeyOf("uid"), format.ContentOf(&corev1.ConfigMap{Data: map[string]string{"a": "b"}}, &protocoltest.Keys); string(key[:]) != "aec374a11a40" || content != "2792plmzl2iix" {
 		t.Errorf("the key is %s, and the content %s", key, content)
+	}
+}
+
+// Never change this file either.
+func TestTheNoteOfAnIdleLeaderIsReadWhole(t *testing.T) {
+	text, err := os.ReadFile("testdata/format-1-leader/crash-note.txt")
+	if d, ok := format.ReadCrashNote(string(text)); err != nil || !ok || d.LeaderBusy || d.Busy.String() != "7" {
+		t.Errorf("the crash note is read as %+v: %v", d, err)
 	}
 }
 

@@ -43,8 +43,12 @@ type process struct {
 
 // fleet returns a fleet for count objects, with no replicas yet.
 func (b *bench) fleet(t *testing.T, count int, config replica.Config) *fleet {
-	config.Namespace = b.namespace(t, stock{count: count, claimed: config.Engine == replica.Envshard && !config.Pods, pods: config.Pods})
-	config.Objects, config.Group = count, fmt.Sprint("election-", b.processes)
+	return b.fleetIn(t, b.namespace(t, stock{count: count, claimed: config.Engine == replica.Envshard && !config.Pods, pods: config.Pods}), count, config)
+}
+
+// fleetIn is fleet for the objects in a namespace.
+func (b *bench) fleetIn(t *testing.T, namespace string, count int, config replica.Config) *fleet {
+	config.Namespace, config.Objects, config.Group = namespace, count, fmt.Sprint("election-", b.processes)
 	config.Partitioned = config.Partitioned || *cache == "partitioned"
 	return &fleet{bench: b, t: t, config: config, count: count, feed: &feed{}}
 }
@@ -54,7 +58,7 @@ func (f *fleet) launch(environment string) *process {
 	f.processes++
 	config := f.config
 	config.Environment, config.Name = environment, fmt.Sprintf("%s-%d", filepath.Base(f.t.Name()), f.processes)
-	config.Control, config.Probes = f.address(), f.address()
+	config.Control, config.Probes = harness.FreeAddress(f.t), harness.FreeAddress(f.t)
 	if *profile {
 		config.Profile = filepath.Join(*out, fmt.Sprintf("%s-%s", config.Name, strings.ReplaceAll(string(config.Engine), " ", "-")))
 	}
@@ -71,11 +75,6 @@ func (f *fleet) launch(environment string) *process {
 		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 	})
 	return p
-}
-
-func (f *fleet) address() string {
-	address := harness.FreeAddress(f.t)
-	return address
 }
 
 // grow adds replicas until there are count, and lets the fleet settle.

@@ -85,6 +85,28 @@ func (b *bench) followers(t *testing.T) {
 	b.report.Add("writes for those Pods, with either cache", "writes", nil, writes, report.AtMost(0))
 }
 
+// families measures objects that each have ten Pods for followers.
+func (b *bench) families(t *testing.T) {
+	namespace, heaps := b.namespace(t, stock{count: b.many, pods: true, podsPerRoot: 10}), samples{}
+	b.eachRound(t, func() {
+		for engine, replicas := range map[replica.Engine]int{replica.Election: 1, replica.Envshard: 4} {
+			config := replica.Config{Engine: engine, Pods: true, Partitioned: true}
+			empty := b.emptyHeap(t, config)
+			f := b.fleetIn(t, namespace, b.many, config)
+			for range replicas {
+				f.replicas = append(f.replicas, f.launch("prod"))
+			}
+			await(t, "every Pod's reconcile", func() bool {
+				return f.total().Objects >= int64(b.many) && (engine == replica.Election || f.owners() != nil)
+			})
+			f.quiesce()
+			heaps.add(engine, f.largestHeap()-empty)
+			f.stop()
+		}
+	})
+	b.compare(fmt.Sprintf("live heap above an empty operator's, %d objects with ten Pods each: largest of four replicas, Partitioned", b.many/10), "MiB", heaps, report.AtMostTimes(0.35))
+}
+
 // rebalance has a fourth replica join and the first leave. Each figure is that
 // of the replica that fared worst.
 func (b *bench) rebalance(t *testing.T) {
@@ -135,7 +157,7 @@ func (b *bench) startup(t *testing.T) {
 			}
 		}
 	})
-	targets := []*report.Target{report.AtMostTimes(1.2), nil, nil}
+	targets := []*report.Target{report.AtMostTimes(1.15), nil, nil}
 	for i, m := range measures {
 		b.compare(fmt.Sprintf("start-up %s at %d objects", m.name, b.many), m.unit, large[i], targets[i])
 		b.compare(fmt.Sprintf("the same, against %d objects", b.objects), "×", growth[i], report.AtMost(12))
@@ -150,8 +172,7 @@ func (b *bench) adoption(t *testing.T) {
 		waits := samples{}
 		b.eachRound(t, func() {
 			for _, engine := range bothEngines() {
-				config := replica.Config{Engine: engine, Namespace: namespace, Objects: b.many, Group: fmt.Sprint("election-", b.processes), Announce: true, QPS: qps}
-				f := &fleet{bench: b, t: t, config: config, count: b.many, feed: &feed{}}
+				f := b.fleetIn(t, namespace, b.many, replica.Config{Engine: engine, Announce: true, QPS: qps})
 				f.replicas = append(f.replicas, f.launch("prod"))
 				await(t, "the first reconcile", func() bool { return f.total().Objects > 0 })
 				var longest time.Duration

@@ -22,6 +22,8 @@ type stock struct {
 	claimed bool
 	// pods makes Pods in place of ConfigMaps. Both engines share them.
 	pods bool
+	// podsPerRoot, unless it is zero, also makes a ConfigMap that owns each so many Pods.
+	podsPerRoot int
 	// adopted is for the row in which envshard begins to claim them.
 	adopted bool
 }
@@ -37,16 +39,23 @@ func (b *bench) namespace(t *testing.T, s stock) string {
 	}
 	var creators errgroup.Group
 	creators.SetLimit(16)
+	var root *corev1.ConfigMap
 	for number := range s.count {
+		if s.podsPerRoot > 0 && number%s.podsPerRoot == 0 {
+			root = withPayload(object(namespace, number))
+			harness.Must(t, b.cluster.Client.Create(t.Context(), root))
+		}
+		object := object(namespace, number)
+		if root != nil {
+			object.OwnerReferences = append(object.OwnerReferences, *metav1.NewControllerRef(root, corev1.SchemeGroupVersion.WithKind("ConfigMap")))
+		}
 		creators.Go(func() error {
-			object := object(namespace, number)
 			if s.pods {
 				// The smaller a Pod is, the more the library's share of the memory shows.
 				spec := corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "example.com/main"}}, AutomountServiceAccountToken: new(false)}
 				return b.cluster.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: object.ObjectMeta, Spec: spec})
 			}
-			object.Data = map[string]string{"payload": strings.Repeat(rand.Text(), 160)[:4096]}
-			return b.cluster.Client.Create(t.Context(), object)
+			return b.cluster.Client.Create(t.Context(), withPayload(object))
 		})
 	}
 	harness.Must(t, creators.Wait())
@@ -56,6 +65,11 @@ func (b *bench) namespace(t *testing.T, s stock) string {
 		b.fleet(t, s.count, replica.Config{Engine: replica.Envshard}).grow(1).stop()
 	}
 	return namespace
+}
+
+func withPayload(m *corev1.ConfigMap) *corev1.ConfigMap {
+	m.Data = map[string]string{"payload": strings.Repeat(rand.Text(), 160)[:4096]}
+	return m
 }
 
 func object(namespace string, number int) *corev1.ConfigMap {

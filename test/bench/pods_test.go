@@ -34,18 +34,19 @@ func TestInPods(t *testing.T) {
 
 // kill has a new Deployment for each round, because the kubelet delays a second restart.
 func (b *podBench) kill(t *testing.T) {
-	firsts := samples{}
+	firsts, leads := samples{}, samples{}
 	var reported, firstAfter, lastAfter report.Sample
 	b.eachRound(t, func() {
 		for _, engine := range bothEngines() {
 			t.Run(string(engine), func(t *testing.T) {
-				f := b.deploy(t, replica.Config{Engine: engine, Announce: true})
+				f := b.deploy(t, replica.Config{Engine: engine, Announce: true, Leads: true})
 				victim, leaseName := f.leader()
 				ended := f.watchForEnd(victim)
 				f.awaitRenewal(leaseName)
 				at := time.Now()
 				b.node.Process(t, victim).Send(t, syscall.SIGKILL)
 				first, last := f.awaitTakeover(victim.Name, at)
+				leads.add(engine, f.waitFor(replica.Leading, at, func(announcement) bool { return true }).Seconds())
 				if firsts.add(engine, first); engine == replica.Envshard {
 					status := (<-ended).Sub(at).Seconds()
 					reported, firstAfter, lastAfter = append(reported, status), append(firstAfter, first-status), append(lastAfter, last-status)
@@ -57,6 +58,7 @@ func (b *podBench) kill(t *testing.T) {
 	b.report.Add("of that, until the Pod's status says so", "s", nil, reported, nil)
 	b.report.Add("and from then on", "s", nil, firstAfter, report.AtMost(0.3))
 	b.report.Add("from then on until peers have reconciled all it had", "s", nil, lastAfter, nil)
+	b.compare("kill -9 of the leader until a peer starts the leader's work", "s", leads, report.AtMost(2))
 }
 
 // watchForEnd gives the time at which a Pod's status first shows that its container has ended.

@@ -94,6 +94,6 @@ func (b *bench) writes(t *testing.T) {
 		}
 	})
 	b.report.Add("throughput of one replica, one write each, both on claimed objects", "reconciles/s", rates[control], rates[ours], report.AtLeastTimes(1))
-	b.report.Add("the same, with every span exported", "reconciles/s", rates[control], rates[traced], report.AtLeastTimes(0.95))
-	b.report.Add("the same untraced, against the baseline on unclaimed objects", "reconciles/s", rates[theirs], rates[ours], nil)
+	b.report.Add("the same with every span exported, against itself with none", "reconciles/s", rates[ours], rates[traced], report.AtLeastTimes(0.95))
+	b.report.Add("the same untraced, against the baseline on unclaimed objects", "reconciles/s", rates[theirs], rates[ours], report.AtLeastTimes(0.93))
 }

@@ -39,6 +39,21 @@ func TestSomebodyLeadsAfterAFalseReportOfTheLeadersDeath(t *testing.T) {
 	}
 }
 
+func TestAPeerGoesOnWithTheWorkOfALeaderThatCrashedIdle(t *testing.T) {
+	quick(t, detaches, func(f *fleet) {
+		if f.mode == envshard {
+			f.lease = 10 * time.Minute // Only the note can end the lead in time.
+		}
+		leader, log := f.joinInPod()
+		f.await("tick", leader.name, "")
+		peer, _ := f.joinInPod()
+		f.expectService(f.create(20, nil))
+		leader.Kill()
+		log.Report()
+		f.await("tick", peer.name, "")
+	})
+}
+
 func TestACrashNoteCountsAfterTheRuntimesOwnMessage(t *testing.T) {
 	quick(t, writes, func(f *fleet) {
 		if f.mode == envshard {

@@ -147,8 +147,8 @@ func (s *singletons) finish() {
 // whileLeading makes a controller's reconciles wait for the lead, and cancels them when the Lease lapses.
 func (s *singletons) whileLeading(next reconcile.Reconciler) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-		valid, end, later := s.member.Fence().BeginLeading(s.clock())
-		for ; later != nil; valid, end, later = s.member.Fence().BeginLeading(s.clock()) {
+		valid, end, later := s.member.Fence().BeginLeaderReconcile(s.clock())
+		for ; later != nil; valid, end, later = s.member.Fence().BeginLeaderReconcile(s.clock()) {
 			select {
 			case <-later:
 			case <-ctx.Done():

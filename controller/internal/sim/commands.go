@@ -298,6 +298,7 @@ func (w *world) tamper(c Command) {
 //	expect OBJECT paused|unpaused
 //	expect P partitions N
 //	expect P ready|unready|exited
+//	expect P leads|follows
 //	expect P wide|narrow            its watch of the Leases
 //	expect P identities N
 //	expect OBJECT follower-deleted N  so many reconciles have found its follower gone
@@ -329,6 +330,8 @@ func (w *world) expect(c Command) {
 		got = []string{strconv.Itoa(p.identities)}
 	case p != nil && (c.arg(2) == "wide" || c.arg(2) == "narrow"):
 		got = []string{map[bool]string{true: "wide", false: "narrow"}[p.watchNarrowTo == ""]}
+	case p != nil && (c.arg(2) == "leads" || c.arg(2) == "follows"):
+		got = []string{map[bool]string{true: "leads", false: "follows"}[p.view.Leader()]}
 	case p != nil && p.dead:
 		got = []string{"exited"}
 	case p != nil && p.view.Ready() == nil:

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -316,12 +317,33 @@ func (c *followerCopy) runOnLeader() {
 	p := c.p
 	c.requests.add(time.Second)
 	if p.view.IsDefault() {
-		if _, end, later := p.member.Fence().BeginLeading(p.clock()); later == nil {
-			c.run(&reconcile{Call: engine.Call{Permit: p.member.Fence().LeaderPermit()}, p: p, stubborn: true}, end)
+		if _, end, later := p.member.Fence().BeginLeaderReconcile(p.clock()); later == nil {
+			r := &reconcile{Call: engine.Call{Permit: p.member.Fence().LeaderPermit()}, p: p, stubborn: true}
+			if last := c.latest; last != nil && last.p.killedLately() && slices.Contains(c.running, last) && !c.excuses(last) {
+				p.violate("G1", "%s began the leader's work just after %s was killed in the middle of it", p.name, last.p.name)
+			}
+			c.latest = r
+			c.writeAsLeader(r)
+			c.run(r, end)
 			return
 		}
 	}
 	c.requests.done()
+}
+
+// writeAsLeader sends a write that the reconcile does not wait for.
+func (c *followerCopy) writeAsLeader(r *reconcile) {
+	p := c.p
+	if later, err := r.Permit.BeginWrite(p.clock()); later != nil || err != nil {
+		return
+	}
+	sentUnder := p.lapses
+	p.objectLink.call(func() error {
+		if next := c.latest.p; next != p && p.killedLately() && p.lapses == sentUnder && !c.excuses(r) {
+			p.violate("G1", "a write of the killed leader %s landed after %s had begun its work", p.name, next.name)
+		}
+		return nil
+	}, func(err error) { r.Permit.EndWrite(errors.Is(err, errUnknown), p.clock()) })
 }
 
 // run judges a reconcile, and lets it take a while. It heeds no context.
@@ -352,11 +374,13 @@ func (c *followerCopy) run(r *reconcile, end func()) {
 }
 
 // excuses reports whether an overlap with a reconcile is one that is not promised against: the Leases were
-// destroyed, its root's claim was stripped, or it changed hands while its process could not hear of that.
+// destroyed, its root's claim was stripped, it changed hands while its process could not hear of that,
+// or it is the work of a leader that was falsely reported dead.
 func (f *follower) excuses(r *reconcile) bool {
 	p := r.p
 	deaf := f.changedAt > 0 && (p.startedAt+leaseDuration > f.changedAt || p.faultsEnd > f.changedAt || p.watchLag() > 0)
-	return p.now < p.doomedUntil+leaseDuration || deaf || (r.copy != nil && r.copy.life.strippedAt > 0)
+	deposed := f.key.Name == groupKey && p.unclaimed.onLeader && p.pod != nil && p.pod.misreported
+	return p.now < p.doomedUntil+leaseDuration || deaf || deposed || (r.copy != nil && r.copy.life.strippedAt > 0)
 }
 
 // unfollowed names work without a claim that its owner has not taken up, or returns "".

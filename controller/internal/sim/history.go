@@ -110,7 +110,7 @@ func (w *world) began(r *reconcile) {
 	}
 	if l.latest != nil && l.latest.p != r.p {
 		w.Counts.Moves++
-		if last := l.latest.p; w.now < last.diedAt+last.diedWith {
+		if l.latest.p.killedLately() {
 			w.Counts.Hastened++
 		}
 	}

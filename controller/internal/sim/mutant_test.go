@@ -193,6 +193,8 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"reservation that is never quiet", protocolDir + "member/narrowing.go", `r.Reserved != "" || `, ""},
 		{"end of a container, as the only proof of death", "controller/internal/crashnote/pods.go", "return messages", "if pod.DeletionTimestamp != nil {\nreturn []string{pod.Status.Message}\n}\nreturn messages"},
 		{"Lease that a leader keeps for its work", protocolDir + "member/renew.go", " && !m.fence.Leads()", ""},
+		{"note of a leader's reconcile", protocolDir + "fence/overrun.go", "s.countLeaderWork(delta)", ""},
+		{"note of a leader's write in doubt", protocolDir + "fence/activity.go", " || w.unknownLeaderWrite != nil", ""},
 		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},

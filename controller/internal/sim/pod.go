@@ -53,6 +53,9 @@ func (p *process) kill() {
 	p.report(delay, &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: ended}}}})
 }
 
+// killedLately reports whether the process was killed, and its Lease would still be good.
+func (p *process) killedLately() bool { return p.now < p.diedAt+p.diedWith }
+
 // forceDelete removes the Pod of a process that goes on running, as on a lost node.
 // Its last status has the worst text that it could: the live note.
 func (p *process) forceDelete() {

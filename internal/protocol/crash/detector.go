@@ -90,7 +90,10 @@ func (d *Detector) Update(self string, now lease.Instant) {
 	}
 }
 
-// AwaitsDead reports whether an instance that is proven dead has a Lease that is yet to run out.
-func AwaitsDead(e *roster.EnvironmentLease, now lease.Instant) bool {
-	return slices.ContainsFunc(e.Instances, func(i *roster.InstanceLease) bool { return i.CrashNote != nil && i.State(now) != liveness.Free })
+// AwaitsDeadLeader reports whether an instance has died in the middle of what may have
+// been a leader's work, and has a Lease that is yet to run out.
+func AwaitsDeadLeader(e *roster.EnvironmentLease, now lease.Instant) bool {
+	return slices.ContainsFunc(e.Instances, func(i *roster.InstanceLease) bool {
+		return i.CrashNote != nil && i.CrashNote.LeaderBusy && i.State(now) != liveness.Free
+	})
 }

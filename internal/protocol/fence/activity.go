@@ -19,6 +19,16 @@ type activity struct {
 	worked, workedUntil [format.PartitionCount]time.Duration
 	// changedAt is when a reconcile last began or ended, on that clock too.
 	changedAt [format.PartitionCount]time.Duration
+
+	// leaderWork counts the leader's reconciles, and the writes that belong to no partition and so
+	// may be a leader's. unknownLeaderWrite is nil unless the outcome of such a write is unknown.
+	leaderWork         int
+	unknownLeaderWrite *lease.Instant
+}
+
+func (w *activity) countLeaderWork(delta int) {
+	w.leaderWork += delta
+	w.note.MarkLeaderBusy(w.leaderWork > 0 || w.unknownLeaderWrite != nil)
 }
 
 func (w *activity) countReconcile(p format.Partition, delta int32, now lease.Instant) {
@@ -47,6 +57,10 @@ func (w *activity) forgetUnknownWrites(after time.Duration, now lease.Instant) {
 			delete(w.unknownWrites, p)
 			w.updateNote(p)
 		}
+	}
+	if since := w.unknownLeaderWrite; since != nil && now.AtLeast(*since) >= after {
+		w.unknownLeaderWrite = nil
+		w.countLeaderWork(0)
 	}
 }
 

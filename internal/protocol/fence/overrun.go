@@ -70,6 +70,25 @@ func (s *State) BeginLeading(now lease.Instant) (valid context.Context, end func
 	}, nil
 }
 
+// BeginLeaderReconcile is [State.BeginLeading] for one reconcile. If the process is killed
+// before end, the next leader waits, because the reconcile may have sent something with any client.
+func (s *State) BeginLeaderReconcile(now lease.Instant) (valid context.Context, end func(), later <-chan struct{}) {
+	valid, endLeading, later := s.BeginLeading(now)
+	if later != nil {
+		return nil, nil, later
+	}
+	count := func(delta int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.countLeaderWork(delta)
+	}
+	count(+1)
+	return valid, func() {
+		count(-1)
+		endLeading()
+	}, nil
+}
+
 // Leads reports whether work runs that [State.BeginLeading] has started.
 func (s *State) Leads() bool {
 	s.mu.Lock()

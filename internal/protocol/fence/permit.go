@@ -123,7 +123,11 @@ func (p *WritePermit) Err() error {
 func (p *WritePermit) BeginWrite(now lease.Instant) (later <-chan struct{}, err error) {
 	p.fence.mu.Lock()
 	defer p.fence.mu.Unlock()
-	if later, err = p.check(now); later == nil && err == nil && p.access != nil {
+	switch later, err = p.check(now); {
+	case later != nil || err != nil:
+	case p.access == nil:
+		p.fence.countLeaderWork(+1)
+	default:
 		p.access.writing++
 		p.fence.countWrite(p.access.partition, +1)
 		p.fence.markBusy(p.access)
@@ -176,9 +180,12 @@ func (p *WritePermit) EndWrite(unknownOutcome bool, now lease.Instant) {
 	p.fence.mu.Lock()
 	defer p.fence.mu.Unlock()
 	if a == nil {
-		if unknownOutcome && !p.leader {
-			p.fence.noteUnknownWriteAnywhere(now)
+		if unknownOutcome {
+			if p.fence.unknownLeaderWrite = new(now); !p.leader {
+				p.fence.noteUnknownWriteAnywhere(now)
+			}
 		}
+		p.fence.countLeaderWork(-1)
 		return
 	}
 	if a.writing--; unknownOutcome {

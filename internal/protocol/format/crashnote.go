@@ -18,6 +18,7 @@ import (
 //	busy partitions: ...+....           one mark for each partition
 //	reconciles: .+5c1d0e44a9b7.03f1...   a mark for an overflow, then a mark and a key for each slot
 //	end
+//	leader busy: .                      this comes last, because a release that does not know it reads only so far
 //
 // SIGKILL can come between any two bytes. So a mark is set after its key has been written,
 // and before the work begins: whatever the note has at that moment is true.
@@ -26,6 +27,7 @@ const (
 	notePartitions = "\nbusy partitions: "
 	noteReconciles = "\nreconciles: "
 	noteEnd        = "\nend"
+	noteLeader     = "\nleader busy: "
 
 	leaseNameWidth = 3*63 + 2
 	CrashNoteSlots = 64
@@ -35,6 +37,7 @@ const (
 	overflowAt   = partitionsAt + PartitionCount + len(noteReconciles)
 	slotsAt      = overflowAt + 1
 	noteEndAt    = slotsAt + CrashNoteSlots*slotWidth
+	leaderAt     = noteEndAt + len(noteEnd) + len(noteLeader)
 
 	marked, unmarked = '+', '.'
 )
@@ -68,7 +71,8 @@ func NewCrashNoteWriter(to io.WriterAt) CrashNoteWriter {
 	if to != nil {
 		_, _ = to.WriteAt([]byte(noteTitle+strings.Repeat(" ", leaseNameWidth)+
 			notePartitions+strings.Repeat(string(unmarked), PartitionCount)+
-			noteReconciles+string(unmarked)+strings.Repeat(" ", CrashNoteSlots*slotWidth)+noteEnd), 0)
+			noteReconciles+string(unmarked)+strings.Repeat(" ", CrashNoteSlots*slotWidth)+noteEnd+
+			noteLeader+string(unmarked)), 0)
 	}
 	return CrashNoteWriter{to: to}
 }
@@ -82,6 +86,9 @@ func (n *CrashNoteWriter) SetLeaseName(leaseName string) {
 
 // MarkBusy says whether a reconcile or a write may be under way in a partition.
 func (n *CrashNoteWriter) MarkBusy(p Partition, busy bool) { n.mark(partitionsAt+int(p), busy) }
+
+// MarkLeaderBusy says whether a leader's reconcile, or a write that belongs to no partition, may be under way.
+func (n *CrashNoteWriter) MarkLeaderBusy(busy bool) { n.mark(leaderAt, busy) }
 
 func (n *CrashNoteWriter) mark(at int, on bool) {
 	if n.to != nil {
@@ -126,6 +133,8 @@ type CrashNote struct {
 	LeaseName string
 	// Busy has the partitions in which a write may still be on its way.
 	Busy Set
+	// LeaderBusy says the same of the work that runs on the leader alone. It is true if the note does not say.
+	LeaderBusy bool
 	// Reconciling has the keys of the objects that were being reconciled. It is empty
 	// if the note had no room for all of them.
 	Reconciling []string
@@ -143,6 +152,7 @@ func ReadCrashNote(message string) (d CrashNote, ok bool) {
 		}
 	}
 	d.LeaseName = strings.TrimSpace(message[len(noteTitle):][:leaseNameWidth])
+	d.LeaderBusy = !strings.HasPrefix(message[noteEndAt:], noteEnd+noteLeader+string(unmarked))
 	for p := range PartitionCount {
 		if message[partitionsAt+p] != unmarked {
 			d.Busy.Add(Partition(p))

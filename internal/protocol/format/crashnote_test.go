@@ -29,12 +29,28 @@ func TestANoteThatIsCutOrOverwrittenProvesNothing(t *testing.T) {
 	log := &terminationLog{}
 	note := NewCrashNoteWriter(log)
 	note.SetLeaseName("op.prod.a")
-	whole := string(log.text)
+	whole, _, _ := strings.Cut(string(log.text), noteLeader)
 	for cut := 1; cut <= len(whole); cut++ {
 		for _, text := range []string{whole[cut:], whole[:len(whole)-cut], strings.Repeat("x", cut) + whole[cut:]} {
 			if _, ok := ReadCrashNote(text); ok {
 				t.Fatalf("%q counts as a note", text)
 			}
+		}
+	}
+}
+
+func TestTheLeaderCountsAsBusyUnlessTheNoteSaysOtherwise(t *testing.T) {
+	log := &terminationLog{}
+	note := NewCrashNoteWriter(log)
+	for _, busy := range []bool{true, false} {
+		note.MarkLeaderBusy(busy)
+		if d, _ := ReadCrashNote(string(log.text)); d.LeaderBusy != busy {
+			t.Errorf("it was marked %t, and is read as %t", busy, d.LeaderBusy)
+		}
+	}
+	for length := noteEndAt + len(noteEnd); length < len(log.text); length++ {
+		if d, ok := ReadCrashNote(string(log.text[:length])); !ok || !d.LeaderBusy {
+			t.Errorf("cut to %d bytes, the note is read as %+v", length, d)
 		}
 	}
 }

@@ -33,7 +33,7 @@ type Config struct {
 	// NewToken makes identities and terms: short DNS labels that never repeat.
 	// Nil means random ones.
 	NewToken func() string
-	// CrashNote, unless it is nil, gets a note of about 1.3 kB for [Member.ObserveCrash]: first
+	// CrashNote, unless it is nil, gets a note of about 1.4 kB for [Member.ObserveCrash]: first
 	// whole, and then a few bytes for every reconcile and write. It is called under a lock,
 	// and must not block. What it was given must outlast the process, in that order.
 	CrashNote io.WriterAt

@@ -15,9 +15,9 @@ func (m *Member) publish(now lease.Instant) {
 	var unwanted format.Set
 	if e.Data.Term != "" && (m.phase == working || m.phase == leaving) {
 		own, _ := e.Data.Table.AssignmentOf(m.id)
-		// A dead leader's own writes may be on their way. So its successor moves partitions
+		// If a dead leader's own writes may be on their way, its successor moves partitions
 		// at once, but does no other work of a leader until that Lease has run out.
-		s.Leader = e.Lease.Holder == m.id && (last.Leader() || !crash.AwaitsDead(e, now))
+		s.Leader = e.Lease.Holder == m.id && (last.Leader() || !crash.AwaitsDeadLeader(e, now))
 		s.Follower, s.Retained = e.Lease.Holder != m.id && e.Lease.Holder != "" && own.ID != "", own.Partitions.Union(own.Draining)
 		if m.phase == working {
 			s.Working, s.Partitions, s.Moving = true, own.Partitions, e.Moving()

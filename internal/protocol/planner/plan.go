@@ -84,14 +84,14 @@ func keepOnly(s *format.Assignment, kept format.Set, sequence uint64) {
 func idleShares(held, busy []format.Set, idle int) []int {
 	// They rarely divide evenly. The larger shares go to the instances that have the
 	// most already, so that fewer partitions move.
-	order, shares := make([]int, len(held)), make([]int, len(held))
+	order, shares, busyCounts := make([]int, len(held)), make([]int, len(held)), make([]int, len(held))
 	for i := range order {
-		order[i] = i
+		order[i], busyCounts[i] = i, busy[i].Len()
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(held[b].Len(), held[a].Len()) })
 	for count := 0; idle > 0 && len(held) > 0; count++ {
 		for _, i := range order {
-			if idle > 0 && busy[i].Len() <= count {
+			if idle > 0 && busyCounts[i] <= count {
 				shares[i]++
 				idle--
 			}

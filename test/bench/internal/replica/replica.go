@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ const (
 	Operator = "bench"
 	// Workers is how many reconciles a process runs at once.
 	Workers = 10
+	// Leading is the number of no object: see [Config.Leads].
+	Leading = -1
 )
 
 // An Engine is what decides which process reconciles.
@@ -58,6 +61,8 @@ type Config struct {
 	Objects int
 	// Pods makes them Pods, which under Envshard follow ConfigMaps.
 	Pods bool
+	// Leads adds a Runnable for the leader alone, which announces its start as object [Leading].
+	Leads bool
 
 	// A reconcile does one cached Get, and then what these ask for. Wait and
 	// Write begin with /load. Each leads to another reconcile, so the queue is
@@ -114,15 +119,23 @@ func Run(argument string) error {
 	b := builder.ControllerManagedBy(mgr).For(r.newObject()).
 		WatchesRawSource(source.Func(r.keepQueue)).
 		WithOptions(runtimecontroller.Options{MaxConcurrentReconciles: Workers})
+	roots := builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{})
 	switch {
+	case config.Engine != Envshard && config.Pods:
+		err = errors.Join(roots.Complete(r), b.Complete(r))
 	case config.Engine != Envshard:
 		err = b.Complete(r)
 	case config.Pods:
-		roots := builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{})
 		err = errors.Join(controller.Complete(mgr, roots, &corev1.ConfigMap{}, r),
 			controller.Complete(mgr, b, &corev1.Pod{}, r, controller.Follows(&corev1.ConfigMap{}, nil)))
 	default:
 		err = controller.Complete(mgr, b, &corev1.ConfigMap{}, r)
+	}
+	if err == nil && config.Leads {
+		err = mgr.Add(manager.RunnableFunc(func(context.Context) error {
+			_, err := fmt.Fprintln(r.announcements, time.Now().UnixNano(), Leading, 0)
+			return err
+		}))
 	}
 	if err != nil {
 		return err
