@@ -67,6 +67,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return result, nil // A whole cluster puts it in every namespace.
 	case r.config.Announce:
 		fmt.Fprintln(r.announcements, time.Now().UnixNano(), request.Name, cmp.Or(object.(*corev1.ConfigMap).Data["stamp"], "0"))
+	case r.config.StampOnce && object.(*corev1.ConfigMap).Data["stamp"] == "":
+		return result, client.IgnoreNotFound(r.client.Patch(ctx, object, StampPatch(time.Now())))
 	case !r.loaded.Load():
 	case r.config.Zipf > 0:
 		result.RequeueAfter = r.workByZipf(request.Name)

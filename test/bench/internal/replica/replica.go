@@ -69,6 +69,8 @@ type Config struct {
 	// never empty.
 	Wait  time.Duration
 	Write bool
+	// StampOnce writes to each object that has no stamp, from the start.
+	StampOnce bool
 	// Announce prints a line for each reconcile: its time, the object's number and its stamp.
 	Announce bool
 	// AnnounceTo, if set, is the address that gets those lines, after one with the host's name.
