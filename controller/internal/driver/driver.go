@@ -177,7 +177,7 @@ func (h host) step(event engine.Event) (left job) {
 			unlocked = append(unlocked, func() { d.registry.enqueueFollowers(d.Kind, key) })
 		case engine.RootChanged:
 			// This is done under the lock, so that no follower is placed before it.
-			d.registry.eachFollower(d.Kind, key, func(f *Follower, key engine.Key) { f.changedHands(key, effect.Elsewhere) })
+			d.registry.eachFollower(d.Kind, key, func(f *Follower, key engine.Key) { f.changedHands(key, effect.Change, effect.Elsewhere) })
 		case engine.AwaitCache:
 			if d.awaitCache(key, effect.Priority) {
 				effects = append(effects, e.Step(engine.CaughtUp{CatchUp: effect.CatchUp, Copy: h.Stored()}, h, d.Clock())...)

@@ -77,7 +77,7 @@ func (f *Follower) changed(object client.Object) {
 	moved, rerooted := f.keys.Changed(key, root)
 	f.mu.Unlock()
 	if rerooted {
-		f.changedHands(key, true)
+		f.changedHands(key, engine.Rerooted(root), true)
 	}
 	if moved {
 		f.enqueue(key)
@@ -85,11 +85,11 @@ func (f *Follower) changed(object client.Object) {
 }
 
 // changedHands notes that a key and its own followers may have another owner now, with no drain.
-func (f *Follower) changedHands(key engine.Key, elsewhere bool) {
+func (f *Follower) changedHands(key engine.Key, change engine.Change, elsewhere bool) {
 	f.mu.Lock()
-	f.tellPeers(key, f.keys.ChangedHands(key, elsewhere && !f.Member.View().Alone(), f.Clock()))
+	f.tellPeers(key, f.keys.ChangedHands(key, change, elsewhere && !f.Member.View().Alone(), f.Clock()))
 	f.mu.Unlock()
-	f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, elsewhere) })
+	f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, change, elsewhere) })
 }
 
 func (f *Follower) dropped(last client.Object) {
@@ -111,13 +111,13 @@ func (f *Follower) tellPeers(key engine.Key, notice engine.Notice) {
 	}
 	request := f.dispatcher.requestFor(key)
 	f.Member.Mailbox().SetFinishing(request, notice.Finishing)
-	if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
+	if request.FreedFor = string(notice.FreedFor); notice.FreedFor != "" {
 		_ = f.Member.Mailbox().Forward(request) // Without it, the next owner waits for a lease duration.
 	}
 }
 
 // freed takes a peer's notice that it has finished with a key.
-func (f *Follower) freed(key engine.Key, freedFor string) {
+func (f *Follower) freed(key engine.Key, freedFor engine.Change) {
 	f.mu.Lock()
 	f.keys.Freed(key, freedFor, f.Clock())
 	f.mu.Unlock()

@@ -104,7 +104,7 @@ func (f *Follower) requested(key engine.Key, stored client.Object) (root *engine
 		rerooted := f.keys.RequestedWithRoot(key, root)
 		f.mu.Unlock()
 		if rerooted {
-			f.changedHands(key, true)
+			f.changedHands(key, engine.Rerooted(root), true)
 			f.registry.enqueueFollowers(f.kind, key)
 		}
 		return root

@@ -89,7 +89,7 @@ func (in *Instance) Requested(requests []format.Request, missed bool) {
 			case r.FreedFor == "":
 				disp.request(key, telemetry.Trigger{Reason: trigger.Forwarded}, engine.Changed)
 			case follows:
-				f.freed(key, r.FreedFor)
+				f.freed(key, engine.Change(r.FreedFor))
 			}
 		}
 		if missed && disp.placer.ready().IsSet() && (disp.hasLocalSource.Load() || in.deps.Share.Partitioned() || !disp.placer.callsEachNewOwner()) {

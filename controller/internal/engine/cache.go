@@ -22,7 +22,7 @@ func (e CacheChanged) applyTo(s *step) {
 	s.planLookBack(e, same)
 	if !same && s.kind.Followed && s.kind.keys().Erased(now) {
 		// It is new. Until now its followers were the default environment's unclaimed work.
-		s.do(RootChanged{Elsewhere: !s.kind.Config.IsDefault()})
+		s.do(RootChanged{Change: rootCame(now), Elsewhere: !s.kind.Config.IsDefault()})
 	}
 	if claimed && s.claimSent && strings.HasPrefix(s.kind.claimOf(now), s.kind.Config.Environment+"/") {
 		s.claimsSeen = max(s.claimsSeen, claimJustSent)
@@ -74,7 +74,7 @@ func (e CacheDropped) applyTo(s *step) {
 		}
 	}
 	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
-		s.do(RootChanged{Elsewhere: e.Reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))})
+		s.do(RootChanged{Change: rootWent(e.Last), Elsewhere: e.Reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))})
 	}
 	if s.cached = nil; s.owned == nil {
 		s.enqueueFollowers()

@@ -112,7 +112,10 @@ type (
 	EnqueueFollowers struct{}
 	// RootChanged says that the object has appeared or gone, so that its followers may change
 	// hands with no drain. Elsewhere says that another environment may have had them.
-	RootChanged struct{ Elsewhere bool }
+	RootChanged struct {
+		Change    Change
+		Elsewhere bool
+	}
 	// AwaitCache offers a cheaper way to catch up. If the whole cache has caught
 	// up since the partition came, answer [CaughtUp] with the store's copy.
 	// If it soon will, give [ViewChanged] then. Otherwise give a [Turn].

@@ -41,10 +41,10 @@ func (s *step) lookedBack(e Found) {
 }
 
 // followErasure takes a live copy of an object that has left the cache since its marks were erased.
-// If somebody else has claimed it, the erasure is kept until what was lost is back, or it is too late.
+// The erasure is kept until what was lost is back, or it is too late.
 func (s *step) followErasure(live metav1.Object) {
 	last := s.erasure
-	if s.erasure = nil; live != nil && live.GetUID() == last.UID && !s.kind.keys().Erased(live) && s.now.AtLeast(last.SeenAt) < 3*last.Patience {
+	if s.erasure = nil; live != nil && live.GetUID() == last.UID && s.now.AtLeast(last.SeenAt) < 3*last.Patience {
 		s.erasure = s.nextErasure(last, live, live)
 	}
 }

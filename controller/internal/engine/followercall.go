@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/protocol/decision"
@@ -61,33 +62,44 @@ func UnclaimedElsewhere(p format.Partition, view *decision.View) bool {
 // knows of it in advance. So the next owner waits until the last one says that it has finished. There may
 // be no last one, so it waits for at most one lease duration, unless that says it is still finishing.
 type handoff struct {
+	// change is the latest.
+	change Change
 	// since is when the wait began, or when freedFor was heard.
 	since lease.Instant
 	waits bool
 	// freedFor is a notice that came before the change itself, or "".
-	freedFor string
+	freedFor Change
 	// finishing says that a reconcile runs here from before the change.
 	finishing bool
 }
 
 // A Notice is what peers must be told of a follower. The zero value says nothing.
 type Notice struct {
-	// Finishing goes to [member.Member.Mailbox().SetFinishing], and FreedFor into a forwarded request.
+	// Finishing goes to [member.Mailbox.SetFinishing], and FreedFor into a forwarded request.
 	Finishing bool
-	FreedFor  string
+	FreedFor  Change
 }
 
-func (f *Followers) freedFor(key Key) string { return ptr.Deref(f.all[key].root, Key{}).String() }
+// A Change names the reason why a follower changes hands, alike in every instance. Not every instance sees
+// every change, so a notice that did not name its own could be taken for that of a later one.
+type Change string
+
+// Rerooted is the change by which a follower gets another root, or none.
+func Rerooted(root *Key) Change { return Change(ptr.Deref(root, Key{}).String()) }
+
+func rootCame(root metav1.Object) Change { return Change("+" + root.GetUID()) }
+
+func rootWent(root metav1.Object) Change { return Change("-" + root.GetUID()) }
 
 // ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be another instance.
-func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (tell Notice) {
+func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lease.Instant) (tell Notice) {
 	h, permit := f.handoffs[key], f.all[key].permit
-	wasHere, freed := permit != nil && permit.Err() == nil, h.freedFor == f.freedFor(key) && now.AtMost(h.since) < f.leaseDuration
-	if h.freedFor = ""; elsewhere && !wasHere && !freed {
+	wasHere, freed := permit != nil && permit.Err() == nil, h.freedFor == change && now.AtMost(h.since) < f.leaseDuration
+	if h.change, h.freedFor = change, ""; elsewhere && !wasHere && !freed {
 		h.since, h.waits = now, true
 	}
 	if h.finishing = f.running.Has(key); wasHere && !h.finishing {
-		tell.FreedFor = f.freedFor(key)
+		tell.FreedFor = change
 	}
 	f.putHandoff(key, h)
 	// The permit is that of the root that it had, and says nothing about the next change.
@@ -97,9 +109,9 @@ func (f *Followers) ChangedHands(key Key, elsewhere bool, now lease.Instant) (te
 }
 
 // Freed takes a peer's [Notice]. The caller then enqueues the key.
-func (f *Followers) Freed(key Key, freedFor string, now lease.Instant) {
+func (f *Followers) Freed(key Key, freedFor Change, now lease.Instant) {
 	switch h := f.handoffs[key]; {
-	case h.waits && freedFor == f.freedFor(key):
+	case h.waits && freedFor == h.change:
 		h.waits = false
 		f.putHandoff(key, h)
 	case !h.waits && f.all[key].standing == cached:
@@ -144,7 +156,7 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 func (f *Followers) Ended(key Key) (tell Notice) {
 	f.running.Delete(key)
 	if h := f.handoffs[key]; h.finishing {
-		h.finishing, tell.FreedFor = false, f.freedFor(key)
+		h.finishing, tell.FreedFor = false, h.change
 		f.putHandoff(key, h)
 	}
 	return tell

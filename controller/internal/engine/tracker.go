@@ -115,7 +115,7 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 // the cache's, or a live one of an object that has left the cache.
 func (t *Tracker) erasureIsOf(ask Decide) bool {
 	if t.cached == nil {
-		return ask.Question == Preview && t.erasure.Taken
+		return ask.Copy != nil && ask.Copy.GetUID() == t.erasure.UID && (ask.Question == Preview || !t.erasure.Taken)
 	}
 	return sameObject(ask.Copy, t.cached) && t.kind.claimOf(ask.Copy) == t.kind.claimOf(t.cached)
 }

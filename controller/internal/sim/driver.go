@@ -105,7 +105,7 @@ func (e *entry) tell(event engine.Event) (blocking engine.Effect) {
 		case engine.EnqueueFollowers:
 			e.eachFollower((*followerCopy).enqueue)
 		case engine.RootChanged:
-			e.eachFollower(func(c *followerCopy) { c.changedHands(effect.Elsewhere) })
+			e.eachFollower(func(c *followerCopy) { c.changedHands(effect.Change, effect.Elsewhere) })
 		case engine.AwaitCache:
 			if e.awaitCache() {
 				effects = append(effects, tracker.Step(engine.CaughtUp{CatchUp: effect.CatchUp, Copy: e.Stored()}, e, e.clock())...)

@@ -155,7 +155,7 @@ func (p *process) hearFollower(f *follower) {
 		case f.key.Name != groupKey:
 			c.cached, c.known, c.storedRoot = true, true, f.root
 			if _, rerooted := keys.Changed(f.key, rootKey(f.root)); rerooted {
-				c.changedHands(true)
+				c.changedHands(engine.Rerooted(rootKey(f.root)), true)
 			}
 		}
 		c.requests.add(0)
@@ -171,14 +171,14 @@ func rootKey(name string) *engine.Key {
 
 func (c *followerCopy) request() format.Request { return format.Request{Name: c.key.Name} }
 
-func (c *followerCopy) changedHands(elsewhere bool) {
-	c.tellPeers(c.p.unclaimed.keys.ChangedHands(c.key, elsewhere && !c.p.view.Alone(), c.p.clock()))
+func (c *followerCopy) changedHands(change engine.Change, elsewhere bool) {
+	c.tellPeers(c.p.unclaimed.keys.ChangedHands(c.key, change, elsewhere && !c.p.view.Alone(), c.p.clock()))
 }
 
 func (c *followerCopy) tellPeers(notice engine.Notice) {
 	if request := c.request(); notice != (engine.Notice{}) {
 		c.p.member.Mailbox().SetFinishing(request, notice.Finishing)
-		if request.FreedFor = notice.FreedFor; notice.FreedFor != "" {
+		if request.FreedFor = string(notice.FreedFor); notice.FreedFor != "" {
 			_ = c.p.member.Mailbox().Forward(request) // Its name is short.
 		}
 	}
@@ -189,7 +189,7 @@ func (p *process) hearRequests(requests []format.Request) {
 	for _, r := range requests {
 		if !p.keeper {
 			c := p.copyOf(p.followerOf(r.Name))
-			p.unclaimed.keys.Freed(c.key, r.FreedFor, p.clock())
+			p.unclaimed.keys.Freed(c.key, engine.Change(r.FreedFor), p.clock())
 			c.enqueue()
 		}
 	}
