@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,8 +80,9 @@ func (p *Pool) listAndWatch(ctx context.Context, s source, i *informer) error {
 			// A reflector would settle for any version, however old, and the
 			// object's previous owner may have acted on a newer one.
 			options.ResourceVersion = ""
-			// Nor does it pass its context on to a list.
-			return resource.List(ctx, options)
+			// Nor does it pass its context on to a list. client-go would log an error
+			// if the informer were stopped during the reply. It returns every error too.
+			return resource.List(log.IntoContext(ctx, logr.Discard()), options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.LabelSelector = p.selector

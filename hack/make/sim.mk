@@ -6,7 +6,7 @@ sim-test = go test ./controller/internal/sim -count=1 -vet=off -v -timeout 0
 
 .PHONY: sim
 sim: ## Simulate HISTORIES histories of faults, from SEED (default 100000, from 1)
-	$(sim-test) -run TestHistories -sim.seed $(SEED) -sim.histories $(HISTORIES)
+	$(sim-test) -run 'TestHistories|TestScripts' -sim.timings 8 -sim.seed $(SEED) -sim.histories $(HISTORIES)
 
 .PHONY: sim-mutants
 sim-mutants: ## Remove safeguards one at a time, and expect the simulation to notice

@@ -14,8 +14,9 @@ import (
 
 var (
 	first     = flag.Uint64("sim.seed", 1, "the first seed")
-	histories = flag.Uint64("sim.histories", 300, "how many seeds to run")
+	histories = flag.Uint64("sim.histories", 100, "how many seeds to run")
 	duration  = flag.Duration("sim.duration", 0, "run seeds for this long, however many that makes")
+	timings   = flag.Int("sim.timings", 2, "under how many seeds to run each script")
 	shrink    = flag.Bool("sim.shrink", true, "shrink a history that fails")
 	lines     = flag.Int("sim.trace", 40, "how many lines of a failure's trace to print")
 )
@@ -83,7 +84,7 @@ func TestScripts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			for range 8 {
+			for range *timings {
 				if Run(script).Violation != nil {
 					t.Fatal(report(script))
 				}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	"k8s.io/kubectl/pkg/cmd/get"
 
+	_ "envshard.dev/envshard/cmd/envshard/internal/listing/untranslated" // See there.
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 

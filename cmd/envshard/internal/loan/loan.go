@@ -181,6 +181,18 @@ func (l *Loan) End(ctx context.Context) []cluster.Object {
 	return objects
 }
 
+// lastNewcomers returns the objects that the keeper's scopes have lent, and that came too late to be met.
+func (l *Loan) lastNewcomers(ctx context.Context) []cluster.Object {
+	if l.newcomers == nil {
+		return nil
+	}
+	now := l.Target
+	if err := now.Read(ctx); err != nil && ctx.Err() == nil {
+		l.term.Warnf("the loan has ended, but the return of new objects was not seen: %v", err)
+	}
+	return slices.DeleteFunc(now.Objects, func(object cluster.Object) bool { return l.met[object.UID] })
+}
+
 func (l *Loan) carries(object cluster.Object) bool {
 	return object.Annotations[l.Operator.Keys.Loan] == l.keeper.reference.String()
 }
