@@ -3,6 +3,8 @@ package engine
 import (
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"envshard.dev/envshard/internal/protocol/decision"
 )
 
@@ -20,9 +22,12 @@ func (e CacheChanged) applyTo(s *step) {
 		s.claimsSeen, s.erasure = noClaim, nil
 	}
 	s.planLookBack(e, same)
+	if !same && before != nil {
+		s.rootWent(before, false) // A list has hidden its deletion.
+	}
 	if !same && s.kind.Followed && s.kind.keys().Erased(now) {
 		// It is new. Until now its followers were the default environment's unclaimed work.
-		s.do(RootChanged{Change: rootCame(now), Elsewhere: !s.kind.Config.IsDefault()})
+		s.do(RootChanged{Change: Change("+" + now.GetUID()), Elsewhere: !s.kind.Config.IsDefault()})
 	}
 	if claimed && s.claimSent && strings.HasPrefix(s.kind.claimOf(now), s.kind.Config.Environment+"/") {
 		s.claimsSeen = max(s.claimsSeen, claimJustSent)
@@ -73,14 +78,20 @@ func (e CacheDropped) applyTo(s *step) {
 			s.state = Vanished
 		}
 	}
-	if claim := s.kind.claimOf(e.Last); s.kind.Followed {
-		s.do(RootChanged{Change: rootWent(e.Last), Elsewhere: e.Reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))})
-	}
+	s.rootWent(e.Last, e.Reserved)
 	if s.cached = nil; s.owned == nil {
 		s.enqueueFollowers()
 	}
 	s.locate()
 	s.advance()
+}
+
+// rootWent takes the last copy of an object that is no longer in the cache. reserved says that another environment has reserved it.
+func (s *step) rootWent(last metav1.Object, reserved bool) {
+	if claim := s.kind.claimOf(last); s.kind.Followed {
+		elsewhere := reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))
+		s.do(RootChanged{Change: Change("-" + last.GetUID()), Gone: true, Elsewhere: elsewhere})
+	}
 }
 
 func (StrayListed) applyTo(s *step) {

@@ -113,8 +113,8 @@ type (
 	// RootChanged says that the object has appeared or gone, so that its followers may change
 	// hands with no drain. Elsewhere says that another environment may have had them.
 	RootChanged struct {
-		Change    Change
-		Elsewhere bool
+		Change          Change
+		Gone, Elsewhere bool
 	}
 	// AwaitCache offers a cheaper way to catch up. If the whole cache has caught
 	// up since the partition came, answer [CaughtUp] with the store's copy.

@@ -13,28 +13,39 @@ import (
 // cache if that environment claims it. This file makes up for both.
 
 func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) *decision.Erasure {
-	return decision.NextErasure(last, before, after, s.kind.keys(), s.kind.Config.Environment, s.kind.Config.LeaseDuration, s.now)
+	next := decision.NextErasure(last, before, after, s.kind.keys(), s.kind.Config.Environment, s.kind.Config.LeaseDuration, s.now)
+	if next != nil && next.SeenAt == s.now {
+		next.Held = s.owned != nil
+	}
+	return next
 }
 
-// planLookBack notes the version just before an object entered such a cache with no marks.
-// While another environment runs, the object is read as it was then before it is claimed.
+// planLookBack keeps the copy with which an object has entered such a cache with no marks.
+// While another environment runs, the object is read as it was just before, until somebody claims it.
 func (s *step) planLookBack(e CacheChanged, same bool) {
-	erased := s.kind.OwnOnly && s.kind.keys().Erased(e.Copy)
-	if !same || !erased {
-		s.lookBackTo = ""
+	if !same || s.kind.claimOf(e.Copy) != "" {
+		s.entered = nil
 	}
-	if erased && !same && !e.Listed {
-		if version, err := strconv.ParseUint(e.Copy.GetResourceVersion(), 10, 64); err == nil && version > 1 {
-			s.lookBackTo = strconv.FormatUint(version-1, 10)
+	if s.kind.OwnOnly && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
+		s.entered = e.Copy
+	}
+}
+
+// lookBackTo returns the version for that read, or "" if there is to be none.
+func (s *step) lookBackTo() string {
+	if s.entered != nil {
+		if version, err := strconv.ParseUint(s.entered.GetResourceVersion(), 10, 64); err == nil && version > 1 {
+			return strconv.FormatUint(version-1, 10)
 		}
 	}
+	return ""
 }
 
 // lookedBack takes the answer to that read. A new object did not exist then.
 func (s *step) lookedBack(e Found) {
-	if e.AsOf == s.lookBackTo {
-		if s.lookBackTo = ""; sameObject(e.Copy, s.cached) {
-			s.erasure = s.nextErasure(nil, e.Copy, s.cached)
+	if entered := s.entered; e.AsOf == s.lookBackTo() {
+		if s.entered = nil; sameObject(e.Copy, s.cached) {
+			s.erasure = s.nextErasure(s.nextErasure(nil, e.Copy, entered), entered, s.cached)
 		}
 	}
 	s.advance()

@@ -3,7 +3,6 @@ package engine
 import (
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/protocol/decision"
@@ -86,10 +85,6 @@ type Change string
 
 // Rerooted is the change by which a follower gets another root, or none.
 func Rerooted(root *Key) Change { return Change(ptr.Deref(root, Key{}).String()) }
-
-func rootCame(root metav1.Object) Change { return Change("+" + root.GetUID()) }
-
-func rootWent(root metav1.Object) Change { return Change("-" + root.GetUID()) }
 
 // ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be another instance.
 func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lease.Instant) (tell Notice) {

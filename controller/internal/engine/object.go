@@ -81,8 +81,8 @@ type Object struct {
 	dropped *dropped
 	// erasure is nil unless the object has just lost all its marks.
 	erasure *decision.Erasure
-	// lookBackTo, unless it is empty, is a version at which the object may still have had marks.
-	lookBackTo string
+	// entered, unless it is nil, is the first copy that the cache had. The object may have had marks just before.
+	entered metav1.Object
 	// refused is the version of the last copy whose patch the server turned down as stale.
 	refused string
 	// problem is the one that was last reported, until it is over.

@@ -34,6 +34,8 @@ func (s *step) acquire(object metav1.Object) {
 			s.owned.last = s.cached
 		}
 		s.offerIfUnasked(false)
+	} else if s.owned.claim != s.kind.claimOf(object) {
+		s.owned.due = s.kind.All // A claim has replaced a reservation, so a hook may be refused its read.
 	}
 	s.state, s.owned.claim = Owned, s.kind.claimOf(object)
 	s.locate()

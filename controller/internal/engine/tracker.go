@@ -88,8 +88,9 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 				}
 				effect = e
 			case RootChanged:
-				// Within one environment the followers stay in the root's partition.
-				if !e.Elsewhere && !host.Member().View().HasOtherEnvironment() {
+				// Within one environment the followers stay in the root's partition. A new
+				// root may yet go to an environment that has not started.
+				if e.Gone && !e.Elsewhere && !host.Member().View().HasOtherEnvironment() {
 					continue
 				}
 			case RootElsewhere:

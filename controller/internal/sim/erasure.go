@@ -47,7 +47,8 @@ func (e *entry) claimsErased(before, after *object, revision int) {
 	if !e.keys.Erased(before) || l.erasedClaim == "" || after.Annotations[e.keys.Claim] == "" || after.Annotations[e.keys.Claim] == l.erasedClaim {
 		return
 	}
-	if e.sawErasureAt == 0 || e.now-e.sawErasureAt > e.duration*9/10 || strings.HasPrefix(l.erasedClaim, e.environment+"/") {
+	// It may also have lost the object to such a process, and have had that hidden by a list.
+	if e.sawErasureAt == 0 || e.account != nil || e.now-e.sawErasureAt > e.duration*9/10 || strings.HasPrefix(l.erasedClaim, e.environment+"/") {
 		l.strippedAt = revision
 	}
 }

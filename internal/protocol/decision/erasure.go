@@ -28,6 +28,9 @@ type Erasure struct {
 	// Taken says that an instance which did not see the marks go has claimed the object since, as
 	// one that is just starting does. The holder still puts back what is lost, and so gets it back.
 	Taken bool
+	// Held says that the instance had the object when it saw the write. Otherwise a list may have
+	// hidden from it that the claim which was erased is a later one, of another environment.
+	Held bool
 	// SeenAt is when the instance saw the write, and Patience is its lease duration.
 	SeenAt   lease.Instant
 	Patience time.Duration
@@ -74,9 +77,9 @@ func (v *View) decideErased(e *Erasure, now lease.Instant) (Verdict, bool) {
 		return verdict, false
 	case e.Taken:
 		return verdict.With(PutBack, "a write has erased its marks, and another environment has claimed it"), true
-	case state == ourClaim:
+	case state == ourClaim && (e.Held || !v.HasOtherEnvironment()):
 		return verdict.With(Claim, "a write has erased its marks"), true
-	case state != voidClaim && now.AtLeast(e.SeenAt) < e.Patience:
+	case (state != voidClaim || v.HasOtherEnvironment()) && now.AtLeast(e.SeenAt) < e.Patience:
 		return verdict.With(Wait, "a write has erased its marks, and its holder is about to put them back"), true
 	default:
 		return verdict.With(PutBack, "a write has erased its marks, and its holder has not put them back"), len(e.Lost) > 0
