@@ -22,7 +22,7 @@ func (w *world) noteErasure(before, after *object, revision int) {
 	if claim == "" || !w.keys.Erased(after) {
 		return
 	}
-	l.erasedClaim, l.strippedAt = claim, revision
+	l.erasedClaim, l.strippedAt, l.awaitsClaim = claim, revision, true
 	faults, processes, from := w.Counts.Faults, len(w.processes), len(w.server.objectLog)
 	holder := slices.IndexFunc(w.processes, func(p *process) bool {
 		return !p.dead && !p.stopping && before.slot < len(p.entries) && p.entries[before.slot].account != nil
@@ -43,8 +43,11 @@ func (w *world) noteErasure(before, after *object, revision int) {
 // claimsErased judges another environment's claim of an erased object. It is like a claim that was stripped
 // by hand, if the process did not see the marks go, or has waited for them. Otherwise nothing excuses an overlap.
 func (e *entry) claimsErased(before, after *object, revision int) {
-	l := before.life
-	if !e.keys.Erased(before) || l.erasedClaim == "" || after.Annotations[e.keys.Claim] == "" || after.Annotations[e.keys.Claim] == l.erasedClaim {
+	l, claim := before.life, after.Annotations[e.keys.Claim]
+	if !l.awaitsClaim || claim == "" {
+		return
+	}
+	if l.awaitsClaim = false; claim == l.erasedClaim {
 		return
 	}
 	// It may also have lost the object to such a process, and have had that hidden by a list.
@@ -56,9 +59,9 @@ func (e *entry) claimsErased(before, after *object, revision int) {
 // noteShown follows what the driver's listener hears.
 func (e *entry) noteShown(o *object) {
 	switch {
-	case !e.keys.Erased(o) || e.lastShown == nil || e.lastShown.life != o.life:
+	case o.Annotations[e.keys.Claim] != "" || e.lastShown == nil || e.lastShown.life != o.life:
 		e.sawErasureAt = 0
-	case e.lastShown.Annotations[e.keys.Claim] != "":
+	case e.lastShown.Annotations[e.keys.Claim] != "" && e.keys.Erased(o):
 		e.sawErasureAt = max(e.now, time.Nanosecond)
 	}
 	e.lastShown = o

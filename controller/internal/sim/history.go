@@ -28,6 +28,8 @@ type life struct {
 	// erasedClaim is the last that a write erased, and meddled counts what people have done to the object.
 	erasedClaim string
 	meddled     int
+	// awaitsClaim says that it has had no claim since then.
+	awaitsClaim bool
 	// finalized has the controllers whose Finalize is over, in whatever process.
 	finalized engine.Controllers
 	// deleted counts each controller's Deleted that succeeded.
