@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 )
 
 // This file has what the cache shows, and what is done when it shows nothing.
@@ -25,8 +26,8 @@ func (e CacheChanged) applyTo(s *step) {
 	if !same && before != nil {
 		s.rootWent(before, false) // A list has hidden its deletion.
 	}
-	if !same && s.kind.Followed && s.kind.keys().Erased(now) {
-		// It is new. Until now its followers were the default environment's unclaimed work.
+	if !same && s.kind.Followed && s.mayBeNew(e) {
+		// Until now its followers were the default environment's unclaimed work.
 		s.do(RootChanged{Change: Change("+" + now.GetUID()), Elsewhere: !s.kind.Config.IsDefault()})
 	}
 	if claimed && s.claimSent && strings.HasPrefix(s.kind.claimOf(now), s.kind.Config.Environment+"/") {
@@ -84,6 +85,13 @@ func (e CacheDropped) applyTo(s *step) {
 	}
 	s.locate()
 	s.advance()
+}
+
+// mayBeNew reports whether an object that the cache did not have may just have been made. One with marks
+// may be a copy. A cache that is [Kind.OwnOnly] also gains old objects, but those have the right label.
+func (s *step) mayBeNew(e CacheChanged) bool {
+	keys, partition := s.kind.keys(), format.PartitionOf(e.Copy.GetNamespace(), e.Copy.GetName(), s.kind.Config.Profile.ByNamespace)
+	return keys.Erased(e.Copy) || (!e.Listed && (!s.kind.OwnOnly || e.Copy.GetLabels()[keys.Partition] != partition.String()))
 }
 
 // rootWent takes the last copy of an object that is no longer in the cache. reserved says that another environment has reserved it.

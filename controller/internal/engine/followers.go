@@ -34,7 +34,7 @@ type Key = types.NamespacedName
 type Followers struct {
 	leaseDuration time.Duration
 	all           map[Key]follower
-	// byRoot has those that have a root, and may need a reconcile.
+	// byRoot has those that have a root. A deleted one stays, because its last reconcile can change hands too.
 	byRoot map[Key]sets.Set[Key]
 	// uncached has the unseen keys and the gone ones, each in the order of their last
 	// use, so that the oldest can be forgotten.
@@ -181,7 +181,7 @@ func (f *Followers) put(key Key, record follower) {
 	}
 	f.remove(key)
 	f.all[key] = record
-	if root := record.root; root != nil && record.pending() {
+	if root := record.root; root != nil {
 		if f.byRoot[*root] == nil {
 			f.byRoot[*root] = sets.Set[Key]{}
 		}
