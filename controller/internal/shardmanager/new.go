@@ -146,10 +146,11 @@ func (m *Manager) makeEmbeddedManager(config *rest.Config, options manager.Optio
 	options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 		config, options.HTTPClient = rest.CopyConfig(config), wrapClient(options.HTTPClient, marks.Show)
 		config.Wrap(marks.Show)
-		m.marks.KeepThroughTransforms(&options)
 		if err := m.feeds.Install(config, &options); err != nil {
 			return nil, err
 		}
+		// In the other order, each object would get its own copy of the marks that the feeds have shared.
+		m.marks.KeepThroughTransforms(&options)
 		inner, err := given.NewCache(config, options)
 		if err != nil {
 			return nil, err
