@@ -32,6 +32,8 @@ type entry struct {
 	// lastShown is the copy that the machine last heard of, and sawErasureAt when that lost its marks.
 	lastShown    *object
 	sawErasureAt time.Duration
+	// heldAtErasure says that the process had the object then.
+	heldAtErasure bool
 
 	// account is nil unless the process has an object of this name.
 	account *account

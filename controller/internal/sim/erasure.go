@@ -50,8 +50,8 @@ func (e *entry) claimsErased(before, after *object, revision int) {
 	if l.awaitsClaim = false; claim == l.erasedClaim {
 		return
 	}
-	// It may also have lost the object to such a process, and have had that hidden by a list.
-	if e.sawErasureAt == 0 || e.account != nil || e.now-e.sawErasureAt > e.duration*9/10 || strings.HasPrefix(l.erasedClaim, e.environment+"/") {
+	// It may also have lost the object to such a process, and not have heard of that.
+	if e.sawErasureAt == 0 || e.heldAtErasure || e.now-e.sawErasureAt > e.duration*9/10 || strings.HasPrefix(l.erasedClaim, e.environment+"/") {
 		l.strippedAt = revision
 	}
 }
@@ -62,7 +62,7 @@ func (e *entry) noteShown(o *object) {
 	case o.Annotations[e.keys.Claim] != "" || e.lastShown == nil || e.lastShown.life != o.life:
 		e.sawErasureAt = 0
 	case e.lastShown.Annotations[e.keys.Claim] != "" && e.keys.Erased(o):
-		e.sawErasureAt = max(e.now, time.Nanosecond)
+		e.sawErasureAt, e.heldAtErasure = max(e.now, time.Nanosecond), e.account != nil
 	}
 	e.lastShown = o
 }
