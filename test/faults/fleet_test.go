@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -24,6 +25,8 @@ type fleet struct {
 	lease     time.Duration
 	// program is what start runs.
 	program string
+	// mayOverrun lets a process exit because it has lost its Lease, and its work does not stop.
+	mayOverrun bool
 
 	replicas []*replica
 	// wants has the latest change to each object that the test has not deleted.
@@ -97,8 +100,13 @@ func (f *fleet) join(environment string, flags ...string) *replica {
 // running returns the processes of an environment, or of all for "".
 func (f *fleet) running(environment string) []*replica {
 	return slices.DeleteFunc(slices.Clone(f.replicas), func(r *replica) bool {
-		return r.ended || (environment != "" && r.environment != environment)
+		return r.ended || r.overran() || (environment != "" && r.environment != environment)
 	})
+}
+
+// overran reports whether the process has exited, and was allowed to.
+func (r *replica) overran() bool {
+	return r.fleet.mayOverrun && !r.Running() && strings.Contains(r.Tail(5), "has work that does not stop")
 }
 
 func (r *replica) note(kind history.Kind) {
@@ -122,7 +130,7 @@ func (r *replica) terminate() {
 
 func (r *replica) awaitExit() {
 	r.fleet.t.Helper()
-	if code := r.ExitCode(); code != 0 {
+	if code := r.ExitCode(); code != 0 && !r.overran() {
 		r.fleet.t.Fatalf("%s exited with %d", r.name, code)
 	}
 	r.ended = true

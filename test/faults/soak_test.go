@@ -52,6 +52,7 @@ func TestSoak(t *testing.T) {
 		fleet: newFleet(t, &shared, soakLease), random: rand.New(rand.NewPCG(seed, 0)),
 		held: map[*replica]bool{}, tally: map[string]int{},
 	}
+	s.mayOverrun = true // Half of the reconciles ignore their context.
 	defer s.report(time.Now())
 	for range 40 {
 		s.add()
@@ -76,6 +77,8 @@ func (s *soak) report(begun time.Time) {
 		s.t.Logf("%4d × %s", s.tally[name], name)
 		faults += s.tally[name]
 	}
+	overran := slices.DeleteFunc(slices.Clone(s.replicas), func(r *replica) bool { return !r.overran() })
+	s.t.Logf("%d processes exited because their work did not stop", len(overran))
 	for _, run := range s.past.Runs {
 		if run.Saw.Terminating {
 			cleanups++
@@ -93,9 +96,9 @@ func (s *soak) calm() {
 	for len(s.ends) > 0 {
 		s.pass(time.Second / 2)
 	}
+	time.Sleep(soakLease) // Requests that a proxy still holds back are faults too, and can end a process.
 	s.staff("prod", 3)
 	s.staff("laptop", 1+s.random.IntN(2))
-	time.Sleep(soakLease) // Requests that a proxy still holds back are faults too.
 	s.settle()
 	s.silently(func() { time.Sleep(soakLease) })
 }

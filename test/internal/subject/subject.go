@@ -70,5 +70,7 @@ func Run(args []string) error {
 			return err
 		}
 	}
+	// The test may notice an exit that it did not cause only much later.
+	defer log.Record(history.Event{Kind: history.Exited, Process: *name})
 	return mgr.Start(ctx)
 }
