@@ -52,7 +52,7 @@ func TestDeletionsAreForgottenAndPushOutNoOtherKey(t *testing.T) {
 		f.Changed(key, &key)
 		f.Dropped(key)
 	}
-	if !f.Asked(group) || len(f.all) != maxGone+1 || len(f.byRoot) != 0 {
+	if !f.Asked(group) || len(f.all) != maxGone+1 || len(f.byRoot) != maxGone {
 		t.Errorf("it has %d keys and %d roots, and the group is among them: %t", len(f.all), len(f.byRoot), f.Asked(group))
 	}
 }

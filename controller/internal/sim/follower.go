@@ -380,7 +380,7 @@ func (f *follower) excuses(r *reconcile) bool {
 	p := r.p
 	deaf := f.changedAt > 0 && (p.startedAt+leaseDuration > f.changedAt || p.faultsEnd > f.changedAt || p.watchLag() > 0)
 	deposed := f.key.Name == groupKey && p.unclaimed.onLeader && p.pod != nil && p.pod.misreported
-	return p.now < p.doomedUntil+leaseDuration || deaf || deposed || (r.copy != nil && r.copy.life.strippedAt > 0)
+	return (p.doomedUntil > 0 && p.now < p.doomedUntil+leaseDuration) || deaf || deposed || (r.copy != nil && r.copy.life.strippedAt > 0)
 }
 
 // unfollowed names work without a claim that its owner has not taken up, or returns "".

@@ -161,11 +161,11 @@ func (x *write) successor() *reconcile {
 }
 
 // outlived reports whether the sender lost its Lease or its environment's while the
-// write was under way. Nobody can wait for it then. A crash excuses nothing until the
+// write was under way, or was falsely reported dead. Nobody can wait for it then. A crash excuses nothing until the
 // Lease would have run out, however soon the death is proven.
 func (x *write) outlived() bool {
 	p := x.p
-	return x.doomed || p.lapses != x.lapses || (!p.dead && !p.standingBy && !p.valid()) || (p.diedAt > 0 && p.now >= p.diedAt+p.diedWith)
+	return x.doomed || (p.pod != nil && p.pod.misreported) || p.lapses != x.lapses || (!p.dead && !p.standingBy && !p.valid()) || (p.diedAt > 0 && p.now >= p.diedAt+p.diedWith)
 }
 
 // committed judges a write that turned before into after.

@@ -31,6 +31,10 @@ const (
 func ClaimPatch(o Object, view *View) Patch {
 	annotations, labels := o.Meta.GetAnnotations(), o.Meta.GetLabels()
 	p := guard(o, o.Keys.Claim, o.Keys.Route, o.Keys.Loan)
+	if partition, labelled := labels[o.Keys.Partition]; labelled && annotations[o.Keys.Claim] == "" {
+		// It was released. If it has been claimed and erased since, only this label shows that.
+		p = append(p, operation("test", pointer(labelsPath, o.Keys.Partition), partition))
+	}
 	if annotations[o.Keys.Claim] != view.claim {
 		p = p.ensureMap(annotationsPath, annotations).set(annotationsPath, o.Keys.Claim, view.claim).putBack(o)
 		if _, loan := view.classifyLoan(annotations[o.Keys.Loan]); loan == voidLoan {
