@@ -61,8 +61,8 @@ func UnclaimedElsewhere(p format.Partition, view *decision.View) bool {
 // knows of it in advance. So the next owner waits until the last one says that it has finished. There may
 // be no last one, so it waits for at most one lease duration, unless that says it is still finishing.
 type handoff struct {
-	// change is the latest.
-	change Change
+	// change is the latest, and awaited the one that began the wait. The last owner may answer either.
+	change, awaited Change
 	// since is when the wait began, or when freedFor was heard.
 	since lease.Instant
 	waits bool
@@ -91,7 +91,7 @@ func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lea
 	h, permit := f.handoffs[key], f.all[key].permit
 	wasHere, freed := permit != nil && permit.Err() == nil, h.freedFor == change && now.AtMost(h.since) < f.leaseDuration
 	if h.change, h.freedFor = change, ""; elsewhere && !wasHere && !freed {
-		h.since, h.waits = now, true
+		h.since, h.waits, h.awaited = now, true, change
 	}
 	if h.finishing = f.running.Has(key); wasHere && !h.finishing {
 		tell.FreedFor = change
@@ -106,10 +106,10 @@ func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lea
 // Freed takes a peer's [Notice]. The caller then enqueues the key.
 func (f *Followers) Freed(key Key, freedFor Change, now lease.Instant) {
 	switch h := f.handoffs[key]; {
-	case h.waits && freedFor == h.change:
+	case h.waits && (freedFor == h.change || freedFor == h.awaited):
 		h.waits = false
 		f.putHandoff(key, h)
-	case !h.waits && f.all[key].standing == cached:
+	case !h.waits && f.all[key].standing != unseen:
 		h.freedFor, h.since = freedFor, now
 		f.putHandoff(key, h)
 	}

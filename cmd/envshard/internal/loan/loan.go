@@ -181,8 +181,8 @@ func (l *Loan) End(ctx context.Context) []cluster.Object {
 	return objects
 }
 
-// lastNewcomers returns the objects that the keeper's scopes have lent, and that came too late to be met.
-func (l *Loan) lastNewcomers(ctx context.Context) []cluster.Object {
+// lentByScope returns the other objects that match. The keeper's scopes may have lent them with no annotation.
+func (l *Loan) lentByScope(ctx context.Context) []cluster.Object {
 	if l.newcomers == nil {
 		return nil
 	}
@@ -190,7 +190,10 @@ func (l *Loan) lastNewcomers(ctx context.Context) []cluster.Object {
 	if err := now.Read(ctx); err != nil && ctx.Err() == nil {
 		l.term.Warnf("the loan has ended, but the return of new objects was not seen: %v", err)
 	}
-	return slices.DeleteFunc(now.Objects, func(object cluster.Object) bool { return l.met[object.UID] })
+	return slices.DeleteFunc(now.Objects, func(object cluster.Object) bool {
+		_, annotated := l.lent[object.UID]
+		return annotated
+	})
 }
 
 func (l *Loan) carries(object cluster.Object) bool {

@@ -75,7 +75,7 @@ func (l *Loan) Run(ctx context.Context, streams genericiooptions.IOStreams) (cod
 		l.term.Notef("Ending the loan: %v.", cause)
 	}
 	t := l.Target
-	t.Objects = append(l.End(ending), l.lastNewcomers(ending)...)
+	t.Objects = append(l.End(ending), l.lentByScope(ending)...)
 	// The command is stopped last, so that it hands over what it has.
 	if len(t.Objects) > 0 {
 		if err := handover.Await(ending, t, l.observer, returnTimeout); err != nil && ending.Err() == nil {
