@@ -128,7 +128,7 @@ func TestBorrowingWhatIsBorrowedIsRefused(t *testing.T) {
 	cluster.ExpectWrites(t, s.byCLI("tokens"), 1)
 }
 
-func TestApplyLeavesALoanAloneAndReplaceIsNotFought(t *testing.T) {
+func TestALoanOutlastsApplyAndReplaceAndEndsWhenItIsRemoved(t *testing.T) {
 	s, _ := newProduction(t, "ci")
 	s.start("laptop")
 	borrow := s.borrow("token/ci -e laptop")
@@ -144,6 +144,11 @@ func TestApplyLeavesALoanAloneAndReplaceIsNotFought(t *testing.T) {
 	}
 
 	s.kubectl(manifest, "replace", "--validate=false", "-f", "-")
+	s.await("laptop", "ci")
+	s.expectAnnotation("ci", "loan", loan)
+	harness.Must(t, borrow.Died())
+
+	s.kubectl("", "annotate", "token/ci", "--namespace", s.name, s.key("loan")+"-")
 	expectEqual(t, "the exit code", borrow.ExitCode(), 1)
 	expectText(t, borrow.Logs(), "something removed the loan from token/ci")
 	s.await("prod", "ci")

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -101,9 +102,14 @@ func (disp *Dispatcher) await(ctx context.Context, request reconcile.Request) (r
 }
 
 func (disp *Dispatcher) admit(ctx context.Context, key types.NamespacedName) admission {
+	hadTimer := disp.triggers.HasTimer(key)
 	triggers := disp.triggers.Take(key)
 	admitted := disp.placer.admit(ctx, disp, key, triggers)
 	if admitted == nil {
+		// The event with which an object leaves a partitioned cache can come before its timer is due.
+		if hadTimer {
+			triggers = append(slices.Clip(triggers), telemetry.Trigger{Reason: trigger.Timer})
+		}
 		disp.forward(key, triggers)
 	}
 	return admitted

@@ -99,7 +99,7 @@ func (d *Driver) sweep(ctx context.Context) {
 	}
 	err := d.Store.List(ctx, d.Kind, selector, pageSize, func(object *metav1.PartialObjectMetadata) bool {
 		key := client.ObjectKeyFromObject(object)
-		if view.Partitions().Has(d.partitionOf(key)) && d.rules.Marked(object) && d.Filter().MayExclude(object) {
+		if view.Partitions().Has(d.partitionOf(key)) && d.marked(object) && d.Filter().MayExclude(object) {
 			d.notify(key, engine.StrayListed{})
 		}
 		return true
@@ -107,4 +107,10 @@ func (d *Driver) sweep(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		d.Log.Error(err, "Cannot search for objects that have left the filter", "kind", d.GVK.Kind)
 	}
+}
+
+func (d *Driver) marked(object metav1.Object) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.rules.Marked(object)
 }

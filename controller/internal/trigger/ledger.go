@@ -132,6 +132,13 @@ func (l *Ledger) Requeueing(key Key) {
 	l.put(key, n)
 }
 
+// HasTimer reports whether a request for the key was to wait. Any other request for it takes that one's place.
+func (l *Ledger) HasTimer(key Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.notes[key].later != ""
+}
+
 // Take returns the triggers of a request that has left the queue, and forgets them.
 // There is at least one, and the first says most.
 func (l *Ledger) Take(key Key) []telemetry.Trigger {

@@ -83,8 +83,9 @@ func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
 		case errors.Is(err, cluster.ErrGone):
 			v.term.Notef("%s has been deleted.", object)
 			delete(v.lent, uid)
-		case err == nil && !v.carries(object):
-			v.term.Warnf("something removed the loan from %s, and it will not be put back. \"kubectl replace\" does that, and so does production after a lapse.%s",
+		// If all its marks are gone, as after "kubectl replace", the operator is about to put them back.
+		case err == nil && !v.carries(object) && !v.Operator.Keys.Erased(v.Operator.Subject(object).Meta):
+			v.term.Warnf("something removed the loan from %s, and it will not be put back. Production does that after a lapse.%s",
 				object, v.scopeNote(object))
 			v.removed = true
 			delete(v.lent, uid)
