@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -84,6 +85,8 @@ func (s *Server) Visited() bool { return s.visited.Load() }
 
 // Serve reads the cluster and answers browsers, until ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
+	// Each frame turns the last into garbage. At the default pace, that would fill as much memory again as is in use.
+	defer debug.SetGCPercent(debug.SetGCPercent(60))
 	s.monitor = startMonitor(ctx, s.options)
 	s.watches = newWatches(ctx, s.options, s.monitor)
 
