@@ -15,7 +15,7 @@ import (
 	"envshard.dev/envshard/controller/internal/trigger"
 )
 
-// Cache returns the cache for the author's use. Its objects still have their marks.
+// Cache returns the cache for the author's use. Its objects may still have their marks.
 func (v *View) Cache() cache.Cache { return reader{v.store.Cache, v} }
 
 type reader struct {
@@ -82,11 +82,12 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, object client.Obj
 	isOwn, store := claimed && own.is(key, gvk), r.view.store
 	// The informer from which the reconcile's own object came has caught up with it already.
 	sameInformer := isOwn && gvk == own.Kind.GVK && reflect.TypeOf(object) == reflect.TypeOf(own.Copy)
-	if sameInformer && store.Plain && len(options) == 0 {
-		// This is the commonest read, and the cache would look the kind up all over again.
+	if sameInformer && store.Plain && len(options) == 0 && !own.Deleted {
+		// This is the commonest read. The cache would look the kind up all over again, and copy the marks in vain.
 		if stored, _ := store.Feeds.Peek(object, own.Key); stored != nil && stored.GetUID() == own.Copy.GetUID() {
-			reflect.ValueOf(object).Elem().Set(reflect.ValueOf(own.Kind.CopyOf(stored)).Elem())
-			return checkOwn(c, &own, object, gvk)
+			reflect.ValueOf(object).Elem().Set(reflect.ValueOf(own.Kind.CopyOf(r.view.marks.Hidden(stored))).Elem())
+			c.Span().Saw(stored.GetResourceVersion())
+			return c.CheckClaim(stored)
 		}
 	}
 	if !sameInformer {

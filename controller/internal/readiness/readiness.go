@@ -3,6 +3,7 @@ package readiness
 
 import (
 	"reflect"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -40,10 +41,29 @@ func field(v reflect.Value, name string) reflect.Value {
 	if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
 		return reflect.Value{}
 	}
-	described, ok := v.Type().FieldByName(name)
-	if !ok {
+	index := indexOf(v.Type(), name)
+	if index == nil {
 		return reflect.Value{}
 	}
-	value, _ := v.FieldByIndexErr(described.Index) // It fails for an embedded pointer that is nil.
+	value, _ := v.FieldByIndexErr(index) // It fails for an embedded pointer that is nil.
 	return value
+}
+
+type fieldName struct {
+	of   reflect.Type
+	name string
+}
+
+// indexes has the answers of indexOf. To search for a field that is missing or embedded takes microseconds.
+var indexes sync.Map
+
+// indexOf returns nil if a struct has no such field.
+func indexOf(of reflect.Type, name string) []int {
+	known, ok := indexes.Load(fieldName{of, name})
+	if !ok {
+		described, _ := of.FieldByName(name)
+		known, _ = indexes.LoadOrStore(fieldName{of, name}, described.Index)
+	}
+	index, _ := known.([]int)
+	return index
 }
