@@ -154,6 +154,8 @@ func (s *step) previewed(d Decided) {
 	switch {
 	case s.state == Stray && action == decision.PutBack:
 		s.patch(d)
+	case s.state == Stray && action == decision.Ignore && outside && s.erasure != nil:
+		s.idle() // Its partition may come here while its holder still has time to put the marks back.
 	case s.state == Stray && (action == decision.Ignore || !outside):
 		// It is somebody else's, or on its way into the cache.
 		s.state = Unowned

@@ -12,6 +12,8 @@ import (
 
 // An informer is a process's cache. Each entry holds its own name's copy.
 type informer struct {
+	// stuck says that a restore has silenced its watch.
+	stuck bool
 	// listed says that the first list is over.
 	listed      bool
 	partitioned bool

@@ -225,6 +225,11 @@ func (p *process) step() {
 		if p.tracing && describe(view) != describe(last) {
 			p.logf("%s is %s", p.name, describe(view))
 		}
+		// After a lapse, Feeds.Verify finds such an informer, once it has waited in vain for ten seconds.
+		if p.informer.stuck && view.Ready() == nil && last.Ready() != nil {
+			p.informer.stuck, p.faultsEnd = false, max(p.faultsEnd, p.now+10*time.Second)
+			p.later(10*time.Second, p.relist)
+		}
 		if !p.keeper {
 			p.viewChanged()
 		}

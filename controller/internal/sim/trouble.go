@@ -159,7 +159,7 @@ func (w *world) restore(outage time.Duration, bump bool) {
 		}
 		// An informer watches on from a version that the server has not reached, and hears nothing.
 		p.objectWatch.session++
-		p.objectWatch.open = false
+		p.objectWatch.open, p.informer.stuck = false, true
 		p.listLeases()
 	}
 }
