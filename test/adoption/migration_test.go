@@ -140,6 +140,8 @@ func TestTheWayBackFromALifecycleThatKeptTheFinalizersName(t *testing.T) {
 	old := o.runOld()
 	before, doomed := o.createProtected("before"), o.createProtected("doomed")
 	prod := o.run("prod", o.manager)
+	// A rolling update waits for this too. Until then prod may label the Lease, and make the old process's release conflict.
+	harness.Eventually(t, "prod to be ready", ready(prod.probes))
 	harness.Must(t, old.stop())
 	o.awaitNotes("before", "old", "prod")
 	o.deleteProtected(doomed)
