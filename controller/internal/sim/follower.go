@@ -317,8 +317,8 @@ func (c *followerCopy) runOnLeader() {
 	p := c.p
 	c.requests.add(time.Second)
 	if p.view.IsDefault() {
-		if _, end, later := p.member.Fence().BeginLeaderReconcile(p.clock()); later == nil {
-			r := &reconcile{Call: engine.Call{Permit: p.member.Fence().LeaderPermit()}, p: p, stubborn: true}
+		if valid, end, later := p.member.Fence().BeginLeaderReconcile(p.clock()); later == nil {
+			r := &reconcile{Call: engine.Call{Permit: p.member.Fence().LeaderPermit()}, p: p, stubborn: true, lapsed: valid.Err}
 			if last := c.latest; last != nil && last.p.killedLately() && slices.Contains(c.running, last) && !c.excuses(last) {
 				p.violate("G1", "%s began the leader's work just after %s was killed in the middle of it", p.name, last.p.name)
 			}

@@ -59,7 +59,7 @@ func (p *process) misled(o *object) bool { return p.entry(o.slot).seen < o.life.
 // live reports whether a reconcile could still act as its object's owner. One
 // that ignores its context can, for as long as its process runs.
 func (r *reconcile) live() bool {
-	p, cancelled := r.p, r.Permit.Err() != nil
+	p, cancelled := r.p, r.Permit.Err() != nil || (r.lapsed != nil && r.lapsed() != nil)
 	switch {
 	case p.dead, cancelled && !r.stubborn:
 		return false

@@ -100,6 +100,8 @@ type reconcile struct {
 	stubborn, working bool
 	// stopped says that the author has stopped its controller, which cancels it.
 	stopped bool
+	// lapsed is nil unless it is a leader's. It fails once the Lease has lapsed, which cancels the reconcile.
+	lapsed func() error
 }
 
 // dequeue is a controller's worker.
