@@ -98,7 +98,15 @@ func TestAPooledKindLeavesNothingBehind(t *testing.T) {
 	s.eventually("the API server to have no watch", func() error { return is(s.openWatches(kind), 0) })
 
 	courier.AwaitLog("Cannot watch a kind")
-	errorLines := func() int { return strings.Count(courier.Logs(), `"level":"error"`) }
+	errorLines := func() (n int) {
+		for line := range strings.Lines(courier.Logs()) {
+			// Each courier sees the Secrets of all tests, and controller-runtime complains of those with a formerOwner.
+			if strings.Contains(line, `"level":"error"`) && !strings.Contains(line, unservedVersion) {
+				n++
+			}
+		}
+		return n
+	}
 	harness.Consistently(t, "one error in the log, for the CRD's removal", quietPeriod, func() error { return is(errorLines(), 1) })
 }
 

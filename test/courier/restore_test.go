@@ -23,12 +23,14 @@ func restore[T client.Object](s *space, backup T, owners ...metav1.OwnerReferenc
 	return create(s, object)
 }
 
+const unservedVersion = "courier.envshard.dev/v0"
+
 // formerOwner is a child's reference to its owner from before the backup. The
 // garbage collector would race courier to delete such a child, so the reference
 // names a version that the collector cannot look up.
 func formerOwner(child client.Object) metav1.OwnerReference {
 	owner := *metav1.GetControllerOf(child)
-	owner.APIVersion, owner.UID = "courier.envshard.dev/v0", "gone-"+owner.UID
+	owner.APIVersion, owner.UID = unservedVersion, "gone-"+owner.UID
 	return owner
 }
 
