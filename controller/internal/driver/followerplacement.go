@@ -79,7 +79,7 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 	placed := p.place(root, grandparent)
 	switch p.follower = f; {
 	case placed.Permit != nil:
-		return engine.Follow{Permit: placed.Permit}
+		return engine.Follow{Permit: placed.Permit, Orphaned: placed.Orphaned}
 	case placed.Elsewhere:
 		return engine.RootElsewhere{}
 	default:

@@ -102,8 +102,7 @@ func (disp *Dispatcher) await(ctx context.Context, request reconcile.Request) (r
 }
 
 func (disp *Dispatcher) admit(ctx context.Context, key types.NamespacedName) admission {
-	hadTimer := disp.triggers.HasTimer(key)
-	triggers := disp.triggers.Take(key)
+	triggers, hadTimer := disp.triggers.Take(key)
 	admitted := disp.placer.admit(ctx, disp, key, triggers)
 	if admitted == nil {
 		// The event with which an object leaves a partitioned cache can come before its timer is due.

@@ -34,7 +34,8 @@ func TestOnlyAResultThatRequeuesIsAwaited(t *testing.T) {
 			}
 			q.AddAfter(request, time.Second)
 			time.Sleep(time.Second)
-			if got := disp.triggers.Take(request.NamespacedName)[0].Reason; got != want {
+			triggers, _ := disp.triggers.Take(request.NamespacedName)
+			if got := triggers[0].Reason; got != want {
 				t.Errorf("after %+v, the next request that waits is put down to %q, want %q", result, got, want)
 			}
 		})

@@ -90,8 +90,15 @@ func (e CacheDropped) applyTo(s *step) {
 // mayBeNew reports whether an object that the cache did not have may just have been made. One with marks
 // may be a copy. A cache that is [Kind.OwnOnly] also gains old objects, but those have the right label.
 func (s *step) mayBeNew(e CacheChanged) bool {
-	keys, partition := s.kind.keys(), format.PartitionOf(e.Copy.GetNamespace(), e.Copy.GetName(), s.kind.Config.Profile.ByNamespace)
-	return keys.Erased(e.Copy) || (!e.Listed && (!s.kind.OwnOnly || e.Copy.GetLabels()[keys.Partition] != partition.String()))
+	switch keys := s.kind.keys(); {
+	case keys.Erased(e.Copy):
+		return true
+	case e.Listed || !s.kind.OwnOnly:
+		return !e.Listed
+	default:
+		partition := format.PartitionOf(e.Copy.GetNamespace(), e.Copy.GetName(), s.kind.Config.Profile.ByNamespace)
+		return e.Copy.GetLabels()[keys.Partition] != partition.String()
+	}
 }
 
 // rootWent takes the last copy of an object that is no longer in the cache. reserved says that another environment has reserved it.

@@ -74,7 +74,11 @@ type (
 	}
 	// Follow runs a follower's reconcile, on the worker that gave [FollowerRequested].
 	// The [Tracker] sets Permit, which is the root's. The caller must end it.
-	Follow struct{ Permit *fence.WritePermit }
+	Follow struct {
+		Permit *fence.WritePermit
+		// Orphaned is that of the root's [Placed], if the root is a follower itself.
+		Orphaned bool
+	}
 	// RootUncached is the other answer to FollowerRequested. If a live read finds the
 	// root gone, the follower is unclaimed work in the root's partition.
 	RootUncached struct{}

@@ -29,6 +29,8 @@ type Placed struct {
 	// IfGone is a root that the cache lacks, or nil. It may be new, or another environment's.
 	// So the reconcile may begin only once a live read has found it gone.
 	IfGone *Key
+	// Orphaned says that the key has its place because its root is gone, or that root's own.
+	Orphaned bool
 	// Elsewhere says that another instance has the key, and is to keep it.
 	Elsewhere bool
 }
@@ -39,9 +41,9 @@ func Place(key Key, root *Key, host FollowerHost) (p Placed) {
 	if root != nil {
 		switch answer := host.AskRoot(*root).(type) {
 		case Follow:
-			return Placed{Permit: answer.Permit}
+			return Placed{Permit: answer.Permit, Orphaned: answer.Orphaned}
 		case RootUncached:
-			key, p.IfGone = *root, root
+			key, p.IfGone, p.Orphaned = *root, root, true
 		case RootElsewhere:
 			return Placed{Elsewhere: true}
 		default:
@@ -134,6 +136,10 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		askAgain = time.Millisecond // Its root has changed, come or gone while it was being placed.
 	case h.waits && left > 0:
 		askAgain = left
+	case placed.Orphaned && f.arrivedAt != nil && now.AtLeast(*f.arrivedAt) < f.leaseDuration:
+		// The root may have gone just before the cache had its partition, in another
+		// environment. Its owner there needs time to say that it is still finishing.
+		askAgain = f.leaseDuration - now.AtLeast(*f.arrivedAt)
 	case finishingElsewhere:
 		askAgain = f.leaseDuration / 10
 	default:

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/lease"
 )
@@ -45,6 +46,8 @@ type Followers struct {
 	handoffs map[Key]handoff
 	// owedSince is when each owed key was last seen not to be settled with another instance.
 	owedSince map[Key]lease.Instant
+	// arrivedAt is when partitions last arrived while another environment ran, or nil.
+	arrivedAt *lease.Instant
 }
 
 type follower struct {
@@ -154,9 +157,12 @@ func (f *Followers) All() iter.Seq2[Key, *Key] {
 	}
 }
 
-// InPartitions returns the keys that are unclaimed work in some partitions, with their roots. A key that
-// has a root is that only if the root is gone. within reports whether a key's partition is one of those.
-func (f *Followers) InPartitions(within func(Key) bool) map[Key]*Key {
+// Arrived takes partitions that have come to the instance, and returns the keys that are unclaimed work in them, with their
+// roots. A key that has a root is that only if the root is gone. within reports whether a key's partition is one of those.
+func (f *Followers) Arrived(within func(Key) bool, view *decision.View, now lease.Instant) map[Key]*Key {
+	if view.HasOtherEnvironment() {
+		f.arrivedAt = &now
+	}
 	found := map[Key]*Key{}
 	for key, root := range f.All() {
 		if within(ptr.Deref(root, key)) {

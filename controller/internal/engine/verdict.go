@@ -34,8 +34,8 @@ func (d Decided) applyTo(s *step) {
 }
 
 func (s *step) follow(d Decided) {
-	if d.Verdict.Action == decision.Claim && s.lookBackTo() != "" && d.View.HasOtherEnvironment() {
-		s.request(Read{AsOf: s.lookBackTo(), LookBack: true})
+	if version := s.lookBackTo(); version != "" && d.Verdict.Action == decision.Claim && d.View.HasOtherEnvironment() {
+		s.request(Read{AsOf: version, LookBack: true})
 		return
 	}
 	switch d.Verdict.Action {

@@ -239,7 +239,7 @@ func (p *process) reviewUnclaimed() {
 		if !access.Unclaimed(p.clock()) {
 			continue
 		}
-		due := u.keys.InPartitions(func(key engine.Key) bool { return p.partitionOf(key.Name) == access.partition })
+		due := u.keys.Arrived(func(key engine.Key) bool { return p.partitionOf(key.Name) == access.partition }, p.view, p.clock())
 		for _, c := range u.copies {
 			if _, is := due[c.key]; is {
 				c.enqueue()

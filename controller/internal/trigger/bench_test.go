@@ -39,7 +39,8 @@ func BenchmarkEventToReconcile(b *testing.B) {
 				taken, _ := q.Get()
 				ctx, span := recorder.Reconcile(base, "configmap", telemetry.Object{})
 				if name != "bare" {
-					ctx = recorder.Triggered(ctx, l.Take(taken.NamespacedName))
+					triggers, _ := l.Take(taken.NamespacedName)
+					ctx = recorder.Triggered(ctx, triggers)
 				}
 				if name == "trigger and logger" {
 					logr.FromContextOrDiscard(ctx)

@@ -132,16 +132,10 @@ func (l *Ledger) Requeueing(key Key) {
 	l.put(key, n)
 }
 
-// HasTimer reports whether a request for the key was to wait. Any other request for it takes that one's place.
-func (l *Ledger) HasTimer(key Key) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.notes[key].later != ""
-}
-
 // Take returns the triggers of a request that has left the queue, and forgets them.
-// There is at least one, and the first says most.
-func (l *Ledger) Take(key Key) []telemetry.Trigger {
+// There is at least one, and the first says most. hadTimer says that a request for the
+// key was to wait. Even if that was not due, this one has taken its place.
+func (l *Ledger) Take(key Key) (triggers []telemetry.Trigger, hadTimer bool) {
 	l.mu.Lock()
 	n, complete := l.remove(key), l.complete
 	l.mu.Unlock()
@@ -155,11 +149,11 @@ func (l *Ledger) Take(key Key) []telemetry.Trigger {
 	case len(n.triggers) == 1:
 	case complete:
 		// It was added just as the last one left the queue, which then took its trigger.
-		return []telemetry.Trigger{{Reason: Repeat, Inferred: true}}
+		n.triggers = []telemetry.Trigger{{Reason: Repeat, Inferred: true}}
 	default:
-		return []telemetry.Trigger{{Reason: Unknown}}
+		n.triggers = []telemetry.Trigger{{Reason: Unknown}}
 	}
-	return n.triggers
+	return n.triggers, n.later != ""
 }
 
 func vagueness(t telemetry.Trigger) int {

@@ -35,7 +35,8 @@ func newQueue(t testing.TB) (*Ledger, Queue) {
 func expect(t *testing.T, l *Ledger, want string) {
 	t.Helper()
 	var got []string
-	for _, trigger := range l.Take(request.NamespacedName) {
+	triggers, _ := l.Take(request.NamespacedName)
+	for _, trigger := range triggers {
 		got = append(got, trigger.Reason+map[bool]string{true: "?"}[trigger.Inferred])
 	}
 	if fmt.Sprint(got) != want {
@@ -133,7 +134,8 @@ func TestALongQueueKeepsFewCopiesAndThenNothing(t *testing.T) {
 	}
 	triggers, copies := 0, 0
 	for _, key := range keys {
-		for _, trigger := range l.Take(key) {
+		triggers, _ := l.Take(key)
+		for _, trigger := range triggers {
 			if triggers++; trigger.Before != nil {
 				copies++
 			}
@@ -149,7 +151,7 @@ func TestARequestThatIsPutOffKeepsItsTriggersUntilItsObjectGoes(t *testing.T) {
 	var ends []func()
 	l.Note(key, telemetry.Trigger{Reason: Forwarded})
 	for range 3 {
-		taken := l.Take(key)
+		taken, _ := l.Take(key)
 		l.PutBack(key, taken, func(end func()) { ends = append(ends, end) })
 		if taken[0].Reason != Forwarded || len(ends) != 1 {
 			t.Fatalf("got %v, with %d calls arranged", taken, len(ends))

@@ -181,9 +181,10 @@ func (p *WritePermit) EndWrite(unknownOutcome bool, now lease.Instant) {
 	defer p.fence.mu.Unlock()
 	if a == nil {
 		if unknownOutcome {
-			if p.fence.unknownLeaderWrite = new(now); !p.leader {
-				p.fence.noteUnknownWriteAnywhere(now)
-			}
+			p.fence.unknownLeaderWrite = new(now)
+		}
+		if unknownOutcome && !p.leader {
+			p.fence.noteUnknownWriteAnywhere(now)
 		}
 		p.fence.countLeaderWork(-1)
 		return

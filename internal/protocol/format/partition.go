@@ -69,7 +69,12 @@ func (s Set) Complement() Set {
 }
 
 // Without returns the partitions of s that are not in other.
-func (s Set) Without(other Set) Set { return s.Complement().Union(other).Complement() }
+func (s Set) Without(other Set) Set {
+	for i := range s.words {
+		s.words[i] &^= other.words[i]
+	}
+	return s
+}
 
 // Union returns the partitions that are in either set.
 func (s Set) Union(other Set) Set {

@@ -38,7 +38,7 @@ func (c *cleaner) cleanUp(now lease.Instant) {
 	if !c.views.Last().Leader() {
 		return
 	}
-	c.deleteFree(c.ownEnvironment(), now)
+	c.deleteFree(c.environment, now)
 	if !c.views.Last().IsDefault() {
 		return
 	}

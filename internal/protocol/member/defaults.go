@@ -28,7 +28,7 @@ func newDefaults(s *self) *defaults {
 // longer than a restart takes. One that was the default remains that through its own
 // restarts, for as long as its term lasts.
 func (d *defaults) defaultEnvironment(now lease.Instant) string {
-	own := d.ownEnvironment()
+	own := d.environment
 	if !d.config.IsDefault() || (own.IsDefault() && own.Data.Term != "") {
 		d.earlier = ""
 		return d.config.Profile.DefaultEnvironment

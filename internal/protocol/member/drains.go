@@ -46,7 +46,7 @@ func (d *drains) sent(now lease.Instant) {
 // acknowledge notes which partitions still have work under the current table,
 // although the member does not own them.
 func (d *drains) acknowledge(busy format.Set, now lease.Instant) {
-	sequence := d.ownEnvironment().Data.Table.Sequence
+	sequence := d.environment.Data.Table.Sequence
 	if busy == (format.Set{}) {
 		d.ack = format.Acknowledgement{Applied: sequence}
 		return
@@ -60,7 +60,7 @@ func (d *drains) acknowledge(busy format.Set, now lease.Instant) {
 // due reports whether the acknowledgement frees enough to be written at
 // once. Otherwise it goes with the next renewal.
 func (d *drains) due(own *roster.InstanceLease, term string, now lease.Instant) bool {
-	s, _ := d.ownEnvironment().Data.Table.AssignmentOf(d.id)
+	s, _ := d.environment.Data.Table.AssignmentOf(d.id)
 	remaining := d.ack.Remaining(s)
 	freed := own.Acknowledged(term).Remaining(s).Without(remaining)
 	return freed != (format.Set{}) && (remaining == (format.Set{}) || now.AtLeast(d.drainingSince) >= d.partialAfter)

@@ -44,7 +44,8 @@ func (j *joiner) updatePhase(now lease.Instant) {
 		} else if j.phase != joining && len(j.outlived) < maxOutlived {
 			j.outlived = append(j.outlived, j.id)
 		}
-		j.id, j.created, j.released, j.outbox.failure = "", false, false, nil
+		j.setID("")
+		j.created, j.released, j.outbox.failure = false, false, nil
 		j.observer.startOver()
 		j.enter(outside, now)
 		if j.config.Keeper {
@@ -59,8 +60,8 @@ func (j *joiner) updatePhase(now lease.Instant) {
 	case j.phase == outside && j.leave.Load():
 		j.enter(left, now)
 	case j.phase == outside && !unwanted:
-		j.id = j.config.NewToken()
-		j.fence.NameInNote(j.leaseName())
+		j.setID(j.config.NewToken())
+		j.fence.NameInNote(j.leaseName)
 		j.enter(joining, now)
 	case j.phase == joining && unwanted, j.phase == working && (unwanted || j.clash != "" || j.mustStartOver(now)):
 		j.enter(leaving, now)
@@ -73,7 +74,7 @@ func (j *joiner) updatePhase(now lease.Instant) {
 // mustStartOver reports whether a working member is to leave, and to join again under a
 // new identity: because a peer can do better, or because peers take it for dead.
 func (j *joiner) mustStartOver(now lease.Instant) bool {
-	return (j.observer.impairedFor >= giveWayAfter && j.observer.standsAside(now)) || j.crashes.Reported(j.leaseName()) != nil
+	return (j.observer.impairedFor >= giveWayAfter && j.observer.standsAside(now)) || j.crashes.Reported(j.leaseName) != nil
 }
 
 // lostLease reports whether the member's Lease was released, revoked or deleted.
@@ -81,7 +82,7 @@ func (j *joiner) lostLease(now lease.Instant) bool {
 	own := j.observer.latestOwn()
 	if own == nil {
 		// One that leaves before its Lease exists has nothing to release.
-		return j.created || j.released || (j.phase == leaving && !j.outbox.awaits(j.leaseName()))
+		return j.created || j.released || (j.phase == leaving && !j.outbox.awaits(j.leaseName))
 	}
 	record, exists := own.Record()
 	if !j.created {
@@ -96,7 +97,7 @@ func (j *joiner) lostLease(now lease.Instant) bool {
 // waits half a duration, and twice as long after each further one, up to four
 // durations.
 func (j *joiner) announceDelay(now lease.Instant) time.Duration {
-	e := j.ownEnvironment()
+	e := j.environment
 	if j.config.Keeper || e.Data.Term != "" || e.Data.Takeovers < 2 || e.Presence(now) != roster.Absent {
 		return 0
 	}

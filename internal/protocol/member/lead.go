@@ -29,7 +29,7 @@ func newLeader(s *self, out *outbox, views *decision.Builder, crashes *crash.Det
 // lead writes the environment's Lease: its leader, term and table. Every write
 // is a compare-and-swap, so it does no harm if several believe that they lead.
 func (l *leader) lead(now lease.Instant) {
-	e := l.ownEnvironment()
+	e := l.environment
 	leads := e.Lease.Holder == l.id && e.Data.Term != ""
 	if !leads && !l.mayLead(e, now) {
 		return

@@ -56,7 +56,7 @@ func (l *loadMeter) measure(now lease.Instant) {
 
 	// A partition that is between two instances keeps its last value.
 	sample := l.history.Latest()
-	for _, i := range l.ownEnvironment().Instances {
+	for _, i := range l.environment.Instances {
 		if i.State(now) != liveness.Live || i.Data.Role != format.Working {
 			continue
 		}

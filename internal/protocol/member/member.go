@@ -104,7 +104,7 @@ func (m *Member) Listed(listing Listing, list lease.Event, now lease.Instant) {
 // Answered takes the result of a write. stored is what a create or an update made.
 func (m *Member) Answered(write Write, stored lease.Record, err error, now lease.Instant) {
 	m.outbox.answered(write, err, now)
-	own := write.Name == m.leaseName()
+	own := write.Name == m.leaseName
 	if own {
 		m.observer.roundTrip = now.AtLeast(write.sentAt)
 	}
@@ -113,7 +113,7 @@ func (m *Member) Answered(write Write, stored lease.Record, err error, now lease
 		m.joiner.released = true
 	case err == nil && own:
 		m.observer.replied(stored, now)
-	case err != nil && !leaseclient.Lost(err) && (own || write.Name == m.ownEnvironment().Lease.Name):
+	case err != nil && !leaseclient.Lost(err) && (own || write.Name == m.environment.Lease.Name):
 		m.outbox.failure, m.outbox.failedLease = err, write.Record
 	}
 }

@@ -40,11 +40,11 @@ type narrowing struct {
 // update asks for another watch if the member needs one.
 func (n *narrowing) update(out *Output, now lease.Instant) {
 	if n.inCrowd() {
-		if own := n.ownEnvironment(); leaderSilent(own, now) || slices.ContainsFunc(n.roster.All(), func(e *roster.EnvironmentLease) bool { return leaderSilent(e, now) && e.HasQuiet() }) {
+		if own := n.environment; leaderSilent(own, now) || slices.ContainsFunc(n.roster.All(), func(e *roster.EnvironmentLease) bool { return leaderSilent(e, now) && e.HasQuiet() }) {
 			n.missedAt = new(now)
 		}
 		if (n.missedAt == nil || now.AtLeast(*n.missedAt) >= stayWideFor*n.config.LeaseDuration) && !n.isWatcher(now) {
-			out.NarrowTo = n.leaseName()
+			out.NarrowTo = n.leaseName
 		}
 	}
 	out.Reconnect, n.asked = out.Reconnect || out.NarrowTo != n.asked, out.NarrowTo
@@ -53,7 +53,7 @@ func (n *narrowing) update(out *Output, now lease.Instant) {
 // inCrowd reports whether the member works under another leader, in an environment with so
 // many instances that the watchers are at most half of them.
 func (n *narrowing) inCrowd() bool {
-	e := n.ownEnvironment()
+	e := n.environment
 	if n.phase != working || e.Lease.Holder == n.id || len(e.Data.Table.Assignments) < 2*n.config.Watchers {
 		return false
 	}
@@ -73,7 +73,7 @@ func leaderSilent(e *roster.EnvironmentLease, now lease.Instant) bool {
 
 // isWatcher reports whether fewer than the watchers are fit to lead, and come before the member.
 func (n *narrowing) isWatcher(now lease.Instant) bool {
-	e, before := n.ownEnvironment(), 0
+	e, before := n.environment, 0
 	count := func(id string) {
 		if i := e.Instance(id); i != nil && i.Data.Role == format.Working && i.CrashNote == nil && i.State(now) == liveness.Live {
 			before++

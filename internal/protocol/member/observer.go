@@ -115,11 +115,11 @@ func (o *observer) observe(event lease.Event, now lease.Instant) {
 	for _, record := range event.Records {
 		switch order, ok := compareVersions(record.Version, o.listVersion); {
 		case ok && order <= 0:
-		case o.narrow && event.Type == lease.Deleted && record.Name != o.leaseName() && o.roster.MarkQuiet(record.Name, now):
+		case o.narrow && event.Type == lease.Deleted && record.Name != o.leaseName && o.roster.MarkQuiet(record.Name, now):
 		default:
 			o.apply(lease.Event{Type: event.Type, Records: []lease.Record{record}}, record.Version, now)
 		}
-		if record.Name == o.leaseName() && record.Holder == o.id {
+		if record.Name == o.leaseName && record.Holder == o.id {
 			o.watchBrought(record, now)
 		}
 	}
@@ -198,7 +198,7 @@ type counters struct {
 }
 
 func (o *observer) counters() counters {
-	e := o.ownEnvironment()
+	e := o.environment
 	p := counters{term: e.Data.Term, sequence: e.Data.Table.Sequence}
 	p.uids[0] = string(e.Lease.UID)
 	if own := o.ownInstance(); own != nil && own.Unreadable == nil {
@@ -237,7 +237,7 @@ func (o *observer) latestOwn() *roster.InstanceLease {
 
 // latestVersion is [roster.Roster.LeaseVersion], with the replies to renewals.
 func (o *observer) latestVersion(leaseName string) string {
-	if o.reply != nil && leaseName == o.leaseName() {
+	if o.reply != nil && leaseName == o.leaseName {
 		return o.newest()
 	}
 	return o.roster.LeaseVersion(leaseName)

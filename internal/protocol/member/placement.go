@@ -17,7 +17,7 @@ import (
 
 // placementClash says why the member must not work beside those that do, or returns "".
 func (j *joiner) placementClash(now lease.Instant) string {
-	own := j.ownEnvironment()
+	own := j.environment
 	for _, e := range [...]*roster.EnvironmentLease{own, j.roster.Environment(j.views.Last().DefaultEnvironment())} {
 		atWork := func(i *roster.InstanceLease) bool {
 			return i.ID != j.id && e.InTable(i) && (i.State(now) == liveness.Live || i.State(now) == liveness.Vanished)

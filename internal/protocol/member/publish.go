@@ -10,7 +10,7 @@ import (
 // publish gives the fence the deadline and the view together, so that work
 // never runs on a deadline that is newer than its view.
 func (m *Member) publish(now lease.Instant) {
-	e, last := m.ownEnvironment(), m.views.Last()
+	e, last := m.environment, m.views.Last()
 	s := decision.Standing{ID: m.id, Valid: m.valid(now), DefaultEnvironment: m.defaults.defaultEnvironment(now)}
 	var unwanted format.Set
 	if e.Data.Term != "" && (m.phase == working || m.phase == leaving) {

@@ -16,7 +16,7 @@ func (m *Member) renew(now lease.Instant) {
 		return
 	}
 	record := m.nextRecord(reserved, now)
-	stored, news := lease.Record{Name: m.leaseName()}, true
+	stored, news := lease.Record{Name: m.leaseName}, true
 	if own := m.observer.latestOwn(); own != nil {
 		stored, _ = own.Record()
 		quiet := m.narrowing.quiet(&record, &own.Data)

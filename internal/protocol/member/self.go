@@ -17,14 +17,16 @@ import (
 type self struct {
 	config *Config
 	roster *roster.Roster
-	hold   *liveness.Hold
+	// environment is the roster's entry for the instance's own.
+	environment *roster.EnvironmentLease
+	hold        *liveness.Hold
 	inputs
 
 	// Only the joiner changes phase and id, until a failure ends the member. since is when the phase began.
 	phase phase
 	since lease.Instant
 	// id is new for every Lease. A Lease that was lost is never taken back.
-	id string
+	id, leaseName string
 	// created says that the Lease of id has been seen, with uid. A Lease of that
 	// name with another uid was deleted and made again, and is not the member's.
 	created bool
@@ -48,6 +50,8 @@ func newSelf(config *Config) *self {
 		hold:   liveness.NewHold(config.LeaseDuration),
 		inputs: inputs{wakeups: make(chan struct{}, 1)},
 	}
+	s.environment = s.roster.Ensure(config.Environment)
+	s.setID("")
 	s.profile.Store(&config.Profile)
 	s.health.Store(&format.Health{})
 	return s
@@ -61,15 +65,11 @@ func (in *inputs) wake() {
 	}
 }
 
-func (s *self) ownEnvironment() *roster.EnvironmentLease {
-	return s.roster.Ensure(s.config.Environment)
-}
-
 // ownInstance returns the member's own entry in the roster, if it has one.
-func (s *self) ownInstance() *roster.InstanceLease { return s.ownEnvironment().Instance(s.id) }
+func (s *self) ownInstance() *roster.InstanceLease { return s.environment.Instance(s.id) }
 
-func (s *self) leaseName() string {
-	return format.InstanceLeaseName(s.config.Operator, s.config.Environment, s.id)
+func (s *self) setID(id string) {
+	s.id, s.leaseName = id, format.InstanceLeaseName(s.config.Operator, s.config.Environment, id)
 }
 
 // valid reports whether the member is within the deadline of its Lease.
@@ -90,7 +90,7 @@ const (
 
 // hasPeer reports whether another instance of the environment is at work, and passes a test.
 func (s *self) hasPeer(now lease.Instant, test func(*roster.InstanceLease) bool) bool {
-	return slices.ContainsFunc(s.ownEnvironment().Instances, func(i *roster.InstanceLease) bool {
+	return slices.ContainsFunc(s.environment.Instances, func(i *roster.InstanceLease) bool {
 		return i.ID != s.id && i.Data.Role == format.Working && i.CrashNote == nil && i.State(now) == liveness.Live && test(i)
 	})
 }

@@ -62,7 +62,7 @@ func (r *stallReporter) update(now lease.Instant) (begun error) {
 
 // obstacle returns what keeps the member from working at this moment.
 func (r *stallReporter) obstacle(now lease.Instant) format.Stall {
-	e := r.ownEnvironment()
+	e := r.environment
 	_, assigned := e.Data.Table.AssignmentOf(r.id)
 	switch valid := r.valid(now); {
 	case r.config.Keeper, r.leave.Load():
