@@ -96,7 +96,8 @@ func (p *process) pausedHere(o *object) bool {
 
 // judgeClaim judges a copy of its own object that a hook is shown.
 func (e *entry) judgeClaim(o *object) {
-	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") && !o.life.wasRefused && (o.life.erasedClaim == "" || !e.keys.Erased(o)) {
+	erased := e.keys.Erased(o) && (o.life.erasedClaim != "" || o.life.strippedAt > 0) // In one write or, by hand, in several.
+	if claim := o.Annotations[e.keys.Claim]; !strings.HasPrefix(claim, e.environment+"/") && !o.life.wasRefused && !erased {
 		e.violate("G1", "%s shows a hook a copy of %s whose claim is %q", e.name, o.Name, claim)
 	}
 }

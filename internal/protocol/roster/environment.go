@@ -102,7 +102,8 @@ func (e *EnvironmentLease) HasKeeper(now lease.Instant) bool {
 // running, or that undoes this. It lasts for as long as the instance has its identity.
 func (r *Roster) Drain(environment, id string, drain bool) (lease.Request, error) {
 	e := r.Environment(environment)
-	if e == nil || (drain && e.Instance(id) == nil) || e.Data.Term == "" {
+	// A drain outlasts the environment's term, so it can be undone without one.
+	if e == nil || (drain && e.Instance(id) == nil) || (e.Data.Term == "" && !slices.Contains(e.Data.Drained, id)) {
 		return lease.Request{}, fmt.Errorf("%s has no working instance %s", format.Quote(environment), format.Quote(id))
 	}
 	next := e.Data
