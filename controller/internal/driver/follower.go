@@ -42,7 +42,7 @@ func newFollower(
 ) *Follower {
 	return &Follower{
 		Dependencies: deps, registry: registry, unclaimed: unclaimed, dispatcher: disp, kind: kind, find: find,
-		attached: concurrent.NewLatch(), unwatch: func() {}, keys: engine.NewFollowers(deps.Config.LeaseDuration),
+		attached: concurrent.NewLatch(), unwatch: func() {}, keys: engine.NewFollowers(deps.Config.LeaseDuration, deps.Share.Partitioned()),
 	}
 }
 

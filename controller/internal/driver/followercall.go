@@ -55,8 +55,9 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 		return &followerCall{err: p.err}
 	}
 	finishing := placed.Permit != nil && f.Member.Mailbox().FinishingElsewhere(disp.requestFor(key))
+	view := f.Member.View()
 	f.mu.Lock()
-	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, f.Clock())
+	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, view, f.Clock())
 	f.mu.Unlock()
 	if askAgain > 0 {
 		disp.add(key, askAgain, engine.Changed)

@@ -29,7 +29,7 @@ type Placed struct {
 	// IfGone is a root that the cache lacks, or nil. It may be new, or another environment's.
 	// So the reconcile may begin only once a live read has found it gone.
 	IfGone *Key
-	// Orphaned says that the key has its place because its root is gone, or that root's own.
+	// Orphaned says that the key has its place because its root is gone, or its root's root.
 	Orphaned bool
 	// Elsewhere says that another instance has the key, and is to keep it.
 	Elsewhere bool
@@ -126,7 +126,7 @@ func (f *Followers) putHandoff(key Key, h handoff) {
 // Admit takes the result of [Place] for a request that went by root, and reports whether the reconcile may
 // begin. If so, [Followers.Ended] must follow. If not, Admit has ended the permit, and may say when to ask again.
 // finishingElsewhere is what the peers' Leases say of the key.
-func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere bool, now lease.Instant) (admitted bool, askAgain time.Duration) {
+func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere bool, view *decision.View, now lease.Instant) (admitted bool, askAgain time.Duration) {
 	if placed.Permit == nil {
 		return false, f.refused(key, placed.Elsewhere, now)
 	}
@@ -136,10 +136,10 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		askAgain = time.Millisecond // Its root has changed, come or gone while it was being placed.
 	case h.waits && left > 0:
 		askAgain = left
-	case placed.Orphaned && f.arrivedAt != nil && now.AtLeast(*f.arrivedAt) < f.leaseDuration:
+	case placed.Orphaned && f.partitioned && view.HasOtherEnvironment() && placed.Permit.Age(now) < f.leaseDuration:
 		// The root may have gone just before the cache had its partition, in another
 		// environment. Its owner there needs time to say that it is still finishing.
-		askAgain = f.leaseDuration - now.AtLeast(*f.arrivedAt)
+		askAgain = f.leaseDuration - placed.Permit.Age(now)
 	case finishingElsewhere:
 		askAgain = f.leaseDuration / 10
 	default:

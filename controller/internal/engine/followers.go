@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
-	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/fence"
 	"envshard.dev/envshard/lease"
 )
@@ -34,7 +33,9 @@ type Key = types.NamespacedName
 // It is not safe for concurrent use.
 type Followers struct {
 	leaseDuration time.Duration
-	all           map[Key]follower
+	// partitioned says that the cache has a root only while the instance has its partition.
+	partitioned bool
+	all         map[Key]follower
 	// byRoot has those that have a root. A deleted one stays, because its last reconcile can change hands too.
 	byRoot map[Key]sets.Set[Key]
 	// uncached has the unseen keys and the gone ones, each in the order of their last
@@ -46,8 +47,6 @@ type Followers struct {
 	handoffs map[Key]handoff
 	// owedSince is when each owed key was last seen not to be settled with another instance.
 	owedSince map[Key]lease.Instant
-	// arrivedAt is when partitions last arrived while another environment ran, or nil.
-	arrivedAt *lease.Instant
 }
 
 type follower struct {
@@ -77,9 +76,9 @@ const (
 )
 
 // NewFollowers returns an empty table.
-func NewFollowers(leaseDuration time.Duration) *Followers {
+func NewFollowers(leaseDuration time.Duration, partitioned bool) *Followers {
 	f := &Followers{
-		leaseDuration: leaseDuration, all: map[Key]follower{}, byRoot: map[Key]sets.Set[Key]{},
+		leaseDuration: leaseDuration, partitioned: partitioned, all: map[Key]follower{}, byRoot: map[Key]sets.Set[Key]{},
 		running: sets.Set[Key]{}, handoffs: map[Key]handoff{}, owedSince: map[Key]lease.Instant{},
 	}
 	for i := range f.uncached {
@@ -157,12 +156,9 @@ func (f *Followers) All() iter.Seq2[Key, *Key] {
 	}
 }
 
-// Arrived takes partitions that have come to the instance, and returns the keys that are unclaimed work in them, with their
-// roots. A key that has a root is that only if the root is gone. within reports whether a key's partition is one of those.
-func (f *Followers) Arrived(within func(Key) bool, view *decision.View, now lease.Instant) map[Key]*Key {
-	if view.HasOtherEnvironment() {
-		f.arrivedAt = &now
-	}
+// InPartitions returns the keys that are unclaimed work in some partitions, with their roots. A key that
+// has a root is that only if the root is gone. within reports whether a key's partition is one of those.
+func (f *Followers) InPartitions(within func(Key) bool) map[Key]*Key {
 	found := map[Key]*Key{}
 	for key, root := range f.All() {
 		if within(ptr.Deref(root, key)) {

@@ -13,7 +13,7 @@ import (
 var pod, rootA, rootB = Key{Name: "pod"}, Key{Name: "a"}, Key{Name: "b"}
 
 func TestAFollowerIsFoundUnderItsLatestRoot(t *testing.T) {
-	f := NewFollowers(time.Second)
+	f := NewFollowers(time.Second, false)
 	f.RequestedWithRoot(pod, &rootA) // The controller's listener is ahead of ours.
 	if moved, _ := f.Changed(pod, new(rootA)); moved || !slices.Equal(f.Of(rootA), []Key{pod}) {
 		t.Error("the first event lost the request, or would repeat it")
@@ -24,7 +24,7 @@ func TestAFollowerIsFoundUnderItsLatestRoot(t *testing.T) {
 }
 
 func TestADeletedFollowerKeepsItsRootAndIsEnqueuedUntilItIsServed(t *testing.T) {
-	f := NewFollowers(time.Second)
+	f := NewFollowers(time.Second, false)
 	f.Changed(pod, &rootA)
 	f.Requested(pod)
 	f.Dropped(pod)
@@ -34,7 +34,7 @@ func TestADeletedFollowerKeepsItsRootAndIsEnqueuedUntilItIsServed(t *testing.T) 
 	if !slices.Equal(f.Of(rootA), []Key{pod}) || !f.Asked(pod) {
 		t.Error("its deletion would be missed if its root were on the move")
 	}
-	f.Admit(pod, &rootA, Placed{Permit: &fence.WritePermit{}}, false, lease.Instant{})
+	f.Admit(pod, &rootA, Placed{Permit: &fence.WritePermit{}}, false, nil, lease.Instant{})
 	f.Ended(pod)
 	for key := range f.All() {
 		t.Errorf("%s would be enqueued at every move", key)
@@ -45,7 +45,7 @@ func TestADeletedFollowerKeepsItsRootAndIsEnqueuedUntilItIsServed(t *testing.T) 
 }
 
 func TestDeletionsAreForgottenAndPushOutNoOtherKey(t *testing.T) {
-	f, group := NewFollowers(time.Second), Key{Name: "group"}
+	f, group := NewFollowers(time.Second, false), Key{Name: "group"}
 	f.Requested(group)
 	for i := range 3 * maxGone {
 		key := Key{Name: strconv.Itoa(i)}

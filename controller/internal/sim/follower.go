@@ -64,7 +64,7 @@ type partitionAccess struct {
 func (p *process) startUnclaimed() {
 	// The fence wakes accesses in no fixed order, so this delay takes nothing from the seed.
 	p.unclaimed.reviews = queue{p: p, work: p.reviewUnclaimed, delay: func() time.Duration { return 53 * time.Microsecond }}
-	p.unclaimed.keys, p.unclaimed.onLeader = engine.NewFollowers(p.duration), p.groupOnLeader
+	p.unclaimed.keys, p.unclaimed.onLeader = engine.NewFollowers(p.duration, p.informer.partitioned), p.groupOnLeader
 	if !p.followed || p.keeper {
 		return
 	}
@@ -239,7 +239,7 @@ func (p *process) reviewUnclaimed() {
 		if !access.Unclaimed(p.clock()) {
 			continue
 		}
-		due := u.keys.Arrived(func(key engine.Key) bool { return p.partitionOf(key.Name) == access.partition }, p.view, p.clock())
+		due := u.keys.InPartitions(func(key engine.Key) bool { return p.partitionOf(key.Name) == access.partition })
 		for _, c := range u.copies {
 			if _, is := due[c.key]; is {
 				c.enqueue()
@@ -284,7 +284,7 @@ func (c *followerCopy) dequeue() {
 
 func (c *followerCopy) admit(root *engine.Key, placed engine.Placed) {
 	p := c.p
-	admitted, askAgain := p.unclaimed.keys.Admit(c.key, root, placed, p.member.Mailbox().FinishingElsewhere(c.request()), p.clock())
+	admitted, askAgain := p.unclaimed.keys.Admit(c.key, root, placed, p.member.Mailbox().FinishingElsewhere(c.request()), p.view, p.clock())
 	if askAgain > 0 {
 		c.requests.add(askAgain)
 	}

@@ -197,7 +197,7 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"note of a leader's write in doubt", protocolDir + "fence/activity.go", " || w.unknownLeaderWrite != nil", ""},
 		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
-		{"wait for a root that went unseen", engineDir + "followercall.go", "placed.Orphaned && f.arrivedAt != nil", "false"},
+		{"wait for a root that went unseen", engineDir + "followercall.go", "placed.Orphaned && f.partitioned", "false"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
 		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
 		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},

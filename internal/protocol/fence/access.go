@@ -87,7 +87,11 @@ func (a *Access) Unclaimed(now lease.Instant) (admitted bool) {
 	if a.phase >= Draining && a.workEnded(now) {
 		a.close(now)
 	}
-	return ours && a.phase < Draining && !a.mustAwaitRenewal(now) && a.admit()
+	last := a.permit
+	if admitted = ours && a.phase < Draining && !a.mustAwaitRenewal(now) && a.admit(); a.permit != last {
+		a.permit.issuedAt = now
+	}
+	return admitted
 }
 
 // Close revokes the permit, and lets the partition move once no write is under way.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/lease"
@@ -21,7 +22,12 @@ type WritePermit struct {
 	life   context.Context
 	cancel context.CancelCauseFunc
 	epoch  uint32
+	// issuedAt is set only for work that has no claim.
+	issuedAt lease.Instant
 }
+
+// Age returns for how long a permit for work that has no claim has been good.
+func (p *WritePermit) Age(now lease.Instant) time.Duration { return now.AtLeast(p.issuedAt) }
 
 func newPermit(a *Access) *WritePermit {
 	p := &WritePermit{fence: a.fence, access: a}
