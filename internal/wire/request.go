@@ -114,14 +114,27 @@ func Peek(resp *http.Response) []byte {
 	if resp.Body == nil {
 		return nil
 	}
+	if peeked, ok := resp.Body.(*heldBody); ok && peeked.Len() == len(peeked.content) {
+		return peeked.content
+	}
 	body, err := readAll(resp.Body, resp.ContentLength)
 	if err != nil {
 		resp.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), failing{err}))
 		return nil
 	}
-	resp.Body = io.NopCloser(bytes.NewReader(body))
+	resp.Body = Body(body)
 	return body
 }
+
+// Body returns a body that [Peek] need not read.
+func Body(content []byte) io.ReadCloser { return &heldBody{*bytes.NewReader(content), content} }
+
+type heldBody struct {
+	bytes.Reader
+	content []byte
+}
+
+func (*heldBody) Close() error { return nil }
 
 type failing struct{ err error }
 

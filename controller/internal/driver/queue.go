@@ -117,9 +117,12 @@ func (disp *Dispatcher) admit(ctx context.Context, key types.NamespacedName) adm
 // enqueue is for the requests of an object's machine, which names no trigger. The machine
 // asks for a delay only before the next try at a cleanup.
 func (disp *Dispatcher) enqueue(key types.NamespacedName, after time.Duration, priority engine.Priority) {
-	if after > 0 {
+	switch {
+	case after > 0:
 		disp.retry(key, after)
-	} else {
+	case priority == engine.Bulk && !disp.placer.ready().IsSet() && disp.triggers.Has(key):
+		// No request has been served yet, so the one that a source has made still waits. At a start that is so for every object.
+	default:
 		disp.request(key, telemetry.Trigger{Reason: trigger.Resumed}, priority)
 	}
 }

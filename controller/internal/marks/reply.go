@@ -42,7 +42,7 @@ func (g *Guard) hideIn(response *http.Response, request *http.Request, target wi
 			hide(metadata)
 		})
 	}
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	response.Body, response.ContentLength = wire.Body(body), int64(len(body))
 	response.Header.Del("Content-Length")
 }
 

@@ -132,6 +132,13 @@ func (l *Ledger) Requeueing(key Key) {
 	l.put(key, n)
 }
 
+// Has reports whether a key has been asked for since it was last taken.
+func (l *Ledger) Has(key Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.notes[key].triggers) > 0
+}
+
 // Take returns the triggers of a request that has left the queue, and forgets them.
 // There is at least one, and the first says most. hadTimer says that a request for the
 // key was to wait. Even if that was not due, this one has taken its place.

@@ -134,8 +134,8 @@ func TestALongQueueKeepsFewCopiesAndThenNothing(t *testing.T) {
 	}
 	triggers, copies := 0, 0
 	for _, key := range keys {
-		triggers, _ := l.Take(key)
-		for _, trigger := range triggers {
+		taken, _ := l.Take(key)
+		for _, trigger := range taken {
 			if triggers++; trigger.Before != nil {
 				copies++
 			}
