@@ -67,8 +67,13 @@ func (r reader) getOutsideShare(ctx context.Context, key client.ObjectKey, objec
 // listAll replaces the instance's share in a list with all the objects. Code that
 // looked for what is unused in a share would delete what another share uses.
 func (r reader) listAll(ctx context.Context, list client.ObjectList, options *client.ListOptions) error {
-	gvk, _ := r.view.store.Live.GroupVersionKindFor(list) // The cache has just looked it up.
-	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+	gvk, _ := r.view.store.Live.GroupVersionKindFor(list) // If that fails, the cache says why.
+	if gvk.Kind = strings.TrimSuffix(gvk.Kind, "List"); r.view.store.Feeds.Packs(gvk.GroupKind()) {
+		options.UnsafeDisableDeepCopy = nil // Making the copies is what unpacks them.
+	}
+	if err := r.Cache.List(ctx, list, options); err != nil {
+		return err
+	}
 	kind, err := r.view.narrowedKind(gvk.GroupKind())
 	if kind == nil || err != nil {
 		return err

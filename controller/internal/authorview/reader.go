@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"reflect"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -28,10 +29,10 @@ func (r reader) List(ctx context.Context, list client.ObjectList, options ...cli
 	if err := r.catchUp(ctx, list); err != nil {
 		return err
 	}
-	if err := r.Cache.List(ctx, list, options...); err != nil || !r.view.share.Partitioned() {
-		return err
+	if r.view.share.Partitioned() {
+		return r.listAll(ctx, list, (&client.ListOptions{}).ApplyOptions(options))
 	}
-	return r.listAll(ctx, list, (&client.ListOptions{}).ApplyOptions(options))
+	return r.Cache.List(ctx, list, options...)
 }
 
 // catchUp makes a reconcile wait until the cache shows all that the last owner wrote of a kind.
@@ -94,6 +95,9 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, object client.Obj
 		if err := r.catchUp(ctx, object); err != nil {
 			return err
 		}
+	}
+	if store.Feeds.Packs(gvk.GroupKind()) {
+		options = append(slices.Clip(options), client.UnsafeDisableDeepCopyOption(false)) // Making the copy is what unpacks it.
 	}
 	err = r.Cache.Get(ctx, key, object, options...)
 	missed := apierrors.IsNotFound(err)

@@ -68,7 +68,9 @@ func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trig
 	case trigger.Unknown:
 		return disp.in.deps.Share.Partitioned()
 	}
-	if !disp.in.deps.Share.Partitioned() || t.Object.Kind == "" || (t.Object.Kind == disp.triggers.Kind.Kind && t.Object.Name == key.Name) {
+	// A map function may give a cluster-scoped object its source's namespace.
+	itself := t.Object.Kind == disp.triggers.Kind.Kind && t.Object.Name == key.Name && (t.Object.Namespace == key.Namespace || t.Object.Namespace == "")
+	if !disp.in.deps.Share.Partitioned() || t.Object.Kind == "" || itself {
 		return false
 	}
 	// A Partitioned cache shows a claimed object to its owner alone, and a child to its parent's.

@@ -120,6 +120,10 @@ func (in *Instance) addFollower(disp *Dispatcher, kind *kinds.Kind, options spec
 	if in.registry.followers.Add(f); kind != nil {
 		in.deps.Sharded.Unclaimed.Add(kind)
 	}
+	// Once the manager has started, a read that makes no copy may be under way.
+	if f.root != nil && !late && in.deps.Share.Partitioned() && in.deps.Store.MayPack() {
+		in.deps.Store.Feeds.Pack(kind.GVK.GroupKind())
+	}
 	return f, nil
 }
 

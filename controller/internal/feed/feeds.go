@@ -2,8 +2,8 @@
 //
 // It tells whether an informer's store is up to date, and waits until it is
 // ([Feeds.CatchUp]). It lets a label selector change under a running informer
-// ([Feeds.Narrow]). It also reconnects promptly after an outage, and keeps one
-// copy of the metadata that cached objects have in common.
+// ([Feeds.Narrow]), and compresses what no selector can narrow ([Feeds.Pack]). It also reconnects
+// promptly after an outage, and keeps one copy of the metadata that cached objects have in common.
 package feed
 
 import (
@@ -23,6 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"envshard.dev/envshard/controller/internal/concurrent"
 )
 
 // A Mark is a moment. Later marks are larger. The zero Mark is before everything.
@@ -36,7 +38,8 @@ type Feeds struct {
 	lastMark atomic.Uint64
 	// groups has the informers that run. Every cached read searches it, so it
 	// is replaced under mu, never changed, and read without a lock.
-	groups atomic.Pointer[[]*group]
+	groups      atomic.Pointer[[]*group]
+	packedKinds concurrent.List[schema.GroupKind]
 
 	// mu guards the fields below, and those of groups and informers that say so.
 	mu        sync.Mutex

@@ -89,7 +89,7 @@ func (in *informer) RunWithContext(ctx context.Context) {
 // stored returns the store's copy of an object, or nil.
 func (in *informer) stored(key string) client.Object {
 	item, _, _ := in.GetStore().GetByKey(key)
-	object, _ := item.(client.Object)
+	object, _ := Unpacked(item).(client.Object)
 	return object
 }
 

@@ -15,13 +15,18 @@ import (
 const tableSize, sharedBytes = 1024, 1024
 
 // SetTransform, which controller-runtime always calls, runs the author's
-// transform first, and then shares the object's metadata.
+// transform first. It then packs the object, or else shares its metadata.
 func (in *informer) SetTransform(authors toolscache.TransformFunc) error {
 	s := &sharer{seed: maphash.MakeSeed()}
+	p := &packer{sharer: s}
 	return in.SharedIndexInformer.SetTransform(func(item any) (_ any, err error) {
+		// An object of a streamed list comes through twice.
+		if _, done := item.(*packed); done {
+			return item, nil
+		}
 		if before, ok := item.(metav1.Object); ok && authors != nil {
 			resourceVersion := before.GetResourceVersion()
-			// An object of a streamed list comes through twice, and the author may change it.
+			// Its metadata may be shared by now, and the author may change it.
 			if meta := metaOf(item); meta != nil {
 				*meta = *meta.DeepCopy()
 			}
@@ -31,6 +36,11 @@ func (in *informer) SetTransform(authors toolscache.TransformFunc) error {
 			// A store without resourceVersions could never be seen to reach a list.
 			if after, ok := item.(metav1.Object); ok {
 				after.SetResourceVersion(resourceVersion)
+			}
+		}
+		if in.feeds.Packs(in.group.gvk.GroupKind()) {
+			if object, ok := packable(item); ok {
+				return p.pack(object)
 			}
 		}
 		if meta := metaOf(item); meta != nil {
@@ -118,13 +128,16 @@ func (s *sharer) shareString(text string) string {
 	return s.strings.share(maphash.String(s.seed, text), text, func(a, b string) bool { return a == b }, itself)
 }
 
-func (s *sharer) shareMap(t *table[map[string]string], m map[string]string) map[string]string {
-	var hash uint64
-	size := 0
+func (s *sharer) hashMap(m map[string]string) (hash uint64, size int) {
 	for key, value := range m {
 		// A sum does not depend on the order of the keys.
 		hash, size = hash+maphash.Comparable(s.seed, [2]string{key, value}), size+len(key)+len(value)
 	}
+	return hash, size
+}
+
+func (s *sharer) shareMap(t *table[map[string]string], m map[string]string) map[string]string {
+	hash, size := s.hashMap(m)
 	if size == 0 || size > sharedBytes {
 		return m
 	}

@@ -37,7 +37,8 @@ func awaitStores(ctx context.Context, informers []*informer, list func() (versio
 	changes := make(chan storeChange)
 	var replays []<-chan struct{}
 	for _, in := range informers {
-		registration, err := in.AddEventHandlerWithOptions(listener(ctx, changes), toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})
+		// It needs only names and versions, and so nothing unpacked.
+		registration, err := in.SharedIndexInformer.AddEventHandlerWithOptions(listener(ctx, changes), toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -15,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -119,6 +124,23 @@ func (s *Store) Cached(k *Kind, key client.ObjectKey) client.Object {
 		}
 	}
 	return stored
+}
+
+// MayPack reports whether the cache can keep packed objects: nothing of the
+// author's lies underneath the feeds, and every read makes a copy unless it says otherwise.
+func (s *Store) MayPack() bool {
+	skipsCopies := func(option *bool, namespaces map[string]cache.Config) bool {
+		return ptr.Deref(option, false) ||
+			slices.ContainsFunc(slices.Collect(maps.Values(namespaces)), func(c cache.Config) bool { return ptr.Deref(c.UnsafeDisableDeepCopy, false) })
+	}
+	for _, options := range s.Options.ByObject {
+		if skipsCopies(options.UnsafeDisableDeepCopy, options.Namespaces) {
+			return false
+		}
+	}
+	// This check of client-go's panics if a stored object differs from its deep copy.
+	detects, _ := strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))
+	return s.Plain && s.Options.NewInformer == nil && !detects && !skipsCopies(s.Options.DefaultUnsafeDisableDeepCopy, s.Options.DefaultNamespaces)
 }
 
 // Listen returns when the listener has heard of every object. stop is never nil.

@@ -6,6 +6,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"envshard.dev/envshard/controller/internal/feed"
 )
 
 type (
@@ -43,11 +45,15 @@ func (i informer) AddEventHandlerWithOptions(h handler, options toolscache.Handl
 }
 
 func (i informer) AddIndexers(indexers toolscache.Indexers) error {
+	return i.Informer.AddIndexers(i.guard.hiddenIndexers(indexers))
+}
+
+func (g *Guard) hiddenIndexers(indexers toolscache.Indexers) toolscache.Indexers {
 	hidden := toolscache.Indexers{}
 	for name, index := range indexers {
-		hidden[name] = func(item any) ([]string, error) { return index(i.guard.hiddenItem(item)) }
+		hidden[name] = func(item any) ([]string, error) { return index(g.hiddenItem(item)) }
 	}
-	return i.Informer.AddIndexers(hidden)
+	return hidden
 }
 
 // A sharedInformer has the methods of informer, and the rest of a SharedIndexInformer's.
@@ -70,6 +76,10 @@ func (i sharedInformer) GetIndexer() toolscache.Indexer {
 type indexer struct {
 	toolscache.Indexer
 	guard *Guard
+}
+
+func (i indexer) AddIndexers(indexers toolscache.Indexers) error {
+	return i.Indexer.AddIndexers(i.guard.hiddenIndexers(indexers))
 }
 
 func (i indexer) List() []any {
@@ -99,7 +109,7 @@ func (i indexer) all(items []any, err error) ([]any, error) {
 
 // hiddenItem is [Guard.Hidden] for whatever an informer hands out.
 func (g *Guard) hiddenItem(item any) any {
-	switch typed := item.(type) {
+	switch typed := feed.Unpacked(item).(type) {
 	case client.Object:
 		return g.Hidden(typed)
 	case toolscache.DeletedFinalStateUnknown:
