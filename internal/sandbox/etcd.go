@@ -40,6 +40,8 @@ func (c *Cluster) startEtcd(ctx context.Context) error {
 			"--listen-peer-urls=http://" + peers,
 			"--initial-advertise-peer-urls=http://" + peers,
 			"--initial-cluster=default=http://" + peers,
+			// The default of 2 GiB is too little for the largest benchmark.
+			"--quota-backend-bytes=8589934592",
 			// The data has to outlive a killed etcd, never the machine.
 			"--unsafe-no-fsync",
 		},

@@ -12,6 +12,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
 	"envshard.dev/envshard/internal/protocol/format"
@@ -51,9 +54,7 @@ func (b *bench) leaseTraffic(t *testing.T) {
 		var events, cores report.Sample
 		b.eachRound(t, func() {
 			sent, renewed := b.leaseCounts(t)
-			cpu, began := b.serverCPU(t), time.Now()
-			time.Sleep(4 * renewalPeriod)
-			cores.Add((b.serverCPU(t) - cpu) / time.Since(began).Seconds())
+			cores.Add(b.serverCores(t))
 			sentSince, renewedSince := b.leaseCounts(t)
 			events.Add((sentSince - sent) / (renewedSince - renewed))
 		})
@@ -65,6 +66,40 @@ func (b *bench) leaseTraffic(t *testing.T) {
 		b.report.Add("the same: the API server's CPU", "cores", nil, cores, report.AtMost(0.15))
 		b.report.Add("the same: the largest share of partitions over the mean", "times", nil, report.Sample{float64(largest*count) / 256}, report.AtMost(1.15))
 	}
+	stop()
+	running.Wait()
+	b.report.Add(fmt.Sprintf("the API server's CPU for %d Leases that are renewed as often, and that nobody watches", len(members)), "cores", nil, b.bareRenewals(t, len(members)), nil)
+}
+
+// bareRenewals measures the least that any protocol costs in which each instance renews a Lease.
+func (b *bench) bareRenewals(t *testing.T, count int) (cores report.Sample) {
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	namespace := b.cluster.Namespace(t)
+	for i := range count {
+		l := &coordinationv1.Lease{ObjectMeta: object(namespace, i).ObjectMeta}
+		b.cluster.Create(t, l)
+		running.Go(func() {
+			wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
+				l.Spec.RenewTime = new(metav1.NowMicro())
+				if err := b.cluster.Client.Update(ctx, l); ctx.Err() == nil && err != nil {
+					t.Error(err)
+				}
+			}, renewalPeriod)
+		})
+		time.Sleep(renewalPeriod / time.Duration(count))
+	}
+	b.eachRound(t, func() { cores.Add(b.serverCores(t)) })
+	return cores
+}
+
+// serverCores returns how busy the API server is, over four renewals.
+func (b *bench) serverCores(t *testing.T) float64 {
+	cpu, began := b.serverCPU(t), time.Now()
+	time.Sleep(4 * renewalPeriod)
+	return (b.serverCPU(t) - cpu) / time.Since(began).Seconds()
 }
 
 // leaseCounts returns how many events of Leases the API server has sent, and how many updates

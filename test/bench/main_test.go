@@ -63,7 +63,7 @@ func (b *bench) rows() []row {
 		{"cpu", b.cpu}, {"writes", b.writes}, {"handover", b.handover}, {"join", b.join}, {"idle", b.idle},
 		{"crashloop", b.crashLoop}, {"zipf", b.zipf}, {"fanout", b.fanOut}, {"leases", b.leaseTraffic},
 		{"heap", b.heap}, {"rebalance", b.rebalance}, {"startup", b.startup}, {"adoption", b.adoption}, {"followers", b.followers},
-		{"families", b.families}, {"churn", b.churn},
+		{"families", b.families}, {"growth", b.growth}, {"churn", b.churn},
 	}
 }
 

@@ -2,10 +2,8 @@ package bench
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"envshard.dev/envshard/test/bench/internal/replica"
 	"envshard.dev/envshard/test/bench/internal/report"
@@ -87,7 +85,12 @@ func (b *bench) followers(t *testing.T) {
 
 // families measures objects that each have ten Pods for followers.
 func (b *bench) families(t *testing.T) {
-	namespace, heaps := b.namespace(t, stock{count: b.many, pods: true, podsPerRoot: 10}), samples{}
+	b.familiesOf(t, "the smallest Pods", stock{count: b.many, pods: true, podsPerRoot: 10})
+	b.familiesOf(t, "usual Pods", stock{count: b.many, pods: true, podsPerRoot: 10, usual: true})
+}
+
+func (b *bench) familiesOf(t *testing.T, pods string, s stock) {
+	namespace, heaps := b.namespace(t, s), samples{}
 	b.eachRound(t, func() {
 		for engine, replicas := range map[replica.Engine]int{replica.Election: 1, replica.Envshard: 4} {
 			config := replica.Config{Engine: engine, Pods: true, Partitioned: true}
@@ -104,7 +107,7 @@ func (b *bench) families(t *testing.T) {
 			f.stop()
 		}
 	})
-	b.compare(fmt.Sprintf("live heap above an empty operator's, %d objects with ten Pods each: largest of four replicas, Partitioned", b.many/10), "MiB", heaps, report.AtMostTimes(0.35))
+	b.compare(fmt.Sprintf("live heap above an empty operator's, %d objects with ten each of %s: largest of four replicas, Partitioned", b.many/10, pods), "MiB", heaps, report.AtMostTimes(0.35))
 }
 
 // rebalance has a fourth replica join and the first leave. Each figure is that
@@ -133,56 +136,4 @@ func (f *fleet) peakOverSteady(move func()) float64 {
 		ratios = append(ratios, float64(after.PeakHeap)/float64(max(before[p], after.Heap)))
 	}
 	return slices.Max(ratios)
-}
-
-// startup restarts one replica, and counts until it has reconciled every object.
-func (b *bench) startup(t *testing.T) {
-	measures := []struct{ name, unit string }{{"time", "s"}, {"CPU time", "s"}, {"live heap", "MiB"}}
-	large, growth := []samples{{}, {}, {}}, []samples{{}, {}, {}}
-	start := func(engine replica.Engine, count int) []float64 {
-		f := b.fleet(t, count, replica.Config{Engine: engine})
-		defer f.stop()
-		begun := time.Now()
-		f.replicas = append(f.replicas, f.launch("prod"))
-		var stats replica.Stats
-		await(t, "every object's reconcile", func() bool { stats = f.total(); return stats.Objects == int64(count) })
-		return []float64{stats.At.Sub(begun).Seconds(), stats.CPU.Seconds(), f.largestHeap()}
-	}
-	b.eachRound(t, func() {
-		for _, engine := range bothEngines() {
-			few, many := start(engine, b.objects), start(engine, b.many)
-			for i := range measures {
-				large[i].add(engine, many[i])
-				growth[i].add(engine, many[i]/few[i])
-			}
-		}
-	})
-	targets := []*report.Target{report.AtMostTimes(1.15), nil, nil}
-	for i, m := range measures {
-		b.compare(fmt.Sprintf("start-up %s at %d objects", m.name, b.many), m.unit, large[i], targets[i])
-		b.compare(fmt.Sprintf("the same, against %d objects", b.objects), "×", growth[i], report.AtMost(12))
-	}
-}
-
-// adoption measures how long an edit waits while an operator first starts, on objects that
-// were never claimed. Each start is stopped after a few edits, so most stay unclaimed.
-func (b *bench) adoption(t *testing.T) {
-	namespace := b.namespace(t, stock{count: b.many, adopted: true})
-	for _, qps := range []int{20, 0} {
-		waits := samples{}
-		b.eachRound(t, func() {
-			for _, engine := range bothEngines() {
-				f := b.fleetIn(t, namespace, b.many, replica.Config{Engine: engine, Announce: true, QPS: qps})
-				f.replicas = append(f.replicas, f.launch("prod"))
-				await(t, "the first reconcile", func() bool { return f.total().Objects > 0 })
-				var longest time.Duration
-				for range 3 {
-					longest = max(longest, f.wait(f.mustChange(rand.IntN(b.many))))
-				}
-				waits.add(engine, longest.Seconds())
-				f.stop()
-			}
-		})
-		b.compare(fmt.Sprintf("first start on %d objects, QPS limit %d: the longest wait of three edits", b.many, qps), "s", waits, report.AtMost(2))
-	}
 }

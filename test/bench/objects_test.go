@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"envshard.dev/envshard/test/bench/internal/replica"
 	"envshard.dev/envshard/test/internal/harness"
@@ -24,6 +26,8 @@ type stock struct {
 	pods bool
 	// podsPerRoot, unless it is zero, also makes a ConfigMap that owns each so many Pods.
 	podsPerRoot int
+	// usual makes those Pods as large as an application's.
+	usual bool
 	// adopted is for the row in which envshard begins to claim them.
 	adopted bool
 }
@@ -53,6 +57,9 @@ func (b *bench) namespace(t *testing.T, s stock) string {
 			if s.pods {
 				// The smaller a Pod is, the more the library's share of the memory shows.
 				spec := corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "example.com/main"}}, AutomountServiceAccountToken: new(false)}
+				if s.usual {
+					spec = usualPod()
+				}
 				return b.cluster.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: object.ObjectMeta, Spec: spec})
 			}
 			return b.cluster.Client.Create(t.Context(), withPayload(object))
@@ -65,6 +72,23 @@ func (b *bench) namespace(t *testing.T, s stock) string {
 		b.fleet(t, s.count, replica.Config{Engine: replica.Envshard}).grow(1).stop()
 	}
 	return namespace
+}
+
+// usualPod has two containers, each with ten variables, a port, resources, a probe and the service account's token.
+func usualPod() (spec corev1.PodSpec) {
+	for _, name := range []string{"main", "sidecar"} {
+		amounts := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
+		c := corev1.Container{
+			Name: name, Image: "example.com/" + name, Ports: []corev1.ContainerPort{{ContainerPort: 8080}},
+			Resources:      corev1.ResourceRequirements{Requests: amounts, Limits: amounts},
+			ReadinessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt32(8080)}}},
+		}
+		for i := range 10 {
+			c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: rand.Text()})
+		}
+		spec.Containers = append(spec.Containers, c)
+	}
+	return spec
 }
 
 func withPayload(m *corev1.ConfigMap) *corev1.ConfigMap {
