@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	runtimecontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -167,6 +169,65 @@ func TestAFollowerWithoutARootIsProductions(t *testing.T) {
 	}
 	stopFirst()
 	o.awaitTogether("prod-2", names...)
+}
+
+func TestAFollowersFollowerHasOneOwnerWhenItsRootComesOrGoes(t *testing.T) {
+	const families = 12
+	o := newOperator(t)
+	// While gate is locked, each reconcile of a ServiceAccount waits in the middle.
+	var gate sync.RWMutex
+	var running sync.Map
+	o.setup = func(mgr manager.Manager, id string) error {
+		accounts := builder.ControllerManagedBy(mgr).For(&corev1.ServiceAccount{}).WithOptions(runtimecontroller.Options{MaxConcurrentReconciles: families})
+		return errors.Join(o.notingKind(mgr, id, &corev1.ConfigMap{}), o.notingKind(mgr, id, &corev1.Secret{}, controller.Follows(&corev1.ConfigMap{}, nil)),
+			controller.Complete(mgr, accounts, &corev1.ServiceAccount{}, reconcile.Func(func(_ context.Context, r reconcile.Request) (reconcile.Result, error) {
+				if other, runs := running.LoadOrStore(r.Name, id); runs {
+					t.Errorf("%s began to reconcile %s while %s still did", id, r.Name, other)
+					return reconcile.Result{}, nil
+				}
+				defer running.Delete(r.Name)
+				o.note("account/"+r.Name, id)
+				gate.RLock()
+				defer gate.RUnlock()
+				return reconcile.Result{}, nil
+			}), controller.Follows(&corev1.Secret{}, func(account client.Object) (client.ObjectKey, bool) {
+				return client.ObjectKey{Name: "child-" + account.GetName()}, strings.HasPrefix(account.GetName(), "object-")
+			})))
+	}
+	o.start("prod-1")
+	o.start("prod-2")
+	parents := o.createMany(families)
+	account := func(parent *corev1.ConfigMap) *corev1.ServiceAccount {
+		return &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: parent.Name}}
+	}
+	for _, parent := range parents {
+		cluster.Create(t, account(parent))
+	}
+	// inReconciles changes each account's root while the account is being reconciled.
+	inReconciles := func(noted string, change func(parent *corev1.ConfigMap)) {
+		gate.Lock()
+		defer gate.Unlock()
+		for _, parent := range parents {
+			harness.Must(t, cluster.Client.Patch(t.Context(), account(parent), mergePatch(`{"metadata":{"annotations":{"round":"`+noted+`"}}}`)))
+			harness.Eventually(t, "a reconcile", func() error { _, runs := running.Load(parent.Name); return harness.Expect(runs, "none runs") })
+			change(parent)
+			o.awaitTogether("prod", noted+parent.Name)
+		}
+	}
+	inReconciles("child-", func(parent *corev1.ConfigMap) { o.child("child-"+parent.Name, parent) })
+	for _, parent := range parents {
+		o.awaitTogether("prod", parent.Name, "account/"+parent.Name)
+	}
+	inReconciles("gone/child-", func(parent *corev1.ConfigMap) {
+		harness.Must(t, cluster.Client.Delete(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "child-" + parent.Name}}))
+	})
+	// Each is back with the instance that had it first.
+	for _, parent := range parents {
+		subject := "account/" + parent.Name
+		harness.Eventually(t, subject+" to go back", func() error {
+			return harness.Expect(o.last(subject) == o.noted(subject)[0], "it has %q", o.noted(subject))
+		})
+	}
 }
 
 func TestAFollowerDrainsWithItsRootAndIsFencedWithIt(t *testing.T) {

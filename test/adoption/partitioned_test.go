@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,7 +41,12 @@ func TestPackedFollowersAreWholeInEveryReadAndEvent(t *testing.T) {
 				}
 				return true
 			},
-			DeleteFunc: func(e event.DeleteEvent) bool { o.note("events", fmt.Sprint("gone ", image(e.Object))); return true },
+			DeleteFunc: func(e event.DeleteEvent) bool {
+				if _, isPod := e.Object.(*corev1.Pod); isPod {
+					o.note("events", fmt.Sprint("gone ", image(e.Object)))
+				}
+				return true
+			},
 		})
 		return errors.Join(mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "image", image),
 			controller.Complete(mgr, parents, &corev1.ConfigMap{}, kept(mgr, idle)),
@@ -79,6 +85,10 @@ func TestPackedFollowersAreWholeInEveryReadAndEvent(t *testing.T) {
 	items, err := store.ByIndex("own", pod.Name)
 	harness.Must(t, err)
 	expect("the store", *items[0].(*corev1.Pod))
+	// Only the latest few are kept unpacked.
+	if first, second := store.List(), store.List(); !slices.ContainsFunc(first, func(item any) bool { return !slices.Contains(second, item) }) {
+		t.Error("no Pod is packed")
+	}
 	for _, copies := range []client.UnsafeDisableDeepCopyOption{false, true} {
 		var got corev1.Pod
 		harness.Must(t, mgr.GetClient().Get(t.Context(), client.ObjectKeyFromObject(pod), &got, copies))

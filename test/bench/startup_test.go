@@ -24,7 +24,7 @@ func (f *fleet) startOnce() []float64 {
 
 func (b *bench) startup(t *testing.T) {
 	large := []samples{{}, {}, {}}
-	// This tells the cost of larger objects from the library's own.
+	// control is leader election on objects that carry claims, which are larger.
 	var control report.Sample
 	b.eachRound(t, func() {
 		for _, engine := range bothEngines() {

@@ -61,7 +61,7 @@ func (f *Follower) attach(ctx context.Context, _ *Dispatcher) (err error) {
 	}
 	f.unclaimed.start()
 	if f.kind != nil {
-		if f.unwatch, err = f.Store.Listen(ctx, f.kind, func(object client.Object, _ bool) { f.changed(object) }, f.dropped); err != nil {
+		if f.unwatch, err = f.Store.Listen(ctx, f.kind, f.changed, f.dropped); err != nil {
 			return err
 		}
 	}
@@ -71,8 +71,30 @@ func (f *Follower) attach(ctx context.Context, _ *Dispatcher) (err error) {
 
 func (f *Follower) detach(*Dispatcher) { f.unwatch() }
 
-func (f *Follower) changed(object client.Object) {
+func (f *Follower) shows(key engine.Key, stored bool, root *engine.Key) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.keys.Shows(key, stored, root)
+}
+
+// isOwnedBy reports whether a follower names its root by uid, and so cannot have been there before that.
+func (f *Follower) isOwnedBy(key engine.Key, root client.Object) bool {
+	stored := f.Store.Cached(f.kind, key)
+	return f.find == nil && stored != nil && metav1.IsControlledBy(stored, root)
+}
+
+// An object's own followers go by its partition while it is missing, and otherwise by its root's. So changed
+// and dropped have them change hands. That comes before the table shows the change, which AskRoot waits for.
+func (f *Follower) changed(object client.Object, listed bool) {
 	key, root := client.ObjectKeyFromObject(object), f.rootOf(object)
+	came := f.shows(key, false, nil)
+	if came && !listed {
+		f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) {
+			if !next.isOwnedBy(key, object) {
+				next.changedHands(key, engine.Change("+"+object.GetUID()), true)
+			}
+		})
+	}
 	f.mu.Lock()
 	moved, rerooted := f.keys.Changed(key, root)
 	f.mu.Unlock()
@@ -81,6 +103,8 @@ func (f *Follower) changed(object client.Object) {
 	}
 	if moved {
 		f.enqueue(key)
+	} else if came {
+		f.registry.enqueueFollowers(f.kind, key)
 	}
 }
 
@@ -96,6 +120,7 @@ func (f *Follower) dropped(last client.Object) {
 	key := client.ObjectKeyFromObject(last)
 	// If the store has a new object of this name, the controller may have asked for it already.
 	if successor, _ := f.Store.Feeds.Peek(f.kind.Example, key); successor == nil {
+		f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, engine.Change("-"+last.GetUID()), true) })
 		f.mu.Lock()
 		f.keys.Dropped(key)
 		f.mu.Unlock()

@@ -63,9 +63,14 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 		return nil
 	}
 	var grandparent *engine.Key
-	if object := f.Store.Cached(parent.kind, root); object != nil {
+	object := f.Store.Cached(parent.kind, root)
+	if object != nil {
 		grandparent = parent.rootOf(object)
-	} else {
+	}
+	if !parent.shows(root, object != nil, grandparent) {
+		return nil // Its listener is about to say who must wait, and to enqueue its followers.
+	}
+	if object == nil {
 		object = parent.kind.CopyOf(parent.kind.Example)
 		switch err := f.Store.Live.Get(p.ctx, root, object); {
 		case err == nil:

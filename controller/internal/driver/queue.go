@@ -121,7 +121,7 @@ func (disp *Dispatcher) enqueue(key types.NamespacedName, after time.Duration, p
 	case after > 0:
 		disp.retry(key, after)
 	case priority == engine.Bulk && !disp.placer.ready().IsSet() && disp.triggers.Has(key):
-		// No request has been served yet, so the one that a source has made still waits. At a start that is so for every object.
+		// A source's request is still in the queue, since none has been served yet. At a start, this spares one for every object.
 	default:
 		disp.request(key, telemetry.Trigger{Reason: trigger.Resumed}, priority)
 	}

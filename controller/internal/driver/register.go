@@ -120,9 +120,9 @@ func (in *Instance) addFollower(disp *Dispatcher, kind *kinds.Kind, options spec
 	if in.registry.followers.Add(f); kind != nil {
 		in.deps.Sharded.Unclaimed.Add(kind)
 	}
-	// Once the manager has started, a read that makes no copy may be under way.
+	// For a late controller, a read may be under way that makes no copy, and so would not unpack.
 	if f.root != nil && !late && in.deps.Share.Partitioned() && in.deps.Store.MayPack() {
-		in.deps.Store.Feeds.Pack(kind.GVK.GroupKind())
+		in.deps.Store.Feeds.Pack(kind.GVK.GroupKind(), kind.Example)
 	}
 	return f, nil
 }

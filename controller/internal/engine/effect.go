@@ -76,7 +76,7 @@ type (
 	// The [Tracker] sets Permit, which is the root's. The caller must end it.
 	Follow struct {
 		Permit *fence.WritePermit
-		// Orphaned is that of the root's [Placed], if the root is a follower itself.
+		// Orphaned says that the root is a follower itself, and that its own root is gone.
 		Orphaned bool
 	}
 	// RootUncached is the other answer to FollowerRequested. If a live read finds the

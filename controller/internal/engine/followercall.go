@@ -29,7 +29,7 @@ type Placed struct {
 	// IfGone is a root that the cache lacks, or nil. It may be new, or another environment's.
 	// So the reconcile may begin only once a live read has found it gone.
 	IfGone *Key
-	// Orphaned says that the key has its place because its root is gone, or its root's root.
+	// Orphaned says that the key has its place because the claimed object that it goes with is gone.
 	Orphaned bool
 	// Elsewhere says that another instance has the key, and is to keep it.
 	Elsewhere bool

@@ -127,6 +127,13 @@ func (f *Followers) RequestedWithRoot(key Key, root *Key) (rerooted bool) {
 	return rerooted
 }
 
+// Shows reports whether the table has caught up with a store that has a key with some root, or lacks it.
+// If not, [Followers.Changed] or [Followers.Dropped] is about to be called.
+func (f *Followers) Shows(key Key, stored bool, root *Key) bool {
+	record := f.all[key]
+	return stored == (record.standing == cached) && (!stored || ptr.Equal(record.root, root))
+}
+
 // Asked reports whether a key is to be enqueued when it comes to this instance.
 func (f *Followers) Asked(key Key) bool { return f.all[key].asked || f.all[key].owed }
 

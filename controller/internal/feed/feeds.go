@@ -38,8 +38,10 @@ type Feeds struct {
 	lastMark atomic.Uint64
 	// groups has the informers that run. Every cached read searches it, so it
 	// is replaced under mu, never changed, and read without a lock.
-	groups      atomic.Pointer[[]*group]
-	packedKinds concurrent.List[schema.GroupKind]
+	groups  atomic.Pointer[[]*group]
+	packers concurrent.List[*packer]
+	// readsProtobuf says that Kubernetes' own kinds come in that encoding, as they do unless the config names another.
+	readsProtobuf bool
 
 	// mu guards the fields below, and those of groups and informers that say so.
 	mu        sync.Mutex
@@ -61,6 +63,7 @@ func (f *Feeds) Install(config *rest.Config, options *cache.Options) (err error)
 	if f.metadata, err = metadata.NewForConfigAndClient(config, &httpClient); err != nil {
 		return fmt.Errorf("cannot build a client for lists of metadata: %w", err)
 	}
+	f.readsProtobuf = config.ContentType == ""
 	scheme, mapper, newInformer := options.Scheme, options.Mapper, options.NewInformer
 	if newInformer == nil {
 		newInformer = toolscache.NewSharedIndexInformer

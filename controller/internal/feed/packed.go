@@ -3,7 +3,6 @@ package feed
 import (
 	"reflect"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/klauspost/compress/s2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// A packed is an object in a store, encoded and compressed. The cache searches by name, namespace
-// and labels, which it has in the open, and then returns a deep copy, which is the object itself.
+// A packed is an object in a store, encoded and compressed. Its name, namespace and labels stay
+// unencoded, since the cache searches by those. What the cache then returns is a deep copy, and making that decodes it.
 type packed struct {
 	*packedGroup
 	name, resourceVersion string
@@ -23,13 +22,11 @@ type packed struct {
 // A packedGroup is what packed objects have in common. Its metadata is a namespace and labels.
 type packedGroup struct {
 	metav1.ObjectMeta
-	objectType reflect.Type
+	packer     *packer
 	dictionary *s2.Dict
-	// recent has the objects that were packed or unpacked last, since each handler needs the same few.
-	recent *lru.Cache[*packed, client.Object]
 }
 
-// A message is an object of one of Kubernetes' own kinds, which have an exact and quick encoding.
+// A message is an object of one of Kubernetes' own kinds, which have a quick encoding.
 type message interface {
 	client.Object
 	Marshal() ([]byte, error)
@@ -43,7 +40,7 @@ func (p *packed) DeepCopyObject() runtime.Object   { return p.decode() }
 
 func (p *packed) decode() client.Object {
 	// None of this can fail on what was encoded from the same type.
-	object, _ := reflect.TypeAssert[message](reflect.New(p.objectType))
+	object, _ := reflect.TypeAssert[message](reflect.New(p.packer.objectType.Elem()))
 	encoded, _ := p.dictionary.Decode(nil, p.content)
 	_ = object.Unmarshal(encoded)
 	return object
@@ -53,10 +50,10 @@ func (p *packed) decode() client.Object {
 func Unpacked(item any) any {
 	switch typed := item.(type) {
 	case *packed:
-		object, ok := typed.recent.Get(typed)
+		object, ok := typed.packer.recent.Get(typed)
 		if !ok {
 			object = typed.decode()
-			typed.recent.Add(typed, object)
+			typed.packer.recent.Add(typed, object)
 		}
 		return object
 	case toolscache.DeletedFinalStateUnknown:

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -21,70 +22,102 @@ import (
 // a partitioned cache has all of them, and saves memory by keeping them packed.
 
 const (
-	// maxSamples is how often the dictionary may grow. Each older one stays for as long as its objects do.
+	// maxSamples is how often the dictionary may grow. Each earlier dictionary stays for as long as its objects do.
 	maxSamples = 12
 	maxRecent  = 64
 )
 
-// Pack has the informers of a kind keep their objects packed, if they are of one of Kubernetes' own
-// Go types. Call it before [Feeds.Begin]. Every read of the kind through the cache must then make a copy.
-func (f *Feeds) Pack(kind schema.GroupKind) { f.packedKinds.Add(kind) }
+// Pack has the informers of example's Go type keep their objects packed, if that is one of Kubernetes' own.
+// Call it before [Feeds.Begin]. Every read of the kind through the cache must then make a copy.
+func (f *Feeds) Pack(kind schema.GroupKind, example client.Object) {
+	if packable(example) && !f.Packs(kind) {
+		f.packers.Add(newPacker(kind, example))
+	}
+}
 
-// Packs reports whether [Feeds.Pack] was called for a kind.
-func (f *Feeds) Packs(kind schema.GroupKind) bool { return slices.Contains(f.packedKinds.All(), kind) }
+// Packs reports whether the informers of a kind keep its objects packed.
+func (f *Feeds) Packs(kind schema.GroupKind) bool {
+	return f.packers.Find(func(p *packer) bool { return p.kind == kind }) != nil
+}
 
-// A packer packs the objects of one informer. Like its [sharer], it needs no lock.
+// pack returns nil for an item that is to stay as it is. transformed says that the author's Transform has had it.
+func (f *Feeds) pack(item any, transformed bool) *packed {
+	p := f.packers.Find(func(p *packer) bool { return reflect.TypeOf(item) == p.objectType })
+	if object, ok := item.(message); ok && p != nil {
+		return p.pack(object, transformed || !f.readsProtobuf)
+	}
+	return nil
+}
+
+// packable is false for a type that merely embeds one of Kubernetes' own, whose encoding would lose the rest.
+// A Secret or a ConfigMap is mostly data, which would gain little, and should not live on in a dictionary.
+func packable(example client.Object) bool {
+	switch example.(type) {
+	case *corev1.Secret, *corev1.ConfigMap:
+		return false
+	}
+	_, ok := example.(message)
+	return ok && strings.HasPrefix(reflect.TypeOf(example).Elem().PkgPath(), "k8s.io/api/")
+}
+
+// A packer packs the objects of one type, for the informers of all namespaces.
 type packer struct {
-	*sharer
-	groups table[*packedGroup]
+	kind       schema.GroupKind
+	objectType reflect.Type
+	// recent has the objects that were packed or unpacked last, since each handler needs the same few.
 	recent *lru.Cache[*packed, client.Object]
+
+	mu sync.Mutex
+	sharer
+	groups table[*packedGroup]
 	// dictionary is made of samples: objects that compressed badly without it. Those of one kind are much alike.
 	dictionary *s2.Dict
 	samples    [][]byte
 	scratch    []byte
 }
 
-// packable is false for a type that merely embeds one of Kubernetes' own, whose encoding would lose the rest.
-// A Secret or a ConfigMap is mostly data, which would gain little, and should not live on in a dictionary.
-func packable(item any) (message, bool) {
-	switch item.(type) {
-	case *corev1.Secret, *corev1.ConfigMap:
-		return nil, false
-	}
-	object, ok := item.(message)
-	// The encoding also leaves out the kind, which only a Transform would have set.
-	return object, ok && strings.HasPrefix(reflect.TypeOf(item).Elem().PkgPath(), "k8s.io/api/") && object.GetObjectKind().GroupVersionKind().Empty()
+func newPacker(kind schema.GroupKind, example client.Object) *packer {
+	p := &packer{kind: kind, objectType: reflect.TypeOf(example), sharer: sharer{seed: maphash.MakeSeed()}}
+	p.recent, _ = lru.New[*packed, client.Object](maxRecent) // Only a size below one fails.
+	p.learn(make([]byte, s2.MinDictSize))                    // No dictionary may be shorter.
+	return p
 }
 
-func (p *packer) pack(object message) (*packed, error) {
+// pack returns nil for an object that would not come back as it is. One that was decoded from protobuf always
+// does. Any other must be checked, since protobuf loses empty maps, fractions of a second and the kind.
+func (p *packer) pack(object message, check bool) *packed {
 	encoded, err := object.Marshal()
 	if err != nil {
-		return nil, err
+		return nil
 	}
-	if p.recent == nil {
-		p.recent, _ = lru.New[*packed, client.Object](maxRecent) // Only a size below one fails.
-		p.learn(encoded)
+	result := p.compress(object, encoded)
+	if check && !reflect.DeepEqual(result.decode(), object) {
+		return nil
 	}
+	p.recent.Add(result, object)
+	return result
+}
+
+func (p *packer) compress(object message, encoded []byte) *packed {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.scratch = p.dictionary.Encode(p.scratch, encoded)
 	if len(p.scratch) > len(encoded)/2 && len(p.samples) < maxSamples {
 		p.learn(encoded)
 		p.scratch = p.dictionary.Encode(p.scratch, encoded)
 	}
-	result := &packed{packedGroup: p.groupOf(object), name: object.GetName(), resourceVersion: object.GetResourceVersion(), content: slices.Clone(p.scratch)}
-	p.recent.Add(result, object)
-	return result, nil
+	return &packed{packedGroup: p.groupOf(object), name: object.GetName(), resourceVersion: object.GetResourceVersion(), content: slices.Clone(p.scratch)}
 }
 
 func (p *packer) learn(encoded []byte) {
-	p.samples = append(p.samples, encoded[:min(len(encoded), s2.MaxDictSize/4)])
-	// It keeps the end of what is too long, and refuses what is too short.
-	p.dictionary = s2.MakeDict(slices.Concat(make([]byte, s2.MinDictSize), slices.Concat(p.samples...)), nil)
+	p.samples = append(p.samples, slices.Clone(encoded[:min(len(encoded), s2.MaxDictSize/4)]))
+	p.dictionary = s2.MakeDict(slices.Concat(p.samples...), nil) // If they are too long, it keeps the latest.
 }
 
 func (p *packer) groupOf(object message) *packedGroup {
 	namespace, labels := object.GetNamespace(), object.GetLabels()
 	hash, _ := p.hashMap(labels)
-	wanted := &packedGroup{metav1.ObjectMeta{Namespace: namespace, Labels: labels}, reflect.TypeOf(object).Elem(), p.dictionary, p.recent}
+	wanted := &packedGroup{metav1.ObjectMeta{Namespace: namespace, Labels: labels}, p, p.dictionary}
 	return p.groups.share(hash+maphash.String(p.seed, namespace), wanted, func(a, b *packedGroup) bool {
 		return a.dictionary == b.dictionary && a.Namespace == b.Namespace && maps.Equal(a.Labels, b.Labels)
 	}, func(g *packedGroup) *packedGroup {

@@ -3,7 +3,6 @@ package feed
 import (
 	"crypto/rand"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"reflect"
 	"strings"
@@ -11,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // podOf returns a Pod that is like the others of its workload, and has little in common with the rest.
@@ -31,18 +32,14 @@ func noise(size int) string {
 }
 
 func TestPackingKeepsEveryValue(t *testing.T) {
-	p := &packer{sharer: &sharer{seed: maphash.MakeSeed()}}
+	p := newPacker(schema.GroupKind{}, &corev1.Pod{})
 	pods := []*corev1.Pod{{}, podOf(noise(200_000), 0)}
 	for i := range 2 * maxRecent {
 		pods = append(pods, podOf(noise(1000), i))
 	}
 	var all []*packed
 	for _, pod := range pods {
-		result, err := p.pack(pod.DeepCopy())
-		if err != nil {
-			t.Fatal(err)
-		}
-		all = append(all, result)
+		all = append(all, p.pack(pod.DeepCopy(), false))
 	}
 	for i, got := range all {
 		want := pods[i]
@@ -63,11 +60,11 @@ func TestPackingKeepsEveryValue(t *testing.T) {
 }
 
 func TestPodsOfSeveralWorkloadsAllPackSmall(t *testing.T) {
-	p := &packer{sharer: &sharer{seed: maphash.MakeSeed()}}
+	p := newPacker(schema.GroupKind{}, &corev1.Pod{})
 	workloads := []string{noise(3000), noise(3000), noise(3000)}
 	for i := range 100 {
-		if result, err := p.pack(podOf(workloads[i%3], i)); err != nil || len(result.content) > 300 {
-			t.Fatalf("Pod %d takes %d bytes (%v)", i, len(result.content), err)
+		if size := len(p.pack(podOf(workloads[i%3], i), false).content); size > 300 {
+			t.Fatalf("Pod %d takes %d bytes", i, size)
 		}
 	}
 }
@@ -77,12 +74,34 @@ func TestOnlyWhatIsEncodedExactlyIsPacked(t *testing.T) {
 		corev1.Pod
 		More string
 	}
-	for _, item := range []any{&wrapped{}, &corev1.Secret{}, &metav1.PartialObjectMetadata{}, &corev1.Pod{TypeMeta: metav1.TypeMeta{Kind: "Pod"}}} {
-		if _, ok := packable(item); ok {
-			t.Errorf("it would pack %#v", item)
+	emptied := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{}}}
+	for object, want := range map[client.Object]bool{&corev1.Pod{}: true, emptied: false, &wrapped{}: false, &corev1.Secret{}: false, &metav1.PartialObjectMetadata{}: false} {
+		f := &Feeds{readsProtobuf: true}
+		f.Pack(schema.GroupKind{}, object)
+		if got := f.pack(object, true) != nil; got != want {
+			t.Errorf("packed: %t, for %#v", got, object)
 		}
 	}
-	if _, ok := packable(&corev1.Pod{}); !ok {
-		t.Error("it would not pack a Pod")
+}
+
+// BenchmarkPacking compares the work on a packed Pod with the deep copy that each read of a plain one makes.
+func BenchmarkPacking(b *testing.B) {
+	pod := podOf(noise(100), 1)
+	pod.Spec.Containers = append(pod.Spec.Containers, pod.Spec.Containers...)
+	for i := range 20 {
+		c := &pod.Spec.Containers[i%2]
+		c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: rand.Text()})
 	}
+	p := newPacker(schema.GroupKind{}, pod)
+	stored := p.pack(pod, false)
+	run := func(name string, do func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				do()
+			}
+		})
+	}
+	run("copy", func() { pod.DeepCopyObject() })
+	run("unpack", func() { stored.DeepCopyObject() })
+	run("pack", func() { p.pack(pod, false) })
 }

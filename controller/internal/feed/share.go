@@ -18,7 +18,6 @@ const tableSize, sharedBytes = 1024, 1024
 // transform first. It then packs the object, or else shares its metadata.
 func (in *informer) SetTransform(authors toolscache.TransformFunc) error {
 	s := &sharer{seed: maphash.MakeSeed()}
-	p := &packer{sharer: s}
 	return in.SharedIndexInformer.SetTransform(func(item any) (_ any, err error) {
 		// An object of a streamed list comes through twice.
 		if _, done := item.(*packed); done {
@@ -38,10 +37,8 @@ func (in *informer) SetTransform(authors toolscache.TransformFunc) error {
 				after.SetResourceVersion(resourceVersion)
 			}
 		}
-		if in.feeds.Packs(in.group.gvk.GroupKind()) {
-			if object, ok := packable(item); ok {
-				return p.pack(object)
-			}
+		if p := in.feeds.pack(item, authors != nil); p != nil {
+			return p, nil
 		}
 		if meta := metaOf(item); meta != nil {
 			s.share(meta)

@@ -22,7 +22,7 @@ func (i *transforming) SetTransform(transform toolscache.TransformFunc) error {
 
 func TestEqualLabelsAreKeptOnceAndAnAuthorsTransformChangesOnlyItsOwn(t *testing.T) {
 	inner, mark := &transforming{}, false
-	_ = (&informer{SharedIndexInformer: inner, feeds: &Feeds{}, group: &group{}}).SetTransform(func(item any) (any, error) {
+	_ = (&informer{SharedIndexInformer: inner, feeds: &Feeds{}}).SetTransform(func(item any) (any, error) {
 		if mark {
 			item.(*corev1.Secret).Labels["marked"] = "yes"
 		}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/consistencydetector"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -126,8 +127,8 @@ func (s *Store) Cached(k *Kind, key client.ObjectKey) client.Object {
 	return stored
 }
 
-// MayPack reports whether the cache can keep packed objects: nothing of the
-// author's lies underneath the feeds, and every read makes a copy unless it says otherwise.
+// MayPack reports whether the cache can keep packed objects. A NewCache or NewInformer of the author's
+// would see them packed, and so would every read if the options said to make no copies.
 func (s *Store) MayPack() bool {
 	skipsCopies := func(option *bool, namespaces map[string]cache.Config) bool {
 		return ptr.Deref(option, false) ||
@@ -138,8 +139,9 @@ func (s *Store) MayPack() bool {
 			return false
 		}
 	}
-	// This check of client-go's panics if a stored object differs from its deep copy.
+	// client-go has two checks for debugging, which would compare packed objects, and panic.
 	detects, _ := strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))
+	detects = detects || consistencydetector.IsDataConsistencyDetectionForWatchListEnabled()
 	return s.Plain && s.Options.NewInformer == nil && !detects && !skipsCopies(s.Options.DefaultUnsafeDisableDeepCopy, s.Options.DefaultNamespaces)
 }
 

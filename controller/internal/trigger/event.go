@@ -95,7 +95,8 @@ func (l *Ledger) explain(key Key) telemetry.Trigger {
 	var best *event
 	closest, alone, tied := unrelated, true, false
 	for _, e := range l.handling {
-		if best != nil && e.object == best.object {
+		if best != nil && *e.kind == *best.kind && e.object.GetUID() == best.object.GetUID() && e.object.GetName() == best.object.GetName() &&
+			e.object.GetResourceVersion() == best.object.GetResourceVersion() {
 			continue // Two sources watch this kind.
 		}
 		alone = best == nil
