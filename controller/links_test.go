@@ -23,7 +23,7 @@ func linkedModules(t *testing.T, packages ...string) sets.Set[string] {
 func TestTheLibraryLinksLittleBeyondControllerRuntime(t *testing.T) {
 	allowed := []string{
 		"envshard.dev/envshard",
-		"github.com/buger/jsonparser", "github.com/hashicorp/golang-lru/v2",
+		"github.com/buger/jsonparser", "github.com/hashicorp/golang-lru/v2", "github.com/klauspost/compress",
 		"go.opentelemetry.io/", "github.com/go-logr/stdr", "github.com/prometheus/otlptranslator",
 	}
 	for module := range linkedModules(t, ".").Difference(linkedModules(t, "sigs.k8s.io/controller-runtime")) {
