@@ -70,7 +70,7 @@ type packer struct {
 	mu sync.Mutex
 	sharer
 	groups table[*packedGroup]
-	// dictionary is made of samples: objects that compressed badly without it. Those of one kind are much alike.
+	// dictionary is made of samples: the first object, and those that compressed badly. Those of one kind are much alike.
 	dictionary *s2.Dict
 	samples    [][]byte
 	scratch    []byte
@@ -102,7 +102,7 @@ func (p *packer) compress(object message, encoded []byte) *packed {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.scratch = p.dictionary.Encode(p.scratch, encoded)
-	if len(p.scratch) > len(encoded)/2 && len(p.samples) < maxSamples {
+	if first := len(p.samples) == 1; first || (len(p.scratch) > len(encoded)/3 && len(p.samples) < maxSamples) {
 		p.learn(encoded)
 		p.scratch = p.dictionary.Encode(p.scratch, encoded)
 	}
