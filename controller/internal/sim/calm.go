@@ -37,11 +37,7 @@ func (w *world) calm() {
 	}
 	began := w.now
 	for w.Violation == nil {
-		for _, o := range w.server.objects {
-			if o != nil && o.Annotations[w.keys.Pause()] != "" {
-				w.change(Command{"resume", o.Name})
-			}
-		}
+		w.resumeObjects()
 		w.wait(max(time.Second, max(began, w.server.wroteAt)+quiet-w.now))
 		resting, unrest := w.now-w.server.wroteAt >= quiet, ""
 		if resting {
@@ -56,6 +52,15 @@ func (w *world) calm() {
 			w.violate("G4", "%s", unrest)
 		default:
 			w.violate("G2", "the writes go on although nothing changes")
+		}
+	}
+}
+
+// resumeObjects ends every pause. One that was erased can come back at any time.
+func (w *world) resumeObjects() {
+	for _, o := range w.server.objects {
+		if o != nil && o.Annotations[w.keys.Pause()] != "" {
+			w.change(Command{"resume", o.Name})
 		}
 	}
 }
@@ -79,7 +84,10 @@ func (w *world) changeAndDeleteAll() {
 			w.change(Command{"touch", o.Name})
 		}
 	}
-	w.await("G4", w.unrest)
+	w.await("G4", func() string {
+		w.resumeObjects()
+		return w.unrest()
+	})
 	w.logf("every object is deleted")
 	var owned []*object
 	for _, o := range w.server.objects {
