@@ -84,6 +84,8 @@ type runner struct {
 	lastError string
 	// impaired is the impairment that was last logged, until it is over.
 	impaired format.Impairment
+	// surplus says that the environment has no partition left for the instance.
+	surplus bool
 }
 
 // deliver runs input on the goroutine of [Member.Run], which then takes a step.
@@ -169,6 +171,18 @@ func (r *runner) logChanges(last, view *decision.View) {
 	if view.Partitions() != last.Partitions() || view.Leader() != last.Leader() {
 		r.Log.Info("Partitions assigned", "instance", view.Identity(), "term", view.Term(), "leader", view.Leader(),
 			"count", view.Partitions().Len(), "partitions", view.Partitions().String())
+	}
+	r.logSurplus()
+}
+
+var errSurplus = errors.New("an environment can use at most 256 instances, one for each partition: run fewer, or split the objects among environments")
+
+// logSurplus says why the instance has no work, if its environment has too many.
+func (r *runner) logSurplus() {
+	table, was := r.member.environment.Data.Table, r.surplus
+	own, assigned := table.AssignmentOf(r.member.id)
+	if r.surplus = assigned && own.Partitions.Len() == 0 && len(table.Assignments) > format.PartitionCount; r.surplus && !was {
+		r.Log.Error(errSurplus, "This instance gets no partition", "instances", len(table.Assignments))
 	}
 }
 
