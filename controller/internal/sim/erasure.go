@@ -28,7 +28,7 @@ func (w *world) noteErasure(before, after *object, revision int) {
 		return !p.dead && !p.stopping && before.slot < len(p.entries) && p.entries[before.slot].account != nil
 	})
 	route, meddled := before.Annotations[w.keys.Route], l.meddled
-	if holder < 0 || route == "" || w.faultsEnd > w.now-leaseDuration || l.wasRefused || !w.fits(after) {
+	if holder < 0 || route == "" || w.faultsEnd > w.now-leaseDuration || l.wasRefused || !w.fits(after) || w.server.objects[before.slot] == nil {
 		return
 	}
 	// With no fault in the way, the route comes back. Erasures in a row may have to wait for the budget of repairs.
