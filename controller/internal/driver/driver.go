@@ -81,7 +81,7 @@ func newDriver(deps *Dependencies, kind *kinds.Kind, registry *registry, tasks *
 	return &Driver{
 		Dependencies: deps, Claimed: &kinds.Claimed{Kind: kind}, registry: registry, tasks: tasks, routes: routes, unclaimed: unclaimed,
 		name:    strings.ToLower(kind.GVK.Kind),
-		rules:   engine.Kind{GroupKind: metav1.GroupKind(kind.GVK.GroupKind()), Config: deps.Config, GiveUpAfter: deps.GiveUpAfter, OwnOnly: deps.Share.Partitioned() && !deps.Config.IsDefault()},
+		rules:   engine.Kind{GroupKind: metav1.GroupKind(kind.GVK.GroupKind()), Config: deps.Config, GiveUpAfter: deps.GiveUpAfter, Partitioned: deps.Share.Partitioned()},
 		reviews: make(chan struct{}, 1), catchUps: make(chan struct{}, 1), sweeps: make(chan struct{}, 1),
 		opened: concurrent.NewLatch(), entries: map[types.NamespacedName]*entry{},
 	}

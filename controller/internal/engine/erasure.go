@@ -8,7 +8,7 @@ import (
 	"envshard.dev/envshard/internal/protocol/decision"
 )
 
-// Most caches show a [decision.Erasure] as an update. One that is [Kind.OwnOnly] does not: the object
+// Most caches show a [decision.Erasure] as an update. A partitioned one may not: the object
 // enters the cache of another environment as if it were new, and it leaves the holder's
 // cache if that environment claims it. This file makes up for both.
 
@@ -21,14 +21,20 @@ func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) 
 }
 
 // planLookBack keeps the copy with which an object has entered such a cache with no marks.
-// While another environment runs, the object is read as it was just before, until somebody claims it.
+// If another environment may have had it, the object is read as it was just before, until somebody claims it.
 func (s *step) planLookBack(e CacheChanged, same bool) {
 	if !same || s.kind.claimOf(e.Copy) != "" {
 		s.entered = nil
 	}
-	if s.kind.OwnOnly && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
+	if s.kind.Partitioned && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
 		s.entered = e.Copy
 	}
+}
+
+// missesOthersObjects reports whether a partitioned cache can lack an object of its share that another
+// environment has. The default environment keeps those, but finds them by the holder's partition label.
+func (s *step) missesOthersObjects(view *decision.View) bool {
+	return (s.kind.ownOnly() && view.HasOtherEnvironment()) || view.OthersPartitionDifferently()
 }
 
 // lookBackTo returns the version for that read, or "" if there is to be none.

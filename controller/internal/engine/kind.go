@@ -20,9 +20,8 @@ type Kind struct {
 	GiveUpAfter time.Duration
 	// Filtered says that the author's selectors can drop an object from the cache.
 	Filtered bool
-	// OwnOnly says that the cache lacks the objects that other environments have claimed. That
-	// is so for a partitioned cache, outside the default environment.
-	OwnOnly bool
+	// Partitioned says that the cache lacks the objects whose label names a partition of another instance.
+	Partitioned bool
 	// RestoreLabels says to bring an object back that those selectors have dropped, instead of letting it go.
 	RestoreLabels bool
 	// Followed says that objects of other kinds go where these do.
@@ -87,6 +86,9 @@ func (c Controllers) Each() iter.Seq[int] {
 		}
 	}
 }
+
+// ownOnly reports whether the cache also lacks the objects that other environments have claimed.
+func (k *Kind) ownOnly() bool { return k.Partitioned && !k.Config.IsDefault() }
 
 // keys leaves a finalizer that the author has named alone, on a kind with no Finalize.
 // It is then the author's own code that manages it.

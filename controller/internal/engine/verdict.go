@@ -34,7 +34,7 @@ func (d Decided) applyTo(s *step) {
 }
 
 func (s *step) follow(d Decided) {
-	if version := s.lookBackTo(); version != "" && d.Verdict.Action == decision.Claim && d.View.HasOtherEnvironment() {
+	if version := s.lookBackTo(); version != "" && d.Verdict.Action == decision.Claim && s.missesOthersObjects(d.View) {
 		s.request(Read{AsOf: version, LookBack: true})
 		return
 	}

@@ -40,7 +40,7 @@ func (w *world) parseController(text string) (c controller) {
 }
 
 func (w *world) newKind(config *member.Config) engine.Kind {
-	kind := engine.Kind{Config: config, GiveUpAfter: w.giveUpAfter, OwnOnly: w.partitioned && !config.IsDefault(), Filtered: w.filter != "", RestoreLabels: w.filter == "restore"}
+	kind := engine.Kind{Config: config, GiveUpAfter: w.giveUpAfter, Partitioned: w.partitioned, Filtered: w.filter != "", RestoreLabels: w.filter == "restore"}
 	kind.Followed = w.followed
 	for i, c := range w.controllers {
 		kind.Start(i, c.hooks())

@@ -92,7 +92,7 @@ func (b *Builder) Next(own Standing, anew bool, now lease.Instant) *View {
 	s.id, s.defaultEnvironment = own.ID, own.DefaultEnvironment
 	s.owned, s.retained, s.moving = own.Partitions, own.Retained, own.Moving
 	s.working, s.leader, s.follower, s.valid = own.Working, own.Leader, own.Follower, own.Valid
-	b.environments, b.loans = appendEnvironments(b.roster, b.environments[:0], b.loans[:0], last, now)
+	b.environments, b.loans = appendEnvironments(b.roster, b.profile, b.environments[:0], b.loans[:0], last, now)
 	canary, pauses := canaryInEffect(b.roster, s.defaultEnvironment, now), pausesInEffect(b.roster, now)
 
 	if anew || s != last.viewState || !slices.Equal(b.loans, last.loans) || !slices.Equal(e.Data.Suspects, last.suspects) ||
@@ -125,7 +125,7 @@ func (b *Builder) numberEpochs(view, last *View, sequence uint64) {
 func NewView(r *roster.Roster, environment string, profile format.Profile, now lease.Instant) *View {
 	view := &View{viewState: stateOf(r, environment, &profile), canary: canaryInEffect(r, profile.DefaultEnvironment, now)}
 	view.owned, view.valid, view.leasesCurrent = format.Set{}.Complement(), true, true
-	view.environments, view.loans = appendEnvironments(r, nil, nil, nil, now)
+	view.environments, view.loans = appendEnvironments(r, &profile, nil, nil, nil, now)
 	return view
 }
 
@@ -142,7 +142,7 @@ func stateOf(r *roster.Roster, self string, profile *format.Profile) viewState {
 
 // appendEnvironments appends the state of every environment and keeper. The last
 // view, if any, knows since when an environment has been absent.
-func appendEnvironments(r *roster.Roster, environments []environmentView, loans []loanView, last *View, now lease.Instant) ([]environmentView, []loanView) {
+func appendEnvironments(r *roster.Roster, profile *format.Profile, environments []environmentView, loans []loanView, last *View, now lease.Instant) ([]environmentView, []loanView) {
 	for _, e := range r.All() {
 		if !e.Exists() {
 			continue
@@ -153,6 +153,9 @@ func appendEnvironments(r *roster.Roster, environments []environmentView, loans 
 		}
 		v.older = v.presence == roster.Running && !slices.ContainsFunc(e.Instances, func(i *roster.InstanceLease) bool {
 			return i.Data.Role != format.Keeping && (i.Data.Format == 0 || slices.Contains(i.Data.Can, format.CanPutBack))
+		})
+		v.partitionsDifferently = slices.ContainsFunc(e.Instances, func(i *roster.InstanceLease) bool {
+			return i.Data.ByNamespace != profile.ByNamespace && i.AtWork(now)
 		})
 		if v.presence == roster.Absent {
 			v.absentSince = r.ListedAt()

@@ -61,6 +61,8 @@ type environmentView struct {
 	unreadable bool
 	// older says that it runs only the release before this one, whose handovers look like erasures.
 	older bool
+	// partitionsDifferently says that it has an instance at work whose way to partition is not ours.
+	partitionsDifferently bool
 	// reserved has the keys of its instances' reservations.
 	reserved string
 	// absentSince counts only while presence is Absent.
@@ -75,7 +77,8 @@ type loanView struct {
 
 func (v environmentView) equal(other environmentView) bool {
 	return v.name == other.name && v.term == other.term && v.presence == other.presence &&
-		v.unreadable == other.unreadable && v.older == other.older && v.reserved == other.reserved && slices.Equal(v.ended, other.ended)
+		v.unreadable == other.unreadable && v.older == other.older && v.partitionsDifferently == other.partitionsDifferently &&
+		v.reserved == other.reserved && slices.Equal(v.ended, other.ended)
 }
 
 // environment returns what is known of an environment; one without Leases has
@@ -129,6 +132,11 @@ func (v *View) Alone() bool {
 // HasOtherEnvironment reports whether another environment has a working instance.
 func (v *View) HasOtherEnvironment() bool {
 	return slices.ContainsFunc(v.environments, func(e environmentView) bool { return e.name != v.self && e.presence == roster.Running })
+}
+
+// OthersPartitionDifferently reports whether another environment may give an object another partition label than the instance would.
+func (v *View) OthersPartitionDifferently() bool {
+	return slices.ContainsFunc(v.environments, func(e environmentView) bool { return e.name != v.self && e.partitionsDifferently })
 }
 
 // Partitions returns the partitions that the instance is to work on.

@@ -1,9 +1,9 @@
 package roster
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"envshard.dev/envshard/internal/protocol/format"
@@ -28,7 +28,7 @@ type EnvironmentLease struct {
 }
 
 func (e *EnvironmentLease) find(id string) (int, bool) {
-	return slices.BinarySearchFunc(e.Instances, id, func(i *InstanceLease, id string) int { return cmp.Compare(i.ID, id) })
+	return slices.BinarySearchFunc(e.Instances, id, func(i *InstanceLease, id string) int { return strings.Compare(i.ID, id) })
 }
 
 // Instance returns nil for an identity that is not known.

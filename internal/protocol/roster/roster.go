@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"errors"
 	"iter"
 	"slices"
@@ -184,7 +183,7 @@ func (r *Roster) LeaseVersion(leaseName string) string {
 }
 
 func (r *Roster) find(name string) (int, bool) {
-	return slices.BinarySearchFunc(r.environments, name, func(e *EnvironmentLease, name string) int { return cmp.Compare(e.Name, name) })
+	return slices.BinarySearchFunc(r.environments, name, func(e *EnvironmentLease, name string) int { return strings.Compare(e.Name, name) })
 }
 
 // Environment returns nil for a name that is not known.
