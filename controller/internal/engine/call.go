@@ -152,8 +152,13 @@ func (s *step) cleanupOver(e Returned) bool {
 	excused := s.kind.Ordinary.Has(e.Controller) && (e.Outcome == NotFound || (s.cached != nil && !sameObject(s.cached, h.last)))
 	switch {
 	case e.Outcome == Finished, excused:
-	case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):
-		return false // We stopped it, or refused its read. That is no failure of its own.
+	case e.Outcome == Cancelled:
+		return false // We stopped it. That is no failure of its own.
+	case errors.Is(e.Err, ErrUnclaimed):
+		// Nor is a read that we refused. The hook may have called that final, and
+		// an erased claim comes back with no new call.
+		s.do(Enqueue{Only(e.Controller), pollEvery, Changed})
+		return false
 	case e.Outcome == Hopeless, failing && limit > 0 && e.began.AtLeast(since) >= limit:
 		// The last try begins after the limit, so that the hook can tell that it is the last.
 		s.do(Report{Copy: e.Copy, Err: e.Err, GaveUp: true})

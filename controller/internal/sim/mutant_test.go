@@ -201,7 +201,7 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
 		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
 		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
-		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
+		{"new try after a refused read", engineDir + "call.go", "case errors.Is(e.Err, ErrUnclaimed):", "case false:"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {
 		t.Run(m.safeguard, func(t *testing.T) { m.breaks(t, "TestSomeScriptBreaksIt") })
