@@ -158,8 +158,7 @@ func (h host) step(event engine.Event) (left job) {
 	}()
 	e := d.entries[key]
 	if e == nil {
-		e = &entry{}
-		e.Object, e.Partition = engine.NewObject(&d.rules), d.partitionOf(key)
+		e = &entry{Tracker: engine.Tracker{Object: engine.NewObject(&d.rules, d.partitionOf(key))}}
 		d.entries[key] = e
 	}
 	if _, dropped := event.(engine.CacheDropped); dropped || (e.held != nil && e.Cached() == nil) {

@@ -44,7 +44,7 @@ func (e CacheChanged) applyTo(s *step) {
 	}
 	begunToTerminate := terminating(now) && (!same || !terminating(before))
 	if begunToTerminate {
-		s.terminatingSince = s.now
+		s.terminatingSince = new(s.now)
 	}
 
 	if h := s.owned; h != nil {

@@ -20,14 +20,23 @@ func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) 
 	return next
 }
 
-// planLookBack keeps the copy with which an object has entered such a cache with no marks.
-// If another environment may have had it, the object is read as it was just before, until somebody claims it.
+// A lookBack is a read of an object as it was just before it entered such a cache with no marks.
+// It comes before the claim, if another environment may have had the object.
+type lookBack struct {
+	// entered is the first copy that the cache had, and version the one before that copy's.
+	entered metav1.Object
+	version string
+}
+
+// planLookBack keeps one in mind until somebody claims the object.
 func (s *step) planLookBack(e CacheChanged, same bool) {
 	if !same || s.kind.claimOf(e.Copy) != "" {
-		s.entered = nil
+		s.lookBack = nil
 	}
 	if s.kind.Partitioned && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
-		s.entered = e.Copy
+		if version, err := strconv.ParseUint(e.Copy.GetResourceVersion(), 10, 64); err == nil && version > 1 {
+			s.lookBack = &lookBack{e.Copy, strconv.FormatUint(version-1, 10)}
+		}
 	}
 }
 
@@ -37,21 +46,11 @@ func (s *step) missesOthersObjects(view *decision.View) bool {
 	return (s.kind.ownOnly() && view.HasOtherEnvironment()) || view.OthersPartitionDifferently()
 }
 
-// lookBackTo returns the version for that read, or "" if there is to be none.
-func (s *step) lookBackTo() string {
-	if s.entered != nil {
-		if version, err := strconv.ParseUint(s.entered.GetResourceVersion(), 10, 64); err == nil && version > 1 {
-			return strconv.FormatUint(version-1, 10)
-		}
-	}
-	return ""
-}
-
-// lookedBack takes the answer to that read. A new object did not exist then.
+// lookedBack takes the answer to a lookBack. A new object did not exist then.
 func (s *step) lookedBack(e Found) {
-	if entered := s.entered; e.AsOf == s.lookBackTo() {
-		if s.entered = nil; sameObject(e.Copy, s.cached) {
-			s.erasure = s.nextErasure(s.nextErasure(nil, e.Copy, entered), entered, s.cached)
+	if l := s.lookBack; l != nil && e.AsOf == l.version {
+		if s.lookBack = nil; sameObject(e.Copy, s.cached) {
+			s.erasure = s.nextErasure(s.nextErasure(nil, e.Copy, l.entered), l.entered, s.cached)
 		}
 	}
 	s.advance()

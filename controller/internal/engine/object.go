@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/internal/protocol/decision"
+	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/lease"
 )
 
@@ -43,9 +44,12 @@ func (s State) String() string {
 
 // An Object is the state machine of one name. It outlives a deletion only for as
 // long as that leaves work to do. It is not safe for concurrent use.
+//
+// There is one for every cached object, so what few of them need is behind a pointer.
 type Object struct {
-	kind  *Kind
-	state State
+	kind      *Kind
+	Partition format.Partition
+	state     State
 
 	turn turn
 	// requests counts those of this turn, and failures the turns in a row that failed.
@@ -69,8 +73,8 @@ type Object struct {
 
 	// cached is the copy of the last CacheChanged, and nil after a CacheDropped.
 	cached metav1.Object
-	// terminatingSince is when the cache first showed a deletionTimestamp.
-	terminatingSince lease.Instant
+	// terminatingSince is when the cache first showed a deletionTimestamp. It is nil until then.
+	terminatingSince *lease.Instant
 	// progress is nil while the partition is another instance's. In a full cache that is so for most objects.
 	progress *progress
 	// Invariant: owned is nil exactly in the states before Owned.
@@ -81,8 +85,8 @@ type Object struct {
 	dropped *dropped
 	// erasure is nil unless the object has just lost all its marks.
 	erasure *decision.Erasure
-	// entered, unless it is nil, is the first copy that the cache had. The object may have had marks just before.
-	entered metav1.Object
+	// lookBack is nil unless the object may have had marks just before the cache had it.
+	lookBack *lookBack
 	// refused is the version of the last copy whose patch the server turned down as stale.
 	refused string
 	// problem is the one that was last reported, until it is over.
@@ -147,7 +151,9 @@ type Problem struct {
 }
 
 // NewObject returns the machine of a name of which nothing is known yet.
-func NewObject(kind *Kind) Object { return Object{kind: kind} }
+func NewObject(kind *Kind, partition format.Partition) Object {
+	return Object{kind: kind, Partition: partition}
+}
 
 // State returns the object's state.
 func (o *Object) State() State { return o.state }

@@ -68,7 +68,7 @@ func newRig() *rig {
 		Environment: "prod", LeaseDuration: 10 * time.Second, DrainTimeout: 5 * time.Second,
 		Profile: format.Profile{DefaultEnvironment: "prod", Keys: keys},
 	}
-	return &rig{Object: NewObject(&Kind{Config: config})}
+	return &rig{Object: NewObject(&Kind{Config: config}, 0)}
 }
 
 // play returns the effects of a story, with a bar between those of two steps.

@@ -18,7 +18,7 @@ type steered struct {
 
 func steer(l *protocoltest.Loner) *steered {
 	config := &member.Config{Environment: "prod", LeaseDuration: protocoltest.LeaseDuration, Profile: protocoltest.Profile}
-	return &steered{l.Fence().NewAccess(protocoltest.Object().Partition, func() {}), l, NewObject(&Kind{Config: config})}
+	return &steered{l.Fence().NewAccess(protocoltest.Object().Partition, func() {}), l, NewObject(&Kind{Config: config}, protocoltest.Object().Partition)}
 }
 
 // admit returns an object of the member's, and a machine that admits its reconciles.

@@ -64,7 +64,7 @@ func (e Turn) applyTo(s *step) {
 func (e Failed) applyTo(s *step) {
 	// The server may have compacted an old version away, and then never answers a read of it.
 	if s.failures >= maxRequests {
-		s.entered = nil
+		s.lookBack = nil
 	}
 	if s.state == Vanished && s.failures >= maxRequests {
 		s.turn = working

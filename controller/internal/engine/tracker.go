@@ -5,7 +5,6 @@ import (
 
 	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/fence"
-	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/protocol/member"
 	"envshard.dev/envshard/lease"
 )
@@ -26,7 +25,6 @@ type Host interface {
 // A Tracker is an [Object] with its access at the fence. It is not safe for concurrent use.
 type Tracker struct {
 	Object
-	Partition format.Partition
 	// Access is nil while the partition is another instance's.
 	Access *fence.Access
 }
@@ -129,8 +127,11 @@ func (t *Tracker) decide(ask Decide, host Host, now lease.Instant) Event {
 	}
 	d := Decided{Decide: ask, View: host.Member().View(), Object: decision.Object{
 		Meta: ask.Copy, Kind: t.kind.GroupKind, Partition: t.Partition, NamespaceRoute: route,
-		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0, TerminatingSince: t.terminatingSince,
+		Keys: t.kind.keys(), Finalized: t.kind.Finalizers != 0,
 	}}
+	if t.terminatingSince != nil {
+		d.Object.TerminatingSince = *t.terminatingSince
+	}
 	if t.erasure != nil && t.erasureIsOf(ask) {
 		d.Object.Erasure = t.erasure
 	}

@@ -34,8 +34,8 @@ func (d Decided) applyTo(s *step) {
 }
 
 func (s *step) follow(d Decided) {
-	if version := s.lookBackTo(); version != "" && d.Verdict.Action == decision.Claim && s.missesOthersObjects(d.View) {
-		s.request(Read{AsOf: version, LookBack: true})
+	if s.lookBack != nil && d.Verdict.Action == decision.Claim && s.missesOthersObjects(d.View) {
+		s.request(Read{AsOf: s.lookBack.version, LookBack: true})
 		return
 	}
 	switch d.Verdict.Action {

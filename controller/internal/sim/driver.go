@@ -84,7 +84,7 @@ func (e *entry) NamespaceRoute() (string, bool) {
 // blocks, which it returns.
 func (e *entry) tell(event engine.Event) (blocking engine.Effect) {
 	if e.tracker == nil {
-		e.tracker = &engine.Tracker{Object: engine.NewObject(&e.kind), Partition: e.partitionOf(e.server.names[e.slot])}
+		e.tracker = &engine.Tracker{Object: engine.NewObject(&e.kind, e.partitionOf(e.server.names[e.slot]))}
 	}
 	tracker := e.tracker
 	effects := tracker.Step(event, e, e.clock())

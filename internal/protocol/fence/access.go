@@ -10,47 +10,45 @@ import (
 // has no claim. It issues the permits for that work, counts what runs under them, and keeps the
 // partition from moving until all of that has ended. It does not know why it is opened or drained.
 //
-// The lock of its [State] guards every field.
+// The lock of its [State] guards every field. The small ones stand together, which saves a third of its size.
 type Access struct {
-	fence     *State
-	partition format.Partition
+	fence *State
 	// subject has the object's key, and the function that wakes whoever steers this access.
-	// The key has slot in the crash note while running is not zero.
 	subject crash.Subject
-	slot    uint8
 	// namespace is the object's, once it has been admitted.
 	namespace string
 
-	phase Phase
-	// deleted says that only the object's last calls remain. Those may begin also in a drain or a pause.
-	deleted bool
-
 	// permit is nil unless reconciles are admitted or being drained.
 	permit *WritePermit
+	// running counts the reconciles in progress, and writing the writes.
+	running, writing int
+	// unknownWriteAt is when a write failed that may yet commit. It is nil if there is none.
+	unknownWriteAt *lease.Instant
+	// The drain timeout counts from drainStartedAt, and the grace of an overrun from revokedAt.
+	drainStartedAt, revokedAt lease.Instant
+	// reservation is nil unless the API server refuses the object's claim.
+	reservation *reservation
+
+	partition format.Partition
+	phase     Phase
+	// slot is the key's place in the crash note while running is not zero.
+	slot uint8
+	// deleted says that only the object's last calls remain. Those may begin also in a drain or a pause.
+	deleted bool
 	// turnedAway says that a reconcile could not begin although the permit is still good,
 	// so the object must be enqueued again.
 	turnedAway bool
-	// running counts the reconciles in progress, and writing the writes.
-	running, writing int
 	// wakeWhenIdle asks for a wake-up at the end of the last reconcile.
 	wakeWhenIdle bool
-	// unknownWriteAt is when a write failed that may yet commit. It is nil if there is none.
-	unknownWriteAt *lease.Instant
-
-	// The drain timeout counts from drainStartedAt, and the grace of an overrun from revokedAt.
-	drainStartedAt, revokedAt lease.Instant
 	// drainEndReported says that there has been a wake-up for the end of the drain. One at
 	// every step would flood the caller when thousands of objects move.
 	drainEndReported bool
-
-	// reservation is nil unless the API server refuses the object's claim.
-	reservation *reservation
 	// justGranted says that the reservation was granted since [Locked.JustReserved] was last called.
 	justGranted bool
 }
 
 // A Phase says whether reconciles may begin under an [Access], and whether they may go on.
-type Phase int
+type Phase uint8
 
 const (
 	// Closed does not have the object.

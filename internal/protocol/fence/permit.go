@@ -15,13 +15,13 @@ type WritePermit struct {
 	fence *State
 	// access is nil for the leader's permit and the instance's.
 	access *Access
-	leader bool
 	// life is cancelled when the permit is revoked. Only a reconcile's permit has it.
 	// The permit for the library's own patches is good while the partition has this
 	// epoch, and the leader's while the instance leads.
 	life   context.Context
 	cancel context.CancelCauseFunc
 	epoch  uint32
+	leader bool
 	// issuedAt is set only for work that has no claim.
 	issuedAt lease.Instant
 }
