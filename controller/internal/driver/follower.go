@@ -91,7 +91,7 @@ func (f *Follower) changed(object client.Object, listed bool) {
 	if came && !listed {
 		f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) {
 			if !next.isOwnedBy(key, object) {
-				next.changedHands(key, engine.Change("+"+object.GetUID()), true)
+				next.changedHands(key, engine.Came(object), true)
 			}
 		})
 	}
@@ -120,7 +120,7 @@ func (f *Follower) dropped(last client.Object) {
 	key := client.ObjectKeyFromObject(last)
 	// If the store has a new object of this name, the controller may have asked for it already.
 	if successor, _ := f.Store.Feeds.Peek(f.kind.Example, key); successor == nil {
-		f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, engine.Change("-"+last.GetUID()), true) })
+		f.registry.eachFollower(f.kind, key, func(next *Follower, key engine.Key) { next.changedHands(key, engine.Went(last), true) })
 		f.mu.Lock()
 		f.keys.Dropped(key)
 		f.mu.Unlock()

@@ -28,7 +28,7 @@ func (e CacheChanged) applyTo(s *step) {
 	}
 	if !same && s.kind.Followed && s.mayBeNew(e) {
 		// Until now its followers were the default environment's unclaimed work.
-		s.do(RootChanged{Change: Change("+" + now.GetUID()), Elsewhere: !s.kind.Config.IsDefault()})
+		s.do(RootChanged{Change: Came(now), Elsewhere: !s.kind.Config.IsDefault()})
 	}
 	if claimed && s.claimSent && strings.HasPrefix(s.kind.claimOf(now), s.kind.Config.Environment+"/") {
 		s.claimsSeen = max(s.claimsSeen, claimJustSent)
@@ -105,7 +105,7 @@ func (s *step) mayBeNew(e CacheChanged) bool {
 func (s *step) rootWent(last metav1.Object, reserved bool) {
 	if claim := s.kind.claimOf(last); s.kind.Followed {
 		elsewhere := reserved || (claim != "" && !strings.HasPrefix(claim, s.kind.Config.Environment+"/"))
-		s.do(RootChanged{Change: Change("-" + last.GetUID()), Gone: true, Elsewhere: elsewhere})
+		s.do(RootChanged{Change: Went(last), Gone: true, Elsewhere: elsewhere})
 	}
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"envshard.dev/envshard/internal/protocol/decision"
@@ -87,6 +88,18 @@ type Change string
 
 // Rerooted is the change by which a follower gets another root, or none.
 func Rerooted(root *Key) Change { return Change(ptr.Deref(root, Key{}).String()) }
+
+// Came is the change by which its root enters the cache. It has the event's version, because a
+// filter can make one object come and go again and again. An instance that learns of the
+// change from a list may give it another name, and then waits as if no notice had come.
+func Came(root metav1.Object) Change { return "+" + versionOf(root) }
+
+// Went is the opposite of [Came].
+func Went(root metav1.Object) Change { return "-" + versionOf(root) }
+
+func versionOf(root metav1.Object) Change {
+	return Change(string(root.GetUID()) + "@" + root.GetResourceVersion())
+}
 
 // ChangedHands notes that a key may have another owner now. elsewhere says that its last one may be another instance.
 func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lease.Instant) (tell Notice) {
