@@ -79,8 +79,11 @@ func (f *Follower) shows(key engine.Key, stored bool, root *engine.Key) bool {
 
 // isOwnedBy reports whether a follower names its root by uid, and so cannot have been there before that.
 func (f *Follower) isOwnedBy(key engine.Key, root client.Object) bool {
+	if f.find != nil {
+		return false
+	}
 	stored := f.Store.Cached(f.kind, key)
-	return f.find == nil && stored != nil && metav1.IsControlledBy(stored, root)
+	return stored != nil && metav1.IsControlledBy(stored, root)
 }
 
 // An object's own followers go by its partition while it is missing, and otherwise by its root's. So changed
