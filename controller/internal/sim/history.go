@@ -143,9 +143,16 @@ func (e *entry) sent(x *write) {
 	e.server.wroteAt = e.now
 	e.server.objectWrites++
 	x.p, x.seen, x.lapses, x.doomed = e.process, e.seen, e.lapses, e.now < e.doomedUntil
-	if successor := x.successor(); successor != nil && !e.misled(x.target) {
+	if successor := x.successor(); successor != nil && !e.misled(x.target) && !e.goneSinceStripped(x.target) {
 		e.violate("G1", "%s sent a write to %s after %s had begun to reconcile it", e.name, x.target.Name, successor.p.name)
 	}
+}
+
+// goneSinceStripped reports whether an object has lost its claim since this copy, and was then deleted.
+// A read can only tell its holder that it is gone, so the reconciles of that copy may finish.
+func (w *world) goneSinceStripped(o *object) bool {
+	current := w.server.objects[o.slot]
+	return o.revision < o.life.strippedAt && (current == nil || current.life != o.life)
 }
 
 // successor returns another process's reconcile that the write would disturb.
