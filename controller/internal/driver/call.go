@@ -114,7 +114,11 @@ func (c *call) Own() authorview.Own {
 
 // CheckClaim implements [authorview.Claimed].
 func (c *call) CheckClaim(object metav1.Object) error {
-	return c.Check(object, &c.driver.Config.Profile.Keys)
+	err := c.Check(object, &c.driver.Config.Profile.Keys)
+	if err != nil {
+		c.step(engine.ReadRefused{Controller: c.Controller})
+	}
+	return err
 }
 
 func (c *call) stillOwned() func() bool {

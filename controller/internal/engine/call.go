@@ -91,11 +91,19 @@ func (s *step) call(controller int, object metav1.Object) {
 // Check judges a copy of the call's object that the hook has read for itself. It
 // can be newer than any that the machine has seen, and so may have lost the
 // claim before the call has been cancelled. An erased claim is about to be put back.
+// [ReadRefused] must follow an error.
 func (c *Call) Check(object metav1.Object, keys *format.Keys) error {
 	if object.GetAnnotations()[keys.Claim] != c.Copy.GetAnnotations()[keys.Claim] && !keys.Erased(object) {
 		return ErrUnclaimed
 	}
 	return nil
+}
+
+// The hook may ignore that error, or call it final, and an erased claim comes back with no new call.
+func (e ReadRefused) applyTo(s *step) {
+	if s.owned != nil {
+		s.do(Enqueue{Only(e.Controller), pollEvery, Changed})
+	}
 }
 
 func (e Returned) applyTo(s *step) {
@@ -152,13 +160,8 @@ func (s *step) cleanupOver(e Returned) bool {
 	excused := s.kind.Ordinary.Has(e.Controller) && (e.Outcome == NotFound || (s.cached != nil && !sameObject(s.cached, h.last)))
 	switch {
 	case e.Outcome == Finished, excused:
-	case e.Outcome == Cancelled:
-		return false // We stopped it. That is no failure of its own.
-	case errors.Is(e.Err, ErrUnclaimed):
-		// Nor is a read that we refused. The hook may have called that final, and
-		// an erased claim comes back with no new call.
-		s.do(Enqueue{Only(e.Controller), pollEvery, Changed})
-		return false
+	case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):
+		return false // We stopped it, or refused its read. That is no failure of its own.
 	case e.Outcome == Hopeless, failing && limit > 0 && e.began.AtLeast(since) >= limit:
 		// The last try begins after the limit, so that the hook can tell that it is the last.
 		s.do(Report{Copy: e.Copy, Err: e.Err, GaveUp: true})

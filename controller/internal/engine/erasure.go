@@ -20,24 +20,35 @@ func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) 
 	return next
 }
 
-// A lookBack is a read of an object as it was just before it entered such a cache with no marks.
+// A lookBack is a read of an object as it was just before it entered a partitioned cache with no marks.
 // It comes before the claim, if another environment may have had the object.
 type lookBack struct {
-	// entered is the first copy that the cache had, and version the one before that copy's.
+	// entered has the uid and the remaining marks of the cache's first copy. version is the one before that copy's.
 	entered metav1.Object
 	version string
 }
 
-// planLookBack keeps one in mind until somebody claims the object.
+// planLookBack keeps a lookBack from when the object enters the cache until somebody claims it.
 func (s *step) planLookBack(e CacheChanged, same bool) {
 	if !same || s.kind.claimOf(e.Copy) != "" {
 		s.lookBack = nil
 	}
 	if s.kind.Partitioned && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
 		if version, err := strconv.ParseUint(e.Copy.GetResourceVersion(), 10, 64); err == nil && version > 1 {
-			s.lookBack = &lookBack{e.Copy, strconv.FormatUint(version-1, 10)}
+			s.lookBack = &lookBack{s.marksOf(e.Copy), strconv.FormatUint(version-1, 10)}
 		}
 	}
+}
+
+// marksOf leaves out all else, because an object that every predicate rejects is never claimed.
+func (s *step) marksOf(object metav1.Object) metav1.Object {
+	marks := &metav1.ObjectMeta{UID: object.GetUID()}
+	for key, value := range object.GetAnnotations() {
+		if s.kind.keys().IsMark(key) {
+			metav1.SetMetaDataAnnotation(marks, key, value)
+		}
+	}
+	return marks
 }
 
 // missesOthersObjects reports whether a partitioned cache can lack an object of its share that another

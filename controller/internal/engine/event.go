@@ -95,6 +95,8 @@ type (
 		// Refused says that Err is the API server's answer to a patch.
 		Refused bool
 	}
+	// ReadRefused says that [Call.Check] has refused a read of a controller's hook.
+	ReadRefused struct{ Controller int }
 	// Returned answers a [Call] of a cleanup hook, also one that panicked.
 	Returned struct {
 		Call

@@ -73,6 +73,8 @@ type handoff struct {
 	freedFor Change
 	// finishing says that a reconcile runs here from before the change.
 	finishing bool
+	// orphanedAt is when its root was found gone, if the cache could not show that. Otherwise it is nil.
+	orphanedAt *lease.Instant
 }
 
 // A Notice is what peers must be told of a follower. The zero value says nothing.
@@ -89,12 +91,12 @@ type Change string
 // Rerooted is the change by which a follower gets another root, or none.
 func Rerooted(root *Key) Change { return Change(ptr.Deref(root, Key{}).String()) }
 
-// Came is the change by which its root enters the cache. It has the event's version, because a
-// filter can make one object come and go again and again. An instance that learns of the
+// Came is the change by which a follower's root enters the cache. It has the event's version, because
+// a filter can make one object come and go again and again. An instance that learns of the
 // change from a list may give it another name, and then waits as if no notice had come.
 func Came(root metav1.Object) Change { return "+" + versionOf(root) }
 
-// Went is the opposite of [Came].
+// Went is the change by which a follower's root leaves the cache.
 func Went(root metav1.Object) Change { return "-" + versionOf(root) }
 
 func versionOf(root metav1.Object) Change {
@@ -105,7 +107,7 @@ func versionOf(root metav1.Object) Change {
 func (f *Followers) ChangedHands(key Key, change Change, elsewhere bool, now lease.Instant) (tell Notice) {
 	h, permit := f.handoffs[key], f.all[key].permit
 	wasHere, freed := permit != nil && permit.Err() == nil, h.freedFor == change && now.AtMost(h.since) < f.leaseDuration
-	if h.change, h.freedFor = change, ""; elsewhere && !wasHere && !freed {
+	if h.change, h.freedFor, h.orphanedAt = change, "", nil; elsewhere && !wasHere && !freed {
 		h.since, h.waits, h.awaited = now, true, change
 	}
 	if h.finishing = f.running.Has(key); wasHere && !h.finishing {
@@ -131,7 +133,7 @@ func (f *Followers) Freed(key Key, freedFor Change, now lease.Instant) {
 }
 
 func (f *Followers) putHandoff(key Key, h handoff) {
-	if f.handoffs[key] = h; !h.waits && !h.finishing && h.freedFor == "" {
+	if f.handoffs[key] = h; !h.waits && !h.finishing && h.freedFor == "" && h.orphanedAt == nil {
 		delete(f.handoffs, key)
 	}
 }
@@ -144,6 +146,11 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		return false, f.refused(key, placed.Elsewhere, now)
 	}
 	h := f.handoffs[key]
+	// The cache finds a root by its holder's partition label, so it may never have had this one.
+	if f.partitioned && placed.Orphaned && h.orphanedAt == nil && f.all[key].permit != placed.Permit && view.OthersPartitionDifferently() {
+		h.orphanedAt = new(now)
+		f.putHandoff(key, h)
+	}
 	switch left := f.leaseDuration - now.AtLeast(h.since); {
 	case f.all[key].overtaken || !ptr.Equal(f.all[key].root, root):
 		askAgain = time.Millisecond // Its root has changed, come or gone while it was being placed.
@@ -153,6 +160,8 @@ func (f *Followers) Admit(key Key, root *Key, placed Placed, finishingElsewhere 
 		// The root may have gone just before the cache had its partition, in another
 		// environment. Its owner there needs time to say that it is still finishing.
 		askAgain = f.leaseDuration - placed.Permit.Age(now)
+	case h.orphanedAt != nil && now.AtLeast(*h.orphanedAt) < f.leaseDuration:
+		askAgain = f.leaseDuration - now.AtLeast(*h.orphanedAt)
 	case finishingElsewhere:
 		askAgain = f.leaseDuration / 10
 	default:

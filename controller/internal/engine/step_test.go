@@ -123,6 +123,7 @@ var tables = map[string][]row{
 		{"only those that asked are called", two.then(shows(claimed), says(decision.Ignore), asks(1)), story{says(decision.Admit)}, Owned, "Acquired, Enqueue [1]"},
 		{"none of two asks", two.then(shows(claimed)), story{says(decision.Admit), after(askingTime), worker, says(decision.Reconcile)}, Owned, "Acquired, Wake 2s | Next? | Enqueue [0 1]"},
 		{"one may yet ask", two.then(shows(claimed), says(decision.Admit), after(askingTime)), story{event(Turn{Backlog: true}), says(decision.Reconcile)}, Owned, "Wake 2s, Next?"},
+		{"a hook's read is refused", owned(one), story{event(ReadRefused{0})}, Owned, "Enqueue [0] 1s"},
 		{"a child leaves the cache", owned(one), story{event(ChildDropped{}), says(decision.Reconcile)}, Owned, "Next? | Enqueue [0]"},
 		{"it needs a repair", owned(one).then(shows(unprotected), says(decision.Repair), worker), story{says(decision.Repair), stores(edited)}, Owned, "Patch repair | Saw repair 3, Next?"},
 		{"the repairs are spent", owned(one).then(worker).then(slices.Repeat(story{says(decision.Repair), stores(edited)}, repairBurst)...), story{says(decision.Repair)}, Owned, "Wake 10s"},

@@ -130,8 +130,8 @@ func (s *Share) narrow() {
 	others := s.partitionSelector(func(p format.Partition) bool { return !view.Retained().Has(p) })
 	// Children have no holder label, because a handover would have to write
 	// them. An environment that borrows takes only the partitions that it needs.
-	// The default environment keeps the others' objects too. It must see one lose its marks, or
-	// it would take that for a new object, and it must see one go, to take up its followers.
+	// The default environment also keeps the others' objects, by the label that they gave them. It must see one
+	// lose its marks, or it would take that for a new object, and it must see one go, to take up its followers.
 	claimed, unneeded := others, others
 	if !s.config.IsDefault() {
 		claimed = strings.Trim(others+","+s.EnvironmentSelector(view), ",")

@@ -43,7 +43,7 @@ func Generate(seed uint64) Script {
 	}
 	kinds = append(kinds, pick(g, g.lifecycle, g.freeze, g.routes))
 
-	g.repartitioned = seed%8 == 0
+	g.repartitioned = seed%8 == 0 || seed%40 == 1
 
 	if g.operator(); seed%4 == 1 {
 		g.say("followers")

@@ -197,11 +197,15 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"note of a leader's write in doubt", protocolDir + "fence/activity.go", " || w.unknownLeaderWrite != nil", ""},
 		{"wait for erased marks", protocolDir + "decision/erasure.go", "now.AtLeast(e.SeenAt) < e.Patience:", "false:"},
 		{"wait of a follower that changes hands", engineDir + "followercall.go", "h.waits && left > 0", "false"},
-		{"wait for a root that went unseen", engineDir + "followercall.go", "placed.Orphaned && f.partitioned", "false"},
+		{"wait for a root that went unseen", engineDir + "followercall.go", "placed.Orphaned && f.partitioned && view.HasOther", "false && view.HasOther"},
 		{"notice of a follower that is finishing", engineDir + "followercall.go", "case finishingElsewhere:", "case false:"},
 		{"memory of a follower's deletion", engineDir + "followers.go", "record.standing != gone, record.standing != unseen", "record.standing != gone, false"},
 		{"claim on a hook's own read", engineDir + "call.go", "return ErrUnclaimed", "return nil"},
-		{"new try after a refused read", engineDir + "call.go", "case errors.Is(e.Err, ErrUnclaimed):", "case false:"},
+		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
+		{"new call after a refused read", engineDir + "call.go", "s.do(Enqueue{Only(e.Controller), pollEvery, Changed})", ""},
+		{"version in the name of a change", engineDir + "followercall.go", ` + "@" + root.GetResourceVersion()`, ""},
+		{"look back in the default environment", engineDir + "erasure.go", " || view.OthersPartitionDifferently()", ""},
+		{"wait for a root that the cache never had", engineDir + "followercall.go", "view.OthersPartitionDifferently()", "false"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {
 		t.Run(m.safeguard, func(t *testing.T) { m.breaks(t, "TestSomeScriptBreaksIt") })

@@ -25,10 +25,12 @@ type controller struct {
 	ordinary, finalize, deleted, released bool
 	// picky has a predicate that lets only changes of the spec through.
 	picky bool
+	// reading has a Reconcile that reads its object, and does nothing more if that fails.
+	reading bool
 }
 
 func (w *world) parseController(text string) (c controller) {
-	traits := map[string]*bool{"ordinary": &c.ordinary, "finalize": &c.finalize, "deleted": &c.deleted, "released": &c.released, "picky": &c.picky}
+	traits := map[string]*bool{"ordinary": &c.ordinary, "finalize": &c.finalize, "deleted": &c.deleted, "released": &c.released, "picky": &c.picky, "reading": &c.reading}
 	for word := range strings.SplitSeq(text, ",") {
 		if trait := traits[word]; trait != nil {
 			*trait = true
@@ -169,6 +171,8 @@ func (e *entry) conclude(r *reconcile) {
 	case r.Hook != engine.ReconcileHook:
 		outcome, err := e.cleanUp(r)
 		e.returned(r, outcome, err)
+	case e.controllers[r.Controller].reading && e.readOwn(r, e.stored) != nil:
+		e.end(r, false)
 	case o.DeletionTimestamp != nil, !e.busy && o.observed == o.Generation:
 		e.end(r, false)
 	case e.busy && e.work == 0 && e.oneIn(10):
@@ -178,6 +182,20 @@ func (e *entry) conclude(r *reconcile) {
 	default:
 		e.send(r.Permit, &write{target: o, by: r}, status, func(_ *object, err error) { e.end(r, err != nil) })
 	}
+}
+
+// readOwn is a hook's read of its own object, which finds the given copy.
+func (e *entry) readOwn(r *reconcile, read *object) error {
+	if r.Deleted || read == nil || read.UID != r.copy.UID {
+		return nil
+	}
+	err := r.Check(read, &e.keys)
+	if err == nil {
+		e.judgeClaim(read)
+	} else {
+		e.tell(engine.ReadRefused{Controller: r.Controller})
+	}
+	return err
 }
 
 // cleanUp is the author's Finalize or Deleted.
@@ -190,11 +208,8 @@ func (e *entry) cleanUp(r *reconcile) (engine.Outcome, error) {
 	if e.oneIn(2) {
 		read = e.server.objects[e.slot]
 	}
-	if !r.Deleted && read != nil && read.UID == r.copy.UID {
-		if err := r.Check(read, &e.keys); err != nil {
-			return engine.Hopeless, fmt.Errorf("cannot read it: %w", err)
-		}
-		e.judgeClaim(read)
+	if err := e.readOwn(r, read); err != nil {
+		return engine.Hopeless, fmt.Errorf("cannot read it: %w", err)
 	}
 	switch {
 	case r.copy.life.failing && (e.giveUpAfter > 0 || e.controllers[r.Controller].ordinary), e.busy && e.work == 0 && e.oneIn(3):

@@ -8,7 +8,7 @@ type Request struct {
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name,omitempty"`
 	// FreedFor, unless it is empty, says that the key is a follower which has changed hands, and
-	// that its last owner has finished with it. It names the change: the new root, or the uid of one that came or went.
+	// that its last owner has finished with it. It names the change: the new root, or the uid and version of one that came or went.
 	FreedFor string `json:"freedFor,omitempty"`
 }
 
