@@ -20,7 +20,8 @@ func (e CacheChanged) applyTo(s *step) {
 	if s.cached = now; same {
 		s.erasure = s.nextErasure(s.erasure, before, now)
 	} else {
-		s.claimsSeen, s.erasure = noClaim, nil
+		s.claimsSeen = noClaim
+		s.reenter(now)
 	}
 	s.planLookBack(e, same)
 	if !same && before != nil {
@@ -78,6 +79,9 @@ func (e CacheDropped) applyTo(s *step) {
 		if s.state == Unowned {
 			s.state = Vanished
 		}
+	}
+	if s.state == Unowned && s.erasure != nil && s.kind.Filtered {
+		s.state = Stray // To forget it would be to forget that its holder is about to put the marks back.
 	}
 	s.rootWent(e.Last, e.Reserved)
 	if s.cached = nil; s.owned == nil {

@@ -67,7 +67,16 @@ func (s *step) lookedBack(e Found) {
 	s.advance()
 }
 
-// followErasure takes a live copy of an object that has left the cache since its marks were erased.
+// reenter takes a copy that follows none of its own. An erasure outlasts a short time outside the author's filter.
+func (s *step) reenter(object metav1.Object) {
+	if s.erasure != nil && s.kind.Filtered {
+		s.followErasure(object)
+	} else {
+		s.erasure = nil
+	}
+}
+
+// followErasure takes a later copy of an object that has left the cache since its marks were erased.
 // The erasure is kept until what was lost is back, or it is too late.
 func (s *step) followErasure(live metav1.Object) {
 	last := s.erasure

@@ -205,6 +205,7 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"new call after a refused read", engineDir + "call.go", "s.do(Enqueue{Only(e.Controller), pollEvery, Changed})", ""},
 		{"version in the name of a change", engineDir + "followercall.go", ` + "@" + root.GetResourceVersion()`, ""},
 		{"look back in the default environment", engineDir + "erasure.go", " || view.OthersPartitionDifferently()", ""},
+		{"memory of an erasure outside the filter", engineDir + "cache.go", "s.state == Unowned && s.erasure != nil", "false"},
 		{"wait for a root that the cache never had", engineDir + "followercall.go", "view.OthersPartitionDifferently()", "false"},
 		{"new try when a successor waits", engineDir + "cache.go", "begunToTerminate || (!ours && !same)", "begunToTerminate"},
 	} {
