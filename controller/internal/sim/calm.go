@@ -90,12 +90,13 @@ func (w *world) changeAndDeleteAll() {
 	})
 	w.logf("every object is deleted")
 	var owned []*object
+	owners := map[*object]*process{}
 	for _, o := range w.server.objects {
 		if o == nil {
 			continue
 		}
-		if w.owner(o) != nil && !o.life.failing {
-			owned = append(owned, o)
+		if owner := w.owner(o); owner != nil && !o.life.failing {
+			owned, owners[o] = append(owned, o), owner
 		}
 		next := o.edit()
 		next.DeletionTimestamp, next.Finalizers = &metav1.Time{}, slices.DeleteFunc(next.Finalizers, func(name string) bool { return !w.keys.OwnsFinalizer(name) })
@@ -103,8 +104,10 @@ func (w *world) changeAndDeleteAll() {
 	}
 	w.await(lastCall, func() string {
 		for _, o := range owned {
+			// A change of load can move its partition just now. The next owner cannot know whether the calls were made.
+			moved := !owners[o].view.Partitions().Has(owners[o].partitionOf(o.Name))
 			for i, c := range w.controllers {
-				if n := o.life.deleted[i]; (c.deleted || c.ordinary) && n != 1 {
+				if n := o.life.deleted[i]; (c.deleted || c.ordinary) && n != 1 && (n != 2 || !moved) {
 					return fmt.Sprintf("controller %d has had %d calls of Deleted for %s", i, n, o.Name)
 				}
 			}
