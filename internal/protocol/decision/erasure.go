@@ -50,6 +50,9 @@ func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, env
 		e = *last
 	}
 	e.Lost = maps.Clone(e.Lost)
+	if last != nil && erasedAgain(before, after, k) && now.AtLeast(e.SeenAt) < e.Patience {
+		maps.Copy(e.Lost, before.GetAnnotations())
+	}
 	maps.DeleteFunc(e.Lost, func(key, _ string) bool {
 		_, set := after.GetAnnotations()[key]
 		return set || !k.IsMark(key) || key == k.Claim || key == k.Wake()
@@ -64,6 +67,14 @@ func NextErasure(last *Erasure, before, after metav1.Object, k *format.Keys, env
 		return NextErasure(nil, before, after, k, environment, leaseDuration, now)
 	}
 	return &e
+}
+
+// erasedAgain reports whether a write took every mark that an erasure had left, or that was set since.
+func erasedAgain(before, after metav1.Object, k *format.Keys) bool {
+	marked := func(object metav1.Object) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Keys(object.GetAnnotations())), k.IsMark)
+	}
+	return k.Erased(before) && k.Erased(after) && marked(before) && !marked(after)
 }
 
 // decideErased returns false once an erasure no longer matters.
