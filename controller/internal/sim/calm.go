@@ -191,7 +191,7 @@ func (w *world) misplaced(o *object) string {
 		return fmt.Sprintf("%s is outside the filter, and %s has it", o.Name, owner.name)
 	case !w.fits(o) && running && readable && kind.Marked(o):
 		return fmt.Sprintf("%s is outside the filter, and keeps our marks: %v %v %v", o.Name, o.Annotations, o.Labels, o.Finalizers)
-	case !w.fits(o), owner == nil && !kind.Marked(o) && !slices.ContainsFunc(w.controllers, func(c controller) bool { return !c.picky }):
+	case !w.fits(o), owner == nil && !kind.Marked(o) && w.allPicky():
 		return ""
 	case !running && owner != nil:
 		return fmt.Sprintf("%s belongs to %q, and %s has it", o.Name, environment, owner.name)
@@ -204,7 +204,7 @@ func (w *world) misplaced(o *object) string {
 		return fmt.Sprintf("%s is routed to %s and has no owner there: %v %v", o.Name, environment, o.Annotations, o.Labels)
 	case o.DeletionTimestamp != nil && slices.ContainsFunc(o.Finalizers, w.keys.OwnsFinalizer):
 		return fmt.Sprintf("%s is terminating, and %s does not clean up", o.Name, owner.name)
-	case o.DeletionTimestamp == nil && (o.observed != o.Generation || slices.Contains(o.Finalizers, w.keys.Finalizer) != (kind.Finalizers != 0)):
+	case o.DeletionTimestamp == nil && ((o.observed != o.Generation && !owner.lostInRestart(o)) || slices.Contains(o.Finalizers, w.keys.Finalizer) != (kind.Finalizers != 0)):
 		return fmt.Sprintf("%s has %s, and has not reconciled its last change", owner.name, o.Name)
 	default:
 		return ""

@@ -35,6 +35,9 @@ type entry struct {
 	// heldAtErasure says that the process had the object then.
 	heldAtErasure bool
 
+	// atRestart is the object as it was when a controller last started again, or nil.
+	atRestart *object
+
 	// account is nil unless the process has an object of this name.
 	account *account
 	// wroteBlind says that some write to the name got no answer.

@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -76,6 +77,7 @@ func (p *process) restartController(c int, after time.Duration) {
 		first := p.kind.All == 0
 		p.kind.Start(c, p.controllers[c].hooks())
 		for _, e := range p.entries {
+			e.atRestart = p.server.objects[e.slot]
 			e.tell(engine.ControllersChanged{Started: engine.Only(c)})
 			// A new listener hears of all that the store has.
 			if e.stored != nil && first {
@@ -86,6 +88,17 @@ func (p *process) restartController(c int, after time.Duration) {
 			}
 		}
 	})
+}
+
+// allPicky reports whether no controller asks for an object that it hears of for the first time.
+func (w *world) allPicky() bool {
+	return !slices.ContainsFunc(w.controllers, func(c controller) bool { return !c.picky })
+}
+
+// lostInRestart reports whether an object's last change may have gone with the queue of a controller.
+func (p *process) lostInRestart(o *object) bool {
+	then := p.entry(o.slot).atRestart
+	return p.allPicky() && then != nil && then.life == o.life && then.Generation == o.Generation
 }
 
 // A reconcile is one call of the operator's code: it works for a while, and
