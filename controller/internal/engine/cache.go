@@ -92,12 +92,12 @@ func (e CacheDropped) applyTo(s *step) {
 }
 
 // mayBeNew reports whether an object that the cache did not have may just have been made. One with marks
-// may be a copy. A cache that is [Kind.ownOnly] also gains old objects, but those have the right label.
+// may be a copy. Outside the default environment a partitioned cache also gains old objects, but those have the right label.
 func (s *step) mayBeNew(e CacheChanged) bool {
 	switch keys := s.kind.keys(); {
 	case keys.Erased(e.Copy):
 		return true
-	case e.Listed || !s.kind.ownOnly():
+	case e.Listed || !s.kind.Partitioned || s.kind.Config.IsDefault():
 		return !e.Listed
 	default:
 		partition := format.PartitionOf(e.Copy.GetNamespace(), e.Copy.GetName(), s.kind.Config.Profile.ByNamespace)

@@ -21,7 +21,8 @@ func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) 
 }
 
 // A lookBack is a read of an object as it was just before it entered a partitioned cache with no marks.
-// It comes before the claim, if another environment may have had the object.
+// While another environment runs, it comes before the claim. Even the default environment's cache
+// lacks that one's objects in the partitions that have yet to come, or that it labels differently.
 type lookBack struct {
 	// entered has the uid and the remaining marks of the cache's first copy. version is the one before that copy's.
 	entered metav1.Object
@@ -51,12 +52,6 @@ func (s *step) marksOf(object metav1.Object) metav1.Object {
 	return marks
 }
 
-// missesOthersObjects reports whether a partitioned cache can lack an object of its share that another
-// environment has. The default environment keeps those, but finds them by the holder's partition label.
-func (s *step) missesOthersObjects(view *decision.View) bool {
-	return (s.kind.ownOnly() && view.HasOtherEnvironment()) || view.OthersPartitionDifferently()
-}
-
 // lookedBack takes the answer to a lookBack. A new object did not exist then.
 func (s *step) lookedBack(e Found) {
 	if l := s.lookBack; l != nil && e.AsOf == l.version {
@@ -67,12 +62,13 @@ func (s *step) lookedBack(e Found) {
 	s.advance()
 }
 
-// reenter takes a copy that follows none of its own. An erasure outlasts a short time outside the author's filter.
+// reenter takes a copy that follows none of its own. An erasure outlasts a short time outside the author's
+// filter, but only as a reason to wait: others may have claimed the object meanwhile, and erased that too.
 func (s *step) reenter(object metav1.Object) {
-	if s.erasure != nil && s.kind.Filtered {
-		s.followErasure(object)
-	} else {
+	if s.erasure == nil || !s.kind.Filtered || s.owned != nil {
 		s.erasure = nil
+	} else if s.followErasure(object); s.erasure != nil {
+		s.erasure.Held = false
 	}
 }
 

@@ -21,6 +21,7 @@ type Kind struct {
 	// Filtered says that the author's selectors can drop an object from the cache.
 	Filtered bool
 	// Partitioned says that the cache lacks the objects whose label names a partition of another instance.
+	// Outside the default environment, it also lacks those that other environments have claimed.
 	Partitioned bool
 	// RestoreLabels says to bring an object back that those selectors have dropped, instead of letting it go.
 	RestoreLabels bool
@@ -86,9 +87,6 @@ func (c Controllers) Each() iter.Seq[int] {
 		}
 	}
 }
-
-// ownOnly reports whether the cache also lacks the objects that other environments have claimed.
-func (k *Kind) ownOnly() bool { return k.Partitioned && !k.Config.IsDefault() }
 
 // keys leaves a finalizer that the author has named alone, on a kind with no Finalize.
 // It is then the author's own code that manages it.
