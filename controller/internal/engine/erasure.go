@@ -21,12 +21,19 @@ func (s *step) nextErasure(last *decision.Erasure, before, after metav1.Object) 
 }
 
 // A lookBack is a read of an object as it was just before it entered a partitioned cache with no marks.
-// While another environment runs, it comes before the claim. Even the default environment's cache
-// lacks that one's objects in the partitions that have yet to come, or that it labels differently.
+// It comes before the claim, if somebody else may have had the object.
 type lookBack struct {
 	// entered has the uid and the remaining marks of the cache's first copy. version is the one before that copy's.
 	entered metav1.Object
 	version string
+	// early says that the object entered before its partition came.
+	early bool
+}
+
+// due reports whether the object may have been another instance's, and so outside the cache. Even the default
+// environment's cache lacks another environment's object, if that has given it another partition label.
+func (l *lookBack) due(view *decision.View) bool {
+	return l != nil && (l.early || view.HasOtherEnvironment())
 }
 
 // planLookBack keeps a lookBack from when the object enters the cache until somebody claims it.
@@ -36,7 +43,7 @@ func (s *step) planLookBack(e CacheChanged, same bool) {
 	}
 	if s.kind.Partitioned && s.kind.keys().Erased(e.Copy) && !same && !e.Listed {
 		if version, err := strconv.ParseUint(e.Copy.GetResourceVersion(), 10, 64); err == nil && version > 1 {
-			s.lookBack = &lookBack{s.marksOf(e.Copy), strconv.FormatUint(version-1, 10)}
+			s.lookBack = &lookBack{s.marksOf(e.Copy), strconv.FormatUint(version-1, 10), e.Elsewhere}
 		}
 	}
 }

@@ -17,6 +17,8 @@ type (
 		Copy metav1.Object
 		// Listed says that the object was in the informer's first list, and so is no news.
 		Listed bool
+		// Elsewhere says that the partition is not the instance's. The [Tracker] sets it, for a partitioned cache.
+		Elsewhere bool
 	}
 	// CacheDropped is an informer's delete. It does not prove a deletion: the
 	// object may only have left a selector.

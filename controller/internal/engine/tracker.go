@@ -39,6 +39,11 @@ func (t *Tracker) Step(event Event, host Host, now lease.Instant) (left []Effect
 		event = Requested{e.Controller, host.Stored()}
 	case FollowerRequested:
 		event = FollowerRequested{host.Stored()}
+	case CacheChanged:
+		if t.kind.Partitioned && t.cached == nil {
+			e.Elsewhere = !host.Member().View().Partitions().Has(t.Partition)
+			event = e
+		}
 	case CacheDropped:
 		view := host.Member().View()
 		if view.Retained().Has(t.Partition) || view.Moving().Has(t.Partition) {

@@ -34,7 +34,7 @@ func (d Decided) applyTo(s *step) {
 }
 
 func (s *step) follow(d Decided) {
-	if s.lookBack != nil && d.Verdict.Action == decision.Claim && d.View.HasOtherEnvironment() {
+	if d.Verdict.Action == decision.Claim && s.lookBack.due(d.View) {
 		s.request(Read{AsOf: s.lookBack.version, LookBack: true})
 		return
 	}

@@ -204,6 +204,7 @@ func TestAScriptNoticesAMissingSafeguard(t *testing.T) {
 		{"new try after a refused read", engineDir + "call.go", "case e.Outcome == Cancelled, errors.Is(e.Err, ErrUnclaimed):", "case e.Outcome == Cancelled:"},
 		{"new call after a refused read", engineDir + "call.go", "s.do(Enqueue{Only(e.Controller), pollEvery, Changed})", ""},
 		{"version in the name of a change", engineDir + "followercall.go", ` + "@" + root.GetResourceVersion()`, ""},
+		{"look back after a move", engineDir + "erasure.go", "l.early || ", ""},
 		{"look back in the default environment", engineDir + "erasure.go", "if s.kind.Partitioned &&", "if s.kind.Partitioned && !s.kind.Config.IsDefault() &&"},
 		{"memory of an erasure outside the filter", engineDir + "cache.go", "s.state == Unowned && s.erasure != nil", "false"},
 		{"wait for a root that the cache never had", engineDir + "followercall.go", "view.OthersPartitionDifferently()", "false"},
