@@ -178,7 +178,9 @@ func (e *entry) proceed(event engine.Event) {
 func (e *entry) read(asOf string, answer func(live *object) engine.Event) {
 	var live *object
 	e.objectLink.call(func() error {
-		live = e.server.read(e.slot, asOf)
+		if live = e.server.read(e.slot, asOf); live != nil {
+			live = new(*live) // The machine tells a read's copy from the cache's by its address.
+		}
 		return nil
 	}, func(err error) {
 		if err != nil {
