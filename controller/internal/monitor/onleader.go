@@ -41,7 +41,9 @@ func (o *OnLeader) Reconcile(ctx context.Context, request reconcile.Request) (re
 	switch result, err = o.inner.Reconcile(ctx, request); {
 	case err == nil && r.AnyFailing():
 		r.Succeeded()
-	case err != nil && !errors.Is(err, telemetry.ErrFenced):
+	case errors.Is(err, telemetry.ErrFenced), errors.Is(ctx.Err(), context.Canceled):
+		// The Lease has lapsed or the instance is stopping, so the error says nothing about the object.
+	case err != nil:
 		fail(err)
 	}
 	return result, err
