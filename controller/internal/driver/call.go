@@ -52,8 +52,7 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 	}
 	first := triggers[0]
 	if job.scope != known {
-		// It is the controller's first call since the object came. No other goroutine has the scope yet, so it may be changed.
-		job.scope.Enqueue, first = disp.enqueuer(h.key), telemetry.Trigger{Reason: trigger.Acquired}
+		first = telemetry.Trigger{Reason: trigger.Acquired} // It is the controller's first call since the object came.
 	} else if last, ok := granted.Copy.(client.Object); ok && granted.Deleted && first.Reason == trigger.Resumed {
 		first = trigger.Removed(d.GVK, last, true) // A predicate has rejected the event.
 	}

@@ -212,8 +212,8 @@ func (d *Driver) scopeOf(key types.NamespacedName, e *entry, controller int) *sc
 	for len(h.scopes) <= controller {
 		h.scopes = append(h.scopes, nil)
 	}
-	if disp := d.reserved[controller]; h.scopes[controller] == nil {
-		h.scopes[controller] = &scope.Scope{UID: h.uid, Enqueue: func() { disp.enqueue(key, 0, engine.Changed) }}
+	if h.scopes[controller] == nil {
+		h.scopes[controller] = &scope.Scope{UID: h.uid, Enqueue: d.reserved[controller].enqueuer(key)}
 	}
 	return h.scopes[controller]
 }
