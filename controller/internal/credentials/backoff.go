@@ -20,7 +20,7 @@ const firstPause, longestPause = time.Second, 10 * time.Second
 
 // A Backoff is shared by the clients that use one plugin.
 type Backoff struct {
-	Log logr.Logger
+	log logr.Logger
 
 	mu sync.Mutex
 	// failure is nil while the plugin works. Otherwise every request gets it
@@ -29,6 +29,9 @@ type Backoff struct {
 	pause   time.Duration
 	retryAt time.Time
 }
+
+// NewBackoff returns one that logs when the plugin begins to fail, and when it works again.
+func NewBackoff(log logr.Logger) *Backoff { return &Backoff{log: log} }
 
 // Config returns a config whose clients back off. They cannot upgrade connections,
 // as an exec or a port-forward does.
@@ -99,9 +102,9 @@ func (t transport) record(retry bool, err error) {
 	switch failed := err != nil && strings.HasPrefix(err.Error(), "getting credentials: "); {
 	case failed && t.failure == nil:
 		t.failure, t.pause, t.retryAt = err, firstPause, time.Now().Add(firstPause)
-		t.Log.Error(err, "The kubeconfig's credential plugin fails. Run it by hand to see why, or log in again", "plugin", t.plugin)
+		t.log.Error(err, "The kubeconfig's credential plugin fails. Run it by hand to see why, or log in again", "plugin", t.plugin)
 	case !failed && retry && t.failure != nil:
 		t.failure = nil
-		t.Log.Info("The kubeconfig's credential plugin works again", "plugin", t.plugin)
+		t.log.Info("The kubeconfig's credential plugin works again", "plugin", t.plugin)
 	}
 }

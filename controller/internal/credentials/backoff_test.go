@@ -26,7 +26,7 @@ func TestPausesDoubleUntilThePluginWorks(t *testing.T) {
 		var runs []int
 		var messages int
 		start, failure := time.Now(), errors.New("getting credentials: exec: executable login failed with exit code 1")
-		backoff := &Backoff{Log: funcr.New(func(_, _ string) { messages++ }, funcr.Options{})}
+		backoff := NewBackoff(funcr.New(func(_, _ string) { messages++ }, funcr.Options{}))
 		client := transport{backoff, "login", transportFunc(func(*http.Request) (*http.Response, error) {
 			runs = append(runs, int(time.Since(start).Seconds()))
 			return nil, failure

@@ -179,5 +179,5 @@ func (s *Shadow) pickerOf(kind schema.GroupKind) *Picker {
 
 func (p *Picker) cached(ctx context.Context, key client.ObjectKey) (client.Object, error) {
 	object, _ := p.options.Object.DeepCopyObject().(client.Object)
-	return object, p.shadow.get(ctx, key, object, nil)
+	return object, p.shadow.reader.get(ctx, key, object, nil)
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -23,33 +24,41 @@ import (
 	"envshard.dev/envshard/internal/shadowapi"
 )
 
-// Reader returns the cache for the author's use. It answers as if the dry runs had been real.
-func (s *Shadow) Reader() cache.Cache { return reader{s.Cache, s} }
+// WrapCache gives the shadow the manager's cache, and returns one for the author that answers as if the
+// dry runs had been real. inner was made with options, and live returns a reader that bypasses it.
+func (s *Shadow) WrapCache(inner cache.Cache, options cache.Options, live func() client.Reader) cache.Cache {
+	s.reader = &reader{Cache: inner, options: options, live: live, shadow: s}
+	return s.reader
+}
 
 type reader struct {
 	cache.Cache
-	shadow *Shadow
+	options cache.Options
+	live    func() client.Reader
+	shadow  *Shadow
+	// indexes has the author's [client.IndexerFunc] for each [index].
+	indexes sync.Map
 }
 
-func (r reader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	err := r.shadow.get(ctx, key, object, options)
+func (r *reader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	err := r.get(ctx, key, object, options)
 	// As in production, a child that the cache misses is looked for on the server.
 	if j := jobFrom(ctx); j != nil && apierrors.IsNotFound(err) && j.picker.hasChild(object) {
-		return r.shadow.Live.Get(ctx, key, object, options...)
+		return r.live().Get(ctx, key, object, options...)
 	}
 	return err
 }
 
-func (s *Shadow) get(ctx context.Context, key client.ObjectKey, object client.Object, options []client.GetOption) error {
-	kind, err := s.prepareRead(ctx, object)
+func (r *reader) get(ctx context.Context, key client.ObjectKey, object client.Object, options []client.GetOption) error {
+	kind, err := r.prepareRead(ctx, object)
 	if err != nil {
 		return err
 	}
-	v, changed := s.dryRuns.get(kind, key)
+	v, changed := r.shadow.dryRuns.get(kind, key)
 	if !changed {
-		return s.Cache.Get(ctx, key, object, options...)
+		return r.Cache.Get(ctx, key, object, options...)
 	}
-	if !s.caches(v) {
+	if !r.caches(v) {
 		return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
 	}
 	shared, err := v.as(reflect.TypeOf(object))
@@ -60,28 +69,28 @@ func (s *Shadow) get(ctx context.Context, key client.ObjectKey, object client.Ob
 }
 
 // prepareRead catches up with the writes so far, and returns the kind of an object or of a list's items.
-func (s *Shadow) prepareRead(ctx context.Context, into runtime.Object) (schema.GroupVersionKind, error) {
-	kind, err := apiutil.GVKForObject(into, s.CacheOptions.Scheme)
+func (r *reader) prepareRead(ctx context.Context, into runtime.Object) (schema.GroupVersionKind, error) {
+	kind, err := apiutil.GVKForObject(into, r.options.Scheme)
 	if _, isList := into.(client.ObjectList); isList && meta.IsListType(into) {
 		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
 	}
-	if err == nil && s.dryRuns.behind() {
-		err = s.report(ctx, shadowapi.Report{})
+	if err == nil && r.shadow.dryRuns.behind() {
+		err = r.shadow.report(ctx, shadowapi.Report{})
 	}
 	return kind, err
 }
 
 // caches reports whether the cache's filter would let a version in. It is nil for a deleted object.
-func (s *Shadow) caches(v *version) bool {
+func (r *reader) caches(v *version) bool {
 	if v == nil {
 		return false
 	}
-	f := filter.For(s.CacheOptions, s.CacheOptions.Scheme, v.GroupVersionKind(), v.GetNamespace() != "")
+	f := filter.For(r.options, r.options.Scheme, v.GroupVersionKind(), v.GetNamespace() != "")
 	return f.MatchesLabels(v) && shadowapi.MatchesFields(f.Fields(v.GetNamespace()), &v.Unstructured)
 }
 
-func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	kind, err := r.shadow.prepareRead(ctx, list)
+func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	kind, err := r.prepareRead(ctx, list)
 	if err != nil {
 		return err
 	}
@@ -112,7 +121,7 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 		if err != nil {
 			return err
 		}
-		if r.selects(options, kind, shared) && r.shadow.caches(v) {
+		if r.selects(options, kind, shared) && r.caches(v) {
 			items = append(items, shared.DeepCopyObject())
 		}
 	}
@@ -139,17 +148,17 @@ type index struct {
 	field   string
 }
 
-func (r reader) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) error {
+func (r *reader) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) error {
 	err := r.Cache.IndexField(ctx, object, field, extract)
 	if err == nil {
-		kind, _ := apiutil.GVKForObject(object, r.shadow.CacheOptions.Scheme) // The cache has just looked it up.
-		r.shadow.indexes.Store(index{kind, reflect.TypeOf(object), field}, extract)
+		kind, _ := apiutil.GVKForObject(object, r.options.Scheme) // The cache has just looked it up.
+		r.indexes.Store(index{kind, reflect.TypeOf(object), field}, extract)
 	}
 	return err
 }
 
 // conditions returns those of a List's requirements that can be looked up, or else one that every object meets.
-func (r reader) conditions(options *client.ListOptions, kind schema.GroupVersionKind, pointer reflect.Type) (all []condition) {
+func (r *reader) conditions(options *client.ListOptions, kind schema.GroupVersionKind, pointer reflect.Type) (all []condition) {
 	if options.LabelSelector != nil {
 		requirements, _ := options.LabelSelector.Requirements()
 		for _, wanted := range requirements {
@@ -164,7 +173,7 @@ func (r reader) conditions(options *client.ListOptions, kind schema.GroupVersion
 	if options.FieldSelector != nil {
 		for _, wanted := range options.FieldSelector.Requirements() {
 			name := index{kind, pointer, wanted.Field}
-			extract, indexed := r.shadow.indexes.Load(name)
+			extract, indexed := r.indexes.Load(name)
 			if !indexed {
 				continue
 			}
@@ -183,12 +192,12 @@ func (r reader) conditions(options *client.ListOptions, kind schema.GroupVersion
 	return all
 }
 
-func (r reader) selects(options *client.ListOptions, kind schema.GroupVersionKind, object client.Object) bool {
+func (r *reader) selects(options *client.ListOptions, kind schema.GroupVersionKind, object client.Object) bool {
 	if options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(object.GetLabels())) {
 		return false
 	}
 	return options.FieldSelector == nil || !slices.ContainsFunc(options.FieldSelector.Requirements(), func(wanted fields.Requirement) bool {
-		extract, indexed := r.shadow.indexes.Load(index{kind, reflect.TypeOf(object), wanted.Field})
+		extract, indexed := r.indexes.Load(index{kind, reflect.TypeOf(object), wanted.Field})
 		return !indexed || !slices.Contains(extract.(client.IndexerFunc)(object), wanted.Value)
 	})
 }

@@ -41,8 +41,9 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, cached ...corev1.ConfigMap) *fixture {
-	f := &fixture{T: t, shadow: &Shadow{Cache: fixedCache{items: cached}, CacheOptions: cache.Options{Scheme: scheme.Scheme}}}
-	f.must(f.shadow.Reader().IndexField(t.Context(), &corev1.ConfigMap{}, "owner", func(object client.Object) []string {
+	f := &fixture{T: t, shadow: &Shadow{}}
+	f.shadow.WrapCache(fixedCache{items: cached}, cache.Options{Scheme: scheme.Scheme}, nil)
+	f.must(f.shadow.reader.IndexField(t.Context(), &corev1.ConfigMap{}, "owner", func(object client.Object) []string {
 		f.extracted++
 		f.shadow.dryRuns.known() // An author's index may read the cache, which takes this lock.
 		return []string{object.GetLabels()["owner"]}
@@ -76,7 +77,7 @@ func (f *fixture) write(namespace, name, owner string) {
 func (f *fixture) expect(want string, options ...client.ListOption) {
 	f.Helper()
 	var list corev1.ConfigMapList
-	f.must(f.shadow.Reader().List(f.Context(), &list, options...))
+	f.must(f.shadow.reader.List(f.Context(), &list, options...))
 	var names []string
 	for _, item := range list.Items {
 		names = append(names, item.Name)

@@ -21,8 +21,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/controller/internal/concurrent"
 	"envshard.dev/envshard/internal/shadowapi"
@@ -33,22 +31,15 @@ func Active() bool { return os.Getenv(shadowapi.Variable) != "" }
 
 // A Shadow is what the controllers of one process share.
 type Shadow struct {
-	// Cache is the manager's, underneath the [Shadow.Reader]. Live bypasses it.
-	Cache cache.Cache
-	Live  client.Reader
-	// CacheOptions are those that Cache was made with.
-	CacheOptions cache.Options
-	// HideMarks takes the library's labels and annotations off the result of a dry run.
-	HideMarks func(metav1.Object)
-
 	proxy  string
 	http   *http.Client
 	chosen sets.Set[shadowapi.Object]
 	// maxReconciles is the command's limit for each job.
 	maxReconciles int
 	dryRuns       dryRuns
-	// indexes has the author's [client.IndexerFunc] for each [index].
-	indexes sync.Map
+	hideMarks     func(metav1.Object)
+	// reader is set by [Shadow.WrapCache], before there is a controller.
+	reader *reader
 	// lifeline is the rest of the reply to the hello. It ends when the command does.
 	lifeline io.ReadCloser
 	lastID   atomic.Int64
@@ -63,10 +54,11 @@ type Shadow struct {
 }
 
 // Connect introduces the build to the command, and learns which objects are chosen.
+// hideMarks takes the library's labels and annotations off the result of a dry run.
 //
 // The command recognises a build that can be a shadow by this function's name.
-func Connect(config *rest.Config, hello shadowapi.Hello) (_ *Shadow, err error) {
-	s := &Shadow{proxy: os.Getenv(shadowapi.Variable), changed: make(chan struct{}, 1)}
+func Connect(config *rest.Config, hello shadowapi.Hello, hideMarks func(metav1.Object)) (_ *Shadow, err error) {
+	s := &Shadow{proxy: os.Getenv(shadowapi.Variable), hideMarks: hideMarks, changed: make(chan struct{}, 1)}
 	if config.Host != s.proxy {
 		return nil, fmt.Errorf(`"envshard diff" runs this process as a shadow (%s), but it would reach %s past the command's proxy, and its writes would be real: `+
 			`leave out --kubeconfig and whatever else overrides KUBECONFIG`, shadowapi.Variable, config.Host)
@@ -126,7 +118,7 @@ func (s *Shadow) report(ctx context.Context, report shadowapi.Report) error {
 	if err := json.NewDecoder(reply).Decode(&news); err != nil {
 		return fmt.Errorf(`cannot read what "envshard diff" says of the dry runs: %w`, err)
 	}
-	return s.dryRuns.add(known, news, writes, s.HideMarks)
+	return s.dryRuns.add(known, news, writes, s.hideMarks)
 }
 
 // Run returns when the command has ended, or has been told that every controller

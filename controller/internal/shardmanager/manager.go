@@ -50,7 +50,7 @@ type Manager struct {
 	inspector inspector
 	// restConfig has the fence. The library's own clients use it through plugin.
 	restConfig *rest.Config
-	plugin     credentials.Backoff
+	plugin     *credentials.Backoff
 	core       coreclient.CoreV1Interface
 
 	leases *leaseclient.Client

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"envshard.dev/envshard/controller/internal/authorview"
+	"envshard.dev/envshard/controller/internal/credentials"
 	"envshard.dev/envshard/controller/internal/driver"
 	"envshard.dev/envshard/controller/internal/feed"
 	"envshard.dev/envshard/controller/internal/kinds"
@@ -70,7 +71,7 @@ func New(config *rest.Config, managerOptions manager.Options, options Options) (
 		m.log = log.Log
 	}
 	m.log = m.log.WithName("envshard").WithValues("environment", m.config.Environment)
-	m.plugin.Log = m.log
+	m.plugin = credentials.NewBackoff(m.log)
 	if err := m.makeMember(config, managerOptions); err != nil {
 		return nil, err
 	}

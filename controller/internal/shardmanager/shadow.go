@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -43,7 +44,9 @@ func NewShadow(config *rest.Config, options manager.Options, resolved member.Con
 	if err != nil {
 		return nil, err
 	}
-	s, err := shadow.Connect(config, shadowapi.Hello{Operator: resolved.Operator, Allowed: allowed, OwnKeys: ownKeys(resolved)})
+	// A shadow has no use for the marks itself, so even its caches are without them.
+	guard := marks.New(&resolved.Profile.Keys, nil)
+	s, err := shadow.Connect(config, shadowapi.Hello{Operator: resolved.Operator, Allowed: allowed, OwnKeys: ownKeys(resolved)}, guard.Hide)
 	if err != nil {
 		return nil, err
 	}
@@ -52,9 +55,6 @@ func NewShadow(config *rest.Config, options manager.Options, resolved member.Con
 		m.webhooks = webhook.NewServer(webhook.Options{})
 	}
 	config = rest.CopyConfig(config)
-	// A shadow has no use for the marks itself, so even its caches are without them.
-	guard := marks.New(&resolved.Profile.Keys, nil)
-	s.HideMarks = guard.Hide
 	wrap := func(next http.RoundTripper) http.RoundTripper { return guard.Transport(s.Transport(next)) }
 	config.Wrap(wrap)
 	options.Client.HTTPClient = wrapClient(options.Client.HTTPClient, wrap)
@@ -63,16 +63,18 @@ func NewShadow(config *rest.Config, options manager.Options, resolved member.Con
 	options.LeaderElection = false
 	options.Metrics.BindAddress, options.HealthProbeBindAddress, options.PprofBindAddress = "0", "0", "0"
 	limit, newCache := lent.Narrow(&options.Cache), withDefaults(options).NewCache
-	options.NewCache = func(config *rest.Config, options cache.Options) (_ cache.Cache, err error) {
-		s.CacheOptions = options
-		s.Cache, err = newCache(config, options)
-		return limit.Guard(s.Reader(), options, nil), err
+	options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+		inner, err := newCache(config, options)
+		if err != nil {
+			return nil, err
+		}
+		// The manager makes its API reader after its cache.
+		return limit.Guard(s.WrapCache(inner, options, func() client.Reader { return m.GetAPIReader() }), options, nil), nil
 	}
 	if m.Manager, err = manager.New(config, options); err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.Live = m.GetAPIReader()
 	return m, nil
 }
 
