@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"envshard.dev/envshard/internal/launch"
 	"envshard.dev/envshard/internal/protocol/format"
 	"envshard.dev/envshard/internal/protocol/member"
 )
@@ -60,12 +61,13 @@ func (o Options) resolve() (member.Config, error) {
 			source, config.Profile.DefaultEnvironment))
 	}
 	// A flag wins over the variables that "envshard borrow" sets, and production's flags are easily copied.
-	if lentTo := strings.ToLower(strings.TrimSpace(os.Getenv("ENVSHARD_LENT_TO"))); lentTo != "" && (config.Environment != lentTo || config.IsDefault()) {
-		errs = append(errs, fmt.Errorf(`"envshard borrow" lends to %q (ENVSHARD_LENT_TO), but this process would join %q with %q as the default environment, `+
-			`and get objects that were not lent: leave out what sets those two`, lentTo, config.Environment, config.Profile.DefaultEnvironment))
+	lentTo := strings.ToLower(strings.TrimSpace(os.Getenv(launch.LentToVariable)))
+	if lentTo != "" && (config.Environment != lentTo || config.IsDefault()) {
+		errs = append(errs, fmt.Errorf(`"envshard borrow" lends to %q (%s), but this process would join %q with %q as the default environment, `+
+			`and get objects that were not lent: leave out what sets those two`, lentTo, launch.LentToVariable, config.Environment, config.Profile.DefaultEnvironment))
 	}
 	if config.Offer = o.offer; len(errs) == 0 {
-		errs = append(errs, o.checkOffer(config, os.Getenv("ENVSHARD_LENT_TO") != ""))
+		errs = append(errs, o.checkOffer(config, lentTo != ""))
 	}
 	if config.LeaseDuration < time.Second || config.LeaseDuration > format.MaxLeaseDuration {
 		errs = append(errs, fmt.Errorf("%s is %s: it must be from 1s to %s",
