@@ -45,7 +45,7 @@ func BenchmarkReadHead(b *testing.B) {
 	run("protobuf/decoded", func() string {
 		var envelope runtime.Unknown
 		var partial metav1.PartialObjectMetadata
-		_ = envelope.Unmarshal(binary[len(protobufMagic):])
+		_ = envelope.Unmarshal(binary[len(ProtobufMagic):])
 		_ = partial.Unmarshal(envelope.Raw)
 		return partial.Name
 	})

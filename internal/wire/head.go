@@ -26,7 +26,7 @@ type Head struct {
 // Decoding only the metadata, as a PartialObjectMetadata, takes over ten times as long in either
 // format, with 55 or 31 allocations in place of 3. BenchmarkReadHead measures that.
 func ReadHead(body []byte) Head {
-	if envelope, ok := bytes.CutPrefix(body, []byte(protobufMagic)); ok {
+	if envelope, ok := bytes.CutPrefix(body, []byte(ProtobufMagic)); ok {
 		return protobufHead(envelope)
 	}
 	// The errors are dropped, since the client reports a malformed body.

@@ -21,7 +21,7 @@ func FuzzReadHeadAgreesWithTheEncoders(f *testing.F) {
 	f.Add(`{"metadata":{"managedFields":[{"time":"\`)
 	f.Fuzz(func(t *testing.T, name string) {
 		// No body may make it panic.
-		for _, body := range []string{name, protobufMagic + name} {
+		for _, body := range []string{name, ProtobufMagic + name} {
 			_ = maps.Collect(ReadHead([]byte(body)).stamps())
 		}
 		if !utf8.ValidString(name) {

@@ -9,12 +9,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// protobufMagic opens every protobuf body. A runtime.Unknown follows it.
-const protobufMagic = "k8s\x00"
+// ProtobufMagic opens every protobuf body. A runtime.Unknown follows it.
+const ProtobufMagic = "k8s\x00"
 
 // JSON returns a body as JSON, or nil if it is protobuf of a kind that client-go does not know.
 func JSON(body []byte) []byte {
-	envelope, ok := bytes.CutPrefix(body, []byte(protobufMagic))
+	envelope, ok := bytes.CutPrefix(body, []byte(ProtobufMagic))
 	if !ok {
 		return body
 	}
