@@ -3,7 +3,7 @@
 // the golden copies in testdata are what every release must read.
 //
 // Operators do not need this package: see [envshard.dev/envshard/controller]. The protocol
-// by which instances agree on an owner is internal, and docs/guarantees.md describes it.
+// by which instances agree on an owner is internal, and docs/contributing/protocol.md describes it.
 package sharding
 
 import "envshard.dev/envshard/internal/protocol/format"

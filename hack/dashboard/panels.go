@@ -42,8 +42,8 @@ func query(expr, legend string) *prometheus.DataqueryBuilder {
 	return prometheus.NewDataqueryBuilder().RefId("A").Datasource(source()).Expr(expr).LegendFormat(legend).Range()
 }
 
-// identities has the value 1 and the label identity for each instance. One that serves no
-// identity, as those of the first release, goes by its address, so that it still shows.
+// identities has the value 1 and the label identity for each instance. One that has no
+// identity yet goes by its address, so that it still shows.
 const identities = `envshard_instance_info{$ours} or on (job, instance, operator, environment) ` +
 	`label_replace(envshard_leader{$ours} * 0 + 1, "identity", "$1", "instance", "(.*)")`
 

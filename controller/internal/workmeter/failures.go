@@ -28,6 +28,9 @@ const (
 
 // A streak is a task's failures in a row. That of a claimed task stays until it is
 // forgotten, so that its caller need arrange for that only once.
+//
+// Package health has streaks too, for people: with the error's text, and only once they have
+// lasted. These are for the canary's figures, which count every first failure.
 type streak struct {
 	failing     bool
 	first, last time.Duration

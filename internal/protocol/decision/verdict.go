@@ -87,11 +87,6 @@ type Verdict struct {
 	Task Task
 }
 
-// Provisional reports whether the verdict rests on a question that only
-// the object's state machine puts to the Leases. Whoever uses [Decide] to skip objects whose
-// verdict is unchanged must not skip this one.
-func (v Verdict) Provisional() bool { return v.Task != Task{} }
-
 // Explain words a verdict's problem, with the way out.
 func (v *View) Explain(o Object, verdict Verdict) string {
 	route, claim := verdict.Route, format.Quote(o.annotation(o.Keys.Claim))

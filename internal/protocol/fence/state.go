@@ -146,31 +146,31 @@ func (s *State) nextUpdate() <-chan struct{} {
 }
 
 // check says whether the instance may work. It reads the clock for itself,
-// because after a pause a reconcile can get here before the member does.
+// because after a freeze a reconcile can get here before the member does.
 func (s *State) check(now lease.Instant) error {
 	if s.deadline.Left(now) > 0 {
 		return nil
 	}
-	if s.paused(now) {
+	if s.wasFrozen(now) {
 		// If the machine was suspended, the member's timer has not run out yet.
 		s.wakeMember()
 	}
 	// A developer has resumed from a breakpoint. The keeper kept the objects from
 	// moving meanwhile, so the reconcile is not cancelled yet: its writes wait for
 	// up to half a duration, to see whether the Lease can be renewed.
-	if s.hasKeeper && !s.lapsed && (s.paused(now) || (s.woke && now.AtMost(s.wokeAt) < s.duration/2)) {
+	if s.hasKeeper && !s.lapsed && (s.wasFrozen(now) || (s.woke && now.AtMost(s.wokeAt) < s.duration/2)) {
 		return errUndecided
 	}
 	return ErrLapsed
 }
 
-// paused reports whether the member has missed so many steps that the process must
+// wasFrozen reports whether the member has missed so many steps that the process must
 // have been stopped, by a debugger, a signal or a suspend.
-func (s *State) paused(now lease.Instant) bool {
+func (s *State) wasFrozen(now lease.Instant) bool {
 	return now.AtMost(s.updatedAt) > LongestStep(s.duration)
 }
 
-// LongestStep is how long the member may go without a step before the fence takes the process for paused.
+// LongestStep is how long the member may go without a step before the fence takes the process for frozen.
 func LongestStep(leaseDuration time.Duration) time.Duration { return leaseDuration / 4 }
 
 // Update applies a step of the member, and returns the partitions that still
@@ -178,7 +178,7 @@ func LongestStep(leaseDuration time.Duration) time.Duration { return leaseDurati
 func (s *State) Update(view *decision.View, deadline liveness.Deadline, hasKeeper bool, now lease.Instant) (busy format.Set) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.paused(now) {
+	if s.wasFrozen(now) {
 		s.woke, s.wokeAt = true, now
 	}
 	// Check the old deadline before taking the new one. If it has passed, the

@@ -43,8 +43,8 @@ type InstanceRecord struct {
 	ByNamespace bool   `json:"byNamespace,omitempty"`
 	Version     string `json:"version,omitempty"`
 	Host        string `json:"host,omitempty"`
-	// LoanScopes are a keeper's. A release that drops them goes by the loan
-	// annotation, which "envshard borrow" puts on each object soon after.
+	// LoanScopes are a keeper's. They lend a new object at once, before
+	// "envshard borrow" has put the loan annotation on it.
 	LoanScopes []LoanScope `json:"loanScopes,omitempty"`
 	// Controllers counts the sharded controllers that it runs.
 	Controllers int `json:"controllers,omitempty"`

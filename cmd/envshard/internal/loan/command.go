@@ -47,8 +47,7 @@ func (l *Loan) operatorVariables() []string {
 
 // checkCommandLine refuses a command whose words would override
 // [Loan.operatorVariables]. The operator checks its own settings too, which catches
-// a flag in a script. But by then the loan has begun, and an operator built on
-// an older library has no such check.
+// a flag in a script. But by then the loan has begun.
 func (l *Loan) checkCommandLine() error {
 	for i, word := range l.Command {
 		name, value, joined := strings.Cut(word, "=")

@@ -110,7 +110,7 @@ func (v *vigil) scopeNote(object cluster.Object) string {
 }
 
 // welcome annotates a newcomer, although the keeper's scope has lent it already.
-// Older instances know no scopes, and the loan is to outlast a change of labels.
+// That way the loan outlasts a change of labels.
 func (v *vigil) welcome(ctx context.Context, object cluster.Object) {
 	v.lent[object.UID], v.met[object.UID] = object, true
 	switch err := v.lend(ctx, object, v.keeper.reference, cluster.NoDryRun); {

@@ -38,7 +38,7 @@ type Build struct {
 // Check refuses a command that can be seen to write for real. It must come before [Build.Diff].
 func (b *Build) Check() error {
 	b.programs.Shadow = true
-	// A build on an older library has no defence against these, and they are a mistake with any.
+	// The library refuses these too, but code that runs before it could write already.
 	for _, word := range b.Command {
 		if name, _, _ := strings.Cut(word, "="); slices.Contains([]string{"--kubeconfig", "-kubeconfig", "KUBECONFIG"}, name) {
 			return fmt.Errorf("with %q the command would reach the cluster past the proxy, and its writes would be real. Give --kubeconfig to diff, before --", word)
