@@ -61,6 +61,9 @@ linters:
           deny:
             - {pkg: envshard.dev/envshard/cmd, desc: imports point down}
             - {pkg: envshard.dev/envshard/internal/sandbox, desc: the library starts no servers}
+        engine:
+          files: ["${base-path}/controller/internal/engine/**", "!$test"]
+          deny: [{pkg: envshard.dev/envshard/controller, desc: the state machine does no I/O}]
         sharding:
           files: ["${base-path}/sharding/**", "!$test"]
           deny:
