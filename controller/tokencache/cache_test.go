@@ -226,6 +226,31 @@ func TestOddLifetimesCauseNoHotLoopAndNoEternalToken(t *testing.T) {
 	}
 }
 
+func TestAnIssuerThatReturnsAnOldTokenCausesNoHotLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, fetches := newCache(t, Options{}), 0
+		old := Token[int64]{Issued: time.Now().Add(-48 * time.Hour), Expiry: time.Now().Add(time.Hour)}
+		for time.Until(old.Expiry) > time.Minute {
+			result, _ := c.Get(t.Context(), Key{}, func(context.Context) (Token[int64], error) { fetches++; return old, nil })
+			time.Sleep(result.RequeueAfter())
+		}
+		if fetches < 3 || fetches > 6 {
+			t.Errorf("%d fetches in the token's last hour", fetches)
+		}
+	})
+}
+
+func TestAFetchDoesNotReplaceWhatWasPutMeanwhile(t *testing.T) {
+	c := newCache(t, Options{})
+	result, err := c.Get(t.Context(), Key{Inputs: []string{"old"}}, func(ctx context.Context) (Token[int64], error) {
+		c.Put(ctx, Key{Inputs: []string{"new"}}, Token[int64]{Value: 2})
+		return Token[int64]{Value: 1}, nil
+	})
+	if last, _ := c.Last(t.Context(), ""); err != nil || result.Value != 1 || last.Value != 2 {
+		t.Errorf("Get gave %d and %v, and the cache keeps %d", result.Value, err, last.Value)
+	}
+}
+
 func TestRefreshesSpreadOutAndSurviveAHandover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, next, i := newCache(t, Options{}), newCache(t, Options{}), &issuer{}

@@ -54,8 +54,8 @@ func (c *Cache[T]) Get(ctx context.Context, key Key, fetch func(context.Context)
 	}
 }
 
-// lead runs fetch for everyone who waits on flight. If the entry has left the
-// cache meanwhile, the result goes to this caller and is kept nowhere.
+// lead runs fetch for everyone who waits on flight. If the entry has left the cache
+// or [Cache.Put] has replaced it meanwhile, the result goes to this caller and is kept nowhere.
 func (c *Cache[T]) lead(ctx context.Context, s slot, e *entry[T], inputs digest, flight chan struct{}, fetch func(context.Context) (Token[T], error)) (Result[T], error) {
 	// Deferred, because controller-runtime recovers from a reconciler's panic.
 	defer func() {
@@ -81,10 +81,17 @@ func (c *Cache[T]) lead(ctx context.Context, s slot, e *entry[T], inputs digest,
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if e.flight != flight {
+		e = &entry[T]{}
+	}
 	if err != nil {
 		e.fail(inputs, err, now)
 	} else {
 		e.store(s, inputs, token)
+		if !e.refreshAt.After(now) {
+			// The issuer has no newer token yet, so go by the time that this one has left.
+			e.refreshAt = refreshTime(s, now, token.Expiry)
+		}
 		e.refreshAt = later(e.refreshAt, now.Add(minRefresh))
 	}
 	return e.result(inputs, now)
