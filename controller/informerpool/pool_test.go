@@ -192,6 +192,21 @@ func TestReaderServesCopiesOfTheTargetsAlone(t *testing.T) {
 	})
 }
 
+func TestGetIgnoresTheNamespaceOfAClusterScopedKind(t *testing.T) {
+	run(t, func(f fixture) {
+		kind := corev1.SchemeGroupVersion.WithKind("Node")
+		f.mapper.(*meta.DefaultRESTMapper).Add(kind, meta.RESTScopeRoot)
+		err := f.server.Tracker().Add(&unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Node", "metadata": map[string]any{"name": "x"}}})
+		reader, watchErr := f.Watch(f.user().ctx, Target{Kind: kind, Name: "x"})
+		if err := errors.Join(err, watchErr); err != nil {
+			f.Fatal(err)
+		}
+		if err := reader.Get(f.Context(), client.ObjectKey{Namespace: "apps", Name: "x"}, &corev1.Node{}); err != nil {
+			f.Error(err)
+		}
+	})
+}
+
 func TestAForbiddenWatchFailsAtOnceStaysQuietAndHeals(t *testing.T) {
 	run(t, func(f fixture) {
 		var granted atomic.Bool

@@ -40,7 +40,8 @@ func (r *reader) Get(_ context.Context, key client.ObjectKey, into client.Object
 		return err
 	}
 	i.mu.RLock()
-	object := i.objects[key]
+	// A cluster-scoped object is found whatever the key's namespace, as in controller-runtime's cache.
+	object := cmp.Or(i.objects[key], i.objects[client.ObjectKey{Name: key.Name}])
 	i.mu.RUnlock()
 	if object == nil {
 		return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
