@@ -2,6 +2,7 @@ package marks
 
 import (
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -78,7 +79,7 @@ func (g *Guard) onlyMarksDiffer(a, b client.Object) bool {
 }
 
 const (
-	// maxWithheld is for how many objects an event or a conflict is remembered.
+	// maxWithheld is for how many objects an event or a conflict is remembered beyond conflictMemory.
 	maxWithheld = 512
 	// conflictMemory is how long a cache may take to show the write that caused a conflict.
 	conflictMemory = time.Minute
@@ -88,14 +89,16 @@ const (
 // author's update of an older copy conflict. Many reconcilers take a conflict for success,
 // because the write that caused it is going to bring an event. So then it does.
 type withheld struct {
-	mu      *sync.Mutex
+	mu      sync.Mutex
 	objects *simplelru.LRU[types.NamespacedName, *withheldFor]
+	// trimming says that a call of trim is due.
+	trimming bool
 }
 
 // withheldFor is for one name, of whatever kind: an event too many does no harm.
 type withheldFor struct {
-	conflictedAt time.Time
-	events       map[*listener]event
+	usedAt, conflictedAt time.Time
+	events               map[*listener]event
 }
 
 type event struct {
@@ -103,23 +106,46 @@ type event struct {
 	object        client.Object
 }
 
-func newWithheld() withheld {
-	objects, _ := simplelru.NewLRU[types.NamespacedName, *withheldFor](maxWithheld, nil) // Only a size below one fails.
-	return withheld{&sync.Mutex{}, objects}
+func newWithheld() *withheld {
+	objects, _ := simplelru.NewLRU[types.NamespacedName, *withheldFor](math.MaxInt, nil) // Only a size below one fails.
+	return &withheld{objects: objects}
 }
 
 // of needs the lock.
-func (w withheld) of(key types.NamespacedName) *withheldFor {
+func (w *withheld) of(key types.NamespacedName) *withheldFor {
 	found, ok := w.objects.Get(key)
 	if !ok {
 		found = &withheldFor{events: map[*listener]event{}}
 		w.objects.Add(key, found)
 	}
+	found.usedAt = time.Now()
+	w.trimLater()
 	return found
 }
 
+// trimLater needs the lock.
+func (w *withheld) trimLater() {
+	if !w.trimming && w.objects.Len() > maxWithheld {
+		w.trimming = true
+		time.AfterFunc(conflictMemory, w.trim)
+	}
+}
+
+// trim forgets what a burst of events has left, as at the first start, which claims every object.
+func (w *withheld) trim() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ; w.objects.Len() > maxWithheld; w.objects.RemoveOldest() {
+		if _, oldest, _ := w.objects.GetOldest(); time.Since(oldest.usedAt) < conflictMemory {
+			break
+		}
+	}
+	w.trimming = false
+	w.trimLater()
+}
+
 // put withholds an event, unless its object has just had a conflict. It reports whether it did.
-func (w withheld) put(key types.NamespacedName, l *listener, e event) bool {
+func (w *withheld) put(key types.NamespacedName, l *listener, e event) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	found := w.of(key)
@@ -130,7 +156,7 @@ func (w withheld) put(key types.NamespacedName, l *listener, e event) bool {
 	return true
 }
 
-func (w withheld) take(key types.NamespacedName, l *listener) (e event, ok bool) {
+func (w *withheld) take(key types.NamespacedName, l *listener) (e event, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if found, known := w.objects.Peek(key); known {
@@ -140,7 +166,7 @@ func (w withheld) take(key types.NamespacedName, l *listener) (e event, ok bool)
 	return e, ok
 }
 
-func (w withheld) conflicted(namespace, name string) {
+func (w *withheld) conflicted(namespace, name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	key := types.NamespacedName{Namespace: namespace, Name: name}

@@ -36,7 +36,7 @@ type Guard struct {
 	// recent has the marks that were taken off the latest replies. An update
 	// often builds on a reply that the cache has yet to show.
 	recent   *lru.Cache[wire.Target, *metav1.ObjectMeta]
-	withheld withheld
+	withheld *withheld
 }
 
 // A LookUp reports whether the library marks the objects of a resource. If so, it

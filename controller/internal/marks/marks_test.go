@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -109,6 +114,64 @@ func TestAChangeOfMarksIsAnEventOnlyAfterAConflict(t *testing.T) {
 	}
 	if l.OnUpdate(routed, edited); <-versions != "3" {
 		t.Error("the edit brought another event")
+	}
+}
+
+func TestAWithheldEventOutlastsABurstOfOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, events := New(&keys, nil), 0
+		l := &listener{guard: g, next: toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) { events++ }}}
+		for i := range 2 * maxWithheld {
+			before, routed := marked(), marked()
+			before.Name, routed.Name, routed.Annotations[keys.Route] = strconv.Itoa(i), strconv.Itoa(i), "laptop"
+			l.OnUpdate(before, routed)
+		}
+		g.withheld.conflicted("", "0")
+		if time.Sleep(3 * conflictMemory); events != 1 {
+			t.Errorf("the conflict brought %d events", events)
+		}
+		if left := g.withheld.objects.Len(); left != maxWithheld {
+			t.Errorf("%d objects are still remembered", left)
+		}
+	})
+}
+
+// unreadable is an API server that answers every read with one status, and keeps the last write.
+type unreadable struct {
+	status  int
+	written string
+}
+
+func (u *unreadable) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method == http.MethodGet {
+		return &http.Response{StatusCode: u.status, Body: http.NoBody}, nil
+	}
+	u.written = string(must(io.ReadAll(request.Body)))
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+}
+
+func TestAWriteWaitsForTheReadOfItsMarks(t *testing.T) {
+	for _, write := range []struct{ method, contentType, body string }{
+		{http.MethodPut, "application/json", `{"metadata":{"name":"a","resourceVersion":"1"}}`},
+		{http.MethodPatch, "application/merge-patch+json", `{"metadata":{"labels":null}}`},
+		{http.MethodPatch, "application/json-patch+json", `[{"op":"remove","path":"/metadata/labels"}]`},
+	} {
+		send := func(readStatus int) (status int, written string) {
+			server, request := &unreadable{status: readStatus}, httptest.NewRequest(write.method, "/api/v1/namespaces/a", strings.NewReader(write.body))
+			request.Header.Set("Content-Type", write.contentType)
+			response, err := New(&keys, nil).Transport(server).RoundTrip(request)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer response.Body.Close()
+			return response.StatusCode, server.written
+		}
+		if status, written := send(http.StatusTooManyRequests); status != http.StatusTooManyRequests || written != "" {
+			t.Errorf("a busy server answers %s with %d, and is sent %q", write.body, status, written)
+		}
+		if _, written := send(http.StatusForbidden); written != write.body {
+			t.Errorf("without the right to read, %s is sent as %q", write.body, written)
+		}
 	}
 }
 

@@ -46,6 +46,8 @@ func (w *write) mergePatch() ([]byte, error) {
 			live, err := w.read("application/json")
 			if err != nil {
 				return nil, err
+			} else if live == nil {
+				continue
 			}
 			for key := range field.of(metadataOf(live)) {
 				if !w.keys.IsMark(key) {

@@ -2,6 +2,7 @@ package marks
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -39,7 +40,9 @@ func (t transport) RoundTrip(request *http.Request) (response *http.Response, er
 	} else {
 		response, err = t.write(request, target)
 	}
-	switch {
+	switch read, failed := errors.AsType[failedRead](err); {
+	case failed:
+		return read.response, nil
 	case err != nil:
 	case response.StatusCode == http.StatusConflict:
 		t.withheld.conflicted(target.Namespace, target.Name)

@@ -150,7 +150,13 @@ func (w *write) marksAt(version string) (*metav1.ObjectMeta, error) {
 	return w.of(metadataOf(live)), err
 }
 
-// read returns the object that is being written, with its marks. If the server will not show it, read
+// A failedRead is a reply to [write.read] that says nothing of the object, such as 429. It
+// becomes the write's own reply, so that client-go waits and tries again as it would for that.
+type failedRead struct{ response *http.Response }
+
+func (f failedRead) Error() string { return f.response.Status }
+
+// read returns the object that is being written, with its marks. If the server will never show it, read
 // returns nil: then the write gets its own refusal, or the object's owner puts back what it erases.
 func (w *write) read(accept string) ([]byte, error) {
 	request := w.request.Clone(w.request.Context())
@@ -165,11 +171,15 @@ func (w *write) read(accept string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, nil
+	switch response.StatusCode {
+	case http.StatusOK:
+		defer response.Body.Close()
+		return io.ReadAll(response.Body)
+	case http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
+		return nil, response.Body.Close()
+	default:
+		return nil, failedRead{response}
 	}
-	return io.ReadAll(response.Body)
 }
 
 func metadataOf(object []byte) *metav1.ObjectMeta {
