@@ -61,11 +61,16 @@ func TestSingletonsRunOnceAndOnlyInTheDefaultEnvironment(t *testing.T) {
 }
 
 func TestASingletonThatFailsEndsTheProcess(t *testing.T) {
-	o := newOperator(t)
-	o.setup = func(mgr manager.Manager, id string) error {
-		return errors.Join(setupIdle(mgr, id), mgr.Add(manager.RunnableFunc(func(context.Context) error { return errors.New("out of disk") })))
+	// The second is from a context of the Runnable's own, and must not pass for an ordinary stop.
+	for _, failure := range []error{errors.New("out of disk"), context.Canceled} {
+		t.Run(failure.Error(), func(t *testing.T) {
+			o := newOperator(t)
+			o.setup = func(mgr manager.Manager, id string) error {
+				return errors.Join(setupIdle(mgr, id), mgr.Add(manager.RunnableFunc(func(context.Context) error { return failure })))
+			}
+			expectError(t, o.run("prod", o.manager).wait(), failure.Error())
+		})
 	}
-	expectError(t, o.run("prod", o.manager).wait(), "out of disk")
 }
 
 func isClosed(channel <-chan struct{}) bool {

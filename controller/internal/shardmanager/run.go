@@ -55,11 +55,11 @@ func (m *Manager) startMember(ctx context.Context) *membership {
 }
 
 // run is the instance's main loop: it starts up, joins its environment, works
-// until stop ends or a task fails, and leaves. The tasks have a context of their
-// own, because leaving takes Lease writes and handovers after stop has ended.
-func (m *Manager) run(stop context.Context) error {
-	ctx, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(stop), m.log))
-	stop, fail := context.WithCancelCause(stop)
+// until running ends or a task fails, and leaves. The tasks have a context of their
+// own, because leaving takes Lease writes and handovers after that.
+func (m *Manager) run(running context.Context) error {
+	ctx, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(running), m.log))
+	stop, fail := context.WithCancelCause(running)
 	var tasks sync.WaitGroup
 	launch := func(task func() error) {
 		tasks.Go(func() {
@@ -94,7 +94,8 @@ func (m *Manager) run(stop context.Context) error {
 	m.instance.End(stopGrace)
 	waitAtMost(&tasks, stopGrace)
 	m.singletons.tasks.Wait() // If the instance had lost its Lease, awaitRelease has not waited for these.
-	if err := context.Cause(stop); !errors.Is(err, context.Canceled) {
+	// A Runnable can fail with context.Canceled too, from a context of its own.
+	if err := context.Cause(stop); running.Err() == nil || !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil
