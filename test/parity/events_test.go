@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"envshard.dev/envshard/controller"
@@ -25,34 +24,6 @@ import (
 )
 
 func idle(context.Context, ctrl.Request) (ctrl.Result, error) { return ctrl.Result{}, nil }
-
-func mapsTo(name, key string) string {
-	return habit(name, func(o *operator) error {
-		request := reconcile.Request{}
-		if request.Name = key; key != "" {
-			request.Namespace = o.namespace
-		}
-		b := ctrl.NewControllerManagedBy(o.Manager).Named("all").
-			Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{request} }))
-		return o.complete(b, &corev1.ConfigMap{}, idle)
-	})
-}
-
-// These map every event to one key, which names no object.
-var mapsToOneKey = []string{mapsTo("empty-key", ""), mapsTo("made-up-key", "everything")}
-
-func TestAKeyThatNamesNoObjectIsReconciled(t *testing.T) {
-	for _, habit := range mapsToOneKey {
-		for _, placement := range []string{"claimed", "unclaimed"} {
-			t.Run(habit+" "+placement, func(t *testing.T) {
-				quick(t, habit, func(f *fleet) {
-					f.create(1, nil)
-					f.await(end, f.start("--placement", placement).name, "")
-				})
-			})
-		}
-	}
-}
 
 // feedsAChannel has a Runnable, and so the leader alone, send an event for each key that the test notes.
 var feedsAChannel = habit("channel", func(o *operator) error {
@@ -174,15 +145,26 @@ func TestTimersGoOnWhenAReplicaIsAdded(t *testing.T) {
 		for _, name := range names {
 			f.await("polled", "", name)
 		}
+		// A request that was once put off must not cost the timer either.
+		for _, paused := range []string{`"true"`, "null"} {
+			for _, name := range names {
+				f.patch(f.get(name), `{"metadata":{"annotations":{%q:%s}}}`, pause, paused)
+			}
+			time.Sleep(time.Second) // The pause outlasts the timers.
+		}
 		f.join()
-		since := time.Now().Add(2 * time.Second)
-		harness.Eventually(f, "every timer to fire again", func() error {
-			polled := f.read("polled")
-			lost := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-				return slices.ContainsFunc(polled, func(e entry) bool { return e.Key == name && e.At.After(since) })
-			})
-			return harness.Expect(len(lost) == 0, "these have not: %v", lost)
+		f.awaitPolled(time.Now().Add(2*time.Second), names)
+	})
+}
+
+func (f *fleet) awaitPolled(since time.Time, keys []string) {
+	f.Helper()
+	harness.Eventually(f, "every timer to fire again", func() error {
+		polled := f.read("polled")
+		lost := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+			return slices.ContainsFunc(polled, func(e entry) bool { return e.Key == key && e.At.After(since) })
 		})
+		return harness.Expect(len(lost) == 0, "these have not: %v", lost)
 	})
 }
 

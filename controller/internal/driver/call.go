@@ -25,6 +25,8 @@ type call struct {
 	engine.Call
 	host
 	held *held
+	// queued is the request as it was made. See [kinds.Kind.KeyFor].
+	queued types.NamespacedName
 }
 
 var _ authorview.Claimed = (*call)(nil)
@@ -33,10 +35,7 @@ func (d *Driver) ready() *concurrent.Latch { return d.opened }
 
 // admit returns a call of the hook that the object's machine names, if it names one.
 func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.NamespacedName, triggers []telemetry.Trigger) admission {
-	h := host{driver: d, key: queued}
-	if !d.Namespaced() {
-		h.key.Namespace = "" // A map function may have copied its source's.
-	}
+	h := host{driver: d, key: d.KeyFor(queued)}
 	known := d.existingScope(h.key, disp.index)
 	job := h.step(engine.Requested{Controller: disp.index})
 	granted, ok := job.effect.(engine.Call)
@@ -48,7 +47,7 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 			// If the object stays here, its machine enqueues it again, and the reconcile must still show these triggers.
 			disp.triggers.PutBack(queued, triggers, known.OnEnd)
 		}
-		return d.admitObjectless(ctx, disp, h.key, triggers)
+		return d.admitObjectless(ctx, disp, queued, triggers)
 	}
 	first := triggers[0]
 	if job.scope != known {
@@ -59,7 +58,7 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 	if first.Reason != triggers[0].Reason {
 		triggers = slices.Insert(slices.DeleteFunc(triggers, func(t telemetry.Trigger) bool { return t.Reason == trigger.Resumed }), 0, first)
 	}
-	c := &call{Call: granted, host: h, held: job.held}
+	c := &call{Call: granted, host: h, held: job.held, queued: queued}
 	c.reconcileContext = reconcileContext{dispatcher: disp, scope: job.scope, since: job.held.since, triggers: triggers, outer: c}
 	return c
 }
@@ -95,6 +94,8 @@ func (c *call) invoke(ctx context.Context) (reconcile.Result, error) {
 	switch {
 	case c.Hook == engine.NoHook:
 		return reconcile.Result{}, nil
+	case c.dispatcher.hooks.Ordinary != nil && c.Hook == engine.ReconcileHook:
+		return c.dispatcher.hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.queued})
 	case c.dispatcher.hooks.Ordinary != nil:
 		return c.dispatcher.hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
 	case c.Hook == engine.FinalizeHook:

@@ -72,7 +72,7 @@ func (c *call) recoverChildren(ctx context.Context) {
 		d.mu.Lock()
 		c.held.lost = append(c.held.lost, lost)
 		d.mu.Unlock()
-		c.dispatcher.retry(c.key, engine.RepairEvery)
+		c.dispatcher.requestLater(c.key, trigger.Retry, engine.RepairEvery)
 	}
 }
 
@@ -90,7 +90,7 @@ func (c *call) repairChild(ctx context.Context, kind *kinds.Kind, child client.O
 	case !c.keeps(child), !outside && (!partitioned || child.GetLabels()[label] == value):
 	case !c.spendRepair():
 		// No event will come from a child that is outside the cache.
-		c.dispatcher.retry(c.key, engine.RepairEvery)
+		c.dispatcher.requestLater(c.key, trigger.Retry, engine.RepairEvery)
 	case outside:
 		err = d.restoreLabels(ctx, kind, child, lastLabels)
 	default:

@@ -38,7 +38,8 @@ func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error)
 		outcome := c.outcome(result, err)
 		failure := c.failure(outcome, err)
 		over, isOver := c.step(engine.Returned{Call: c.Call, Outcome: outcome, Err: err}).effect.(engine.CleanupOver)
-		if isOver {
+		// A plain reconciler that has finished may still ask to be requeued. Its key then names no object.
+		if isOver && (outcome != engine.Finished || over.RemoveFinalizer != nil) {
 			result, err = c.removeFinalizer(ctx, over)
 		}
 		if err != nil {

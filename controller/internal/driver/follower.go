@@ -179,12 +179,15 @@ func (f *Follower) rootOf(object client.Object) *engine.Key {
 	return new(root)
 }
 
+func (f *Follower) asked(key engine.Key) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.keys.Asked(key)
+}
+
 // enqueue enqueues a key that may have come to this instance, and its own followers.
 func (f *Follower) enqueue(key engine.Key) {
-	f.mu.Lock()
-	asked := f.keys.Asked(key)
-	f.mu.Unlock()
-	if asked {
+	if f.asked(key) {
 		// Nothing is kept for a follower, so it may also have been here before.
 		f.dispatcher.request(key, telemetry.Trigger{Reason: trigger.Acquired, Inferred: true}, engine.Bulk)
 	}

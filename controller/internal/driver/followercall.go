@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,9 +28,10 @@ var (
 type followerCall struct {
 	reconcileContext
 	follower *Follower
-	key      engine.Key
-	root     *engine.Key
-	subject  telemetry.Object
+	// queued is the request as it was made. See [kinds.Kind.KeyFor].
+	key, queued engine.Key
+	root        *engine.Key
+	subject     telemetry.Object
 	// permit is nil if the key could not be placed, and err then says why.
 	permit *fence.WritePermit
 	err    error
@@ -37,13 +39,21 @@ type followerCall struct {
 
 var _ authorview.Unclaimed = (*followerCall)(nil)
 
-func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, triggers []telemetry.Trigger) admission {
+// keyFor returns the key by which a request is placed.
+func (f *Follower) keyFor(queued engine.Key) engine.Key {
+	if kind := cmp.Or(f.kind, f.absent); kind != nil {
+		return kind.KeyFor(queued)
+	}
+	return queued
+}
+
+func (f *Follower) admit(ctx context.Context, disp *Dispatcher, queued engine.Key, triggers []telemetry.Trigger) admission {
 	var stored client.Object
-	subject := telemetry.Object{Namespace: key.Namespace, Name: key.Name}
+	key, subject := f.keyFor(queued), telemetry.Object{Namespace: queued.Namespace, Name: queued.Name}
+	if key != queued {
+		f.requested(queued, nil) // So that whoever gets the key's partition repeats the request as it was made.
+	}
 	if f.kind != nil {
-		if !f.kind.Namespaced() {
-			key.Namespace = "" // A map function may have copied its source's.
-		}
 		if stored = f.Store.Cached(f.kind, key); stored != nil {
 			subject = f.kind.Identify(stored)
 		}
@@ -65,7 +75,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, key engine.Key, 
 	if !admitted {
 		return nil
 	}
-	c := &followerCall{follower: f, key: key, root: root, subject: subject, permit: placed.Permit}
+	c := &followerCall{follower: f, key: key, queued: queued, root: root, subject: subject, permit: placed.Permit}
 	// The scope lasts for this reconcile, since nothing is kept for a follower.
 	c.reconcileContext = reconcileContext{dispatcher: disp, scope: &scope.Scope{UID: subject.UID, Enqueue: disp.enqueuer(key)}, since: p.since, triggers: triggers, outer: c}
 	return c
@@ -87,7 +97,7 @@ func (c *followerCall) run(ctx context.Context) (reconcile.Result, error) {
 	return c.runWithPermit(ctx, c.permit, name, c.subject, func(ctx context.Context) (reconcile.Result, error) {
 		defer c.scope.End()
 		if hooks.Ordinary != nil {
-			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.key})
+			return hooks.Ordinary.Reconcile(ctx, reconcile.Request{NamespacedName: c.queued})
 		}
 		object := f.kind.CopyOf(f.kind.Example)
 		if err := f.View.APIReader(f.Marks.Cache(f.View.Cache())).Get(ctx, c.key, object); err != nil {

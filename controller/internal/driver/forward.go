@@ -64,7 +64,7 @@ func (disp *Dispatcher) heardOnlyHere(key types.NamespacedName, t telemetry.Trig
 	case trigger.Source:
 		return true
 	case trigger.Timer, trigger.Retry:
-		return !disp.placer.callsEachNewOwner()
+		return !disp.placer.callsEachNewOwner() || disp.objectless.asked(key) // A key that names no object has no claim to go by.
 	case trigger.Unknown:
 		return disp.in.deps.Share.Partitioned()
 	}

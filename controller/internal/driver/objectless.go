@@ -2,12 +2,14 @@ package driver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/controller/internal/engine"
+	"envshard.dev/envshard/controller/internal/trigger"
 	"envshard.dev/envshard/internal/telemetry"
 )
 
@@ -32,6 +34,15 @@ func (d *Driver) noteDeparted(key types.NamespacedName) {
 	d.departed.names.Add(key, d.Clock().Monotonic)
 }
 
+// hasDeparted needs the lock.
+func (d *Driver) hasDeparted(key types.NamespacedName) bool {
+	if d.departed.names == nil {
+		return false
+	}
+	at, ok := d.departed.names.Peek(key)
+	return ok && d.Clock().Monotonic-at < d.Config.LeaseDuration
+}
+
 // forgetDeparted forgets the names that left over a lease duration ago.
 func (d *Driver) forgetDeparted() {
 	d.mu.Lock()
@@ -45,12 +56,18 @@ func (d *Driver) forgetDeparted() {
 	d.departed.names = nil
 }
 
-// admitObjectless takes a request of which the object's machine knows nothing.
-func (d *Driver) admitObjectless(ctx context.Context, disp *Dispatcher, key types.NamespacedName, triggers []telemetry.Trigger) admission {
+// admitObjectless takes a request that the object's machine has not admitted.
+func (d *Driver) admitObjectless(ctx context.Context, disp *Dispatcher, queued types.NamespacedName, triggers []telemetry.Trigger) admission {
+	key := d.KeyFor(queued)
 	d.mu.Lock()
-	known := d.entries[key] != nil || (d.departed.names != nil && d.departed.names.Contains(key))
+	known := d.entries[key] != nil || d.hasDeparted(key)
 	d.mu.Unlock()
 	if known {
+		// The reconcile of a deletion may have asked for another. That waits until the deletion is over everywhere.
+		requeue := slices.IndexFunc(triggers, func(t telemetry.Trigger) bool { return t.Reason == trigger.Timer || t.Reason == trigger.Retry })
+		if requeue >= 0 && disp.hooks.Ordinary != nil && d.Store.Cached(d.Kind, key) == nil {
+			disp.requestLater(queued, triggers[requeue].Reason, d.Config.LeaseDuration)
+		}
 		return nil
 	}
 	disp.objectless.requested(key, nil)
@@ -62,7 +79,7 @@ func (d *Driver) admitObjectless(ctx context.Context, disp *Dispatcher, key type
 		return nil
 	}
 	d.unclaimed.start()
-	return disp.objectless.admit(ctx, disp, key, triggers)
+	return disp.objectless.admit(ctx, disp, queued, triggers)
 }
 
 // appeared repeats the requests that came before the cache had their object. A channel's or a

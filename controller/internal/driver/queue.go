@@ -119,7 +119,7 @@ func (disp *Dispatcher) admit(ctx context.Context, key types.NamespacedName) adm
 func (disp *Dispatcher) enqueue(key types.NamespacedName, after time.Duration, priority engine.Priority) {
 	switch {
 	case after > 0:
-		disp.retry(key, after)
+		disp.requestLater(key, trigger.Retry, after)
 	case priority == engine.Bulk && !disp.placer.ready().IsSet() && disp.triggers.Has(key):
 		// A source's request is still in the queue, since none has been served yet. At a start, this spares one for every object.
 	default:
@@ -127,8 +127,8 @@ func (disp *Dispatcher) enqueue(key types.NamespacedName, after time.Duration, p
 	}
 }
 
-func (disp *Dispatcher) retry(key types.NamespacedName, after time.Duration) {
-	disp.triggers.NoteLater(key, trigger.Retry, after)
+func (disp *Dispatcher) requestLater(key types.NamespacedName, reason string, after time.Duration) {
+	disp.triggers.NoteLater(key, reason, after)
 	disp.add(key, after, engine.Changed)
 }
 

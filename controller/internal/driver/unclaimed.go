@@ -63,7 +63,7 @@ func (f *Follower) enqueueUnclaimed(admitted *[partitions]bool) {
 		return // Its workers have taken no request yet.
 	}
 	f.mu.Lock()
-	due := f.keys.InPartitions(func(key engine.Key) bool { return admitted[f.partitionOf(key)] })
+	due := f.keys.InPartitions(func(key engine.Key) bool { return admitted[f.partitionOf(f.keyFor(key))] })
 	f.mu.Unlock()
 	for key, root := range due {
 		// A root that exists enqueues its own followers.

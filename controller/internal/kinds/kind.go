@@ -33,6 +33,16 @@ type served struct {
 // Namespaced needs the kind to have been looked up.
 func (k *Kind) Namespaced() bool { return k.served.Load().Namespaced }
 
+// KeyFor returns the key of the object that a request names. A request for a cluster-scoped kind can have a
+// namespace: a map function may have copied its source's, or the reconciler may serve a namespaced kind too.
+// The first needs the object's owner, and the second needs the request as it was made.
+func (k *Kind) KeyFor(request client.ObjectKey) client.ObjectKey {
+	if !k.Namespaced() {
+		request.Namespace = ""
+	}
+	return request
+}
+
 // Filter needs the kind to have been looked up.
 func (k *Kind) Filter() filter.Filter { return k.served.Load().filter }
 

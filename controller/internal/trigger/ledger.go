@@ -68,6 +68,8 @@ type note struct {
 	due   time.Time
 	// requeueing says that the controller is about to put the key back.
 	requeueing bool
+	// unqueued says that the key is not in the queue after all: see [Ledger.PutBack].
+	unqueued bool
 }
 
 // Note gives the reason for a request that is about to be added.
@@ -91,6 +93,7 @@ func (l *Ledger) add(key Key, triggers ...telemetry.Trigger) {
 		}
 		n.triggers = append(n.triggers, t)
 	}
+	n.unqueued = false
 	l.put(key, n)
 }
 
@@ -118,7 +121,7 @@ func (l *Ledger) addLater(key Key, reason string, wait time.Duration) {
 	if n.later == "" || due.Before(n.due) {
 		n.later, n.due = reason, due
 	}
-	n.requeueing = false
+	n.requeueing, n.unqueued = false, false
 	l.put(key, n)
 }
 
@@ -171,10 +174,16 @@ func vagueness(t telemetry.Trigger) int {
 }
 
 // PutBack undoes Take for a request that is put off. The key may never be asked for again,
-// so its triggers go when onEnd calls back. That is arranged once, however often it is put off.
+// so its triggers go when onEnd calls back, unless it is in the queue by then. That is arranged
+// once, however often it is put off.
 func (l *Ledger) PutBack(key Key, triggers []telemetry.Trigger, onEnd func(func())) {
 	l.mu.Lock()
+	last, noted := l.notes[key]
 	l.add(key, triggers...)
+	if n := l.notes[key]; !noted || last.unqueued {
+		n.unqueued = true
+		l.put(key, n)
+	}
 	_, arranged := l.putOff[key]
 	if l.putOff == nil {
 		l.putOff = map[Key]struct{}{}
@@ -185,8 +194,9 @@ func (l *Ledger) PutBack(key Key, triggers []telemetry.Trigger, onEnd func(func(
 		onEnd(func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			delete(l.putOff, key)
-			l.remove(key)
+			if delete(l.putOff, key); l.notes[key].unqueued {
+				l.remove(key)
+			}
 		})
 	}
 }
