@@ -59,7 +59,7 @@ func For(options cache.Options, scheme *runtime.Scheme, kind schema.GroupVersion
 	}
 	f := Filter{kind: kind, byNamespace: map[string]selectors{}}
 	for namespace := range namespaces {
-		first, third := own.Namespaces[namespace], options.DefaultNamespaces[namespace]
+		first, third := namespaces[namespace], options.DefaultNamespaces[namespace]
 		f.byNamespace[namespace] = selectors{first.LabelSelector, first.FieldSelector}.
 			or(own.Label, own.Field).or(third.LabelSelector, third.FieldSelector).
 			or(options.DefaultLabelSelector, options.DefaultFieldSelector).or(labels.Everything(), fields.Everything())
