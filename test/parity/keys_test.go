@@ -82,12 +82,12 @@ func TestTimersOfMadeUpKeysGoOnWhenAReplicaIsAdded(t *testing.T) {
 
 // pollsAfterDeletion waits by RequeueAfter for something outside the cluster to go, once its object has.
 var pollsAfterDeletion = habit("polls-after-deletion", func(o *operator) error {
-	return o.complete(o.configMaps(), &corev1.ConfigMap{}, func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	return o.complete(o.configMaps().Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{}), &corev1.ConfigMap{}, func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 		if err := o.GetClient().Get(ctx, request.NamespacedName, &corev1.ConfigMap{}); !apierrors.IsNotFound(err) {
 			return ctrl.Result{}, err
 		}
 		if o.note("gone", request.Name, ""); len(o.read("gone")) < 3 {
-			return ctrl.Result{RequeueAfter: 100 * time.Millisecond}, nil
+			return ctrl.Result{RequeueAfter: time.Second}, nil
 		}
 		o.note("cleaned", request.Name, "")
 		return ctrl.Result{}, nil
@@ -99,6 +99,9 @@ func TestAReconcilerMayGoOnAfterItsObjectHasGone(t *testing.T) {
 		name := f.create(1, nil)[0]
 		f.await(end, f.join().name, name)
 		harness.Must(f, f.cluster.Client.Delete(f.Context(), f.get(name)))
+		// Another request for the name takes the timer's place in the queue.
+		f.await("gone", "", name)
+		f.cluster.Create(f, &corev1.Secret{ObjectMeta: f.meta(name)})
 		f.await("cleaned", "", name)
 	})
 }
@@ -121,10 +124,10 @@ func TestAControllerOfAClusterScopedKindSeesARequestsNamespace(t *testing.T) {
 				alone := f.meta(f.create(1, nil)[0])
 				namespace := alone.Namespace
 				f.cluster.Create(f, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: namespace}})
+				f.cluster.Create(f, &corev1.ConfigMap{ObjectMeta: f.meta(namespace)})
 				f.join("--placement", placement)
 				f.await("asked", "", namespace+"/"+alone.Name)
 				f.await("asked", "", "/"+namespace)
-				f.cluster.Create(f, &corev1.ConfigMap{ObjectMeta: f.meta(namespace)})
 				f.await("asked", "", namespace+"/"+namespace)
 			})
 		})

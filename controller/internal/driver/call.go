@@ -37,6 +37,8 @@ func (d *Driver) ready() *concurrent.Latch { return d.opened }
 func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.NamespacedName, triggers []telemetry.Trigger) admission {
 	h := host{driver: d, key: d.KeyFor(queued)}
 	known := d.existingScope(h.key, disp.index)
+	request := namespacedRequest{disp.index, queued}
+	d.setUnserved(h.key, request, true)
 	job := h.step(engine.Requested{Controller: disp.index})
 	granted, ok := job.effect.(engine.Call)
 	if !ok {
@@ -49,6 +51,7 @@ func (d *Driver) admit(ctx context.Context, disp *Dispatcher, queued types.Names
 		}
 		return d.admitObjectless(ctx, disp, queued, triggers)
 	}
+	d.setUnserved(h.key, request, false)
 	first := triggers[0]
 	if job.scope != known {
 		first = telemetry.Trigger{Reason: trigger.Acquired} // It is the controller's first call since the object came.

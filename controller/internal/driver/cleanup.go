@@ -38,8 +38,9 @@ func (c *call) cleanUp(ctx context.Context) (result reconcile.Result, err error)
 		outcome := c.outcome(result, err)
 		failure := c.failure(outcome, err)
 		over, isOver := c.step(engine.Returned{Call: c.Call, Outcome: outcome, Err: err}).effect.(engine.CleanupOver)
-		// A plain reconciler that has finished may still ask to be requeued. Its key then names no object.
-		if isOver && (outcome != engine.Finished || over.RemoveFinalizer != nil) {
+		if outcome == engine.Finished && !result.IsZero() {
+			c.dispatcher.objectless.requested(c.key, nil) // A plain reconciler goes on, with a key that names no object.
+		} else if isOver {
 			result, err = c.removeFinalizer(ctx, over)
 		}
 		if err != nil {

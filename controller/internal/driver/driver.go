@@ -52,6 +52,7 @@ type Driver struct {
 	// forgotten counts the entries that have gone since the map was made.
 	forgotten int
 	departed  departed
+	unserved  namespacedRequests
 	// directReads is how many more objects may be read one by one, while the cache has not reached the mark readsFor.
 	directReads int
 	readsFor    feed.Mark
@@ -83,7 +84,7 @@ func newDriver(deps *Dependencies, kind *kinds.Kind, registry *registry, tasks *
 		name:    strings.ToLower(kind.GVK.Kind),
 		rules:   engine.Kind{GroupKind: metav1.GroupKind(kind.GVK.GroupKind()), Config: deps.Config, GiveUpAfter: deps.GiveUpAfter, Partitioned: deps.Share.Partitioned()},
 		reviews: make(chan struct{}, 1), catchUps: make(chan struct{}, 1), sweeps: make(chan struct{}, 1),
-		opened: concurrent.NewLatch(), entries: map[types.NamespacedName]*entry{},
+		opened: concurrent.NewLatch(), entries: map[types.NamespacedName]*entry{}, unserved: namespacedRequests{},
 	}
 }
 
@@ -171,6 +172,11 @@ func (h host) step(event engine.Event) (left job) {
 		case engine.Enqueue:
 			for i := range (effect.Controllers & d.rules.All).Each() {
 				d.dispatchers[i].enqueue(key, effect.After, effect.Priority)
+				for r := range d.unserved[key] {
+					if r.controller == i {
+						d.dispatchers[i].enqueue(r.queued, effect.After, effect.Priority)
+					}
+				}
 			}
 		case engine.EnqueueFollowers:
 			unlocked = append(unlocked, func() { d.registry.enqueueFollowers(d.Kind, key) })
@@ -229,6 +235,7 @@ func (d *Driver) ended(h *held, last metav1.Object) {
 
 func (d *Driver) forget(key types.NamespacedName) {
 	delete(d.entries, key)
+	delete(d.unserved, key)
 	// A map never shrinks, so copy it once enough has left it.
 	if d.forgotten++; d.forgotten > len(d.entries)/4 {
 		d.entries, d.forgotten = maps.Collect(maps.All(d.entries)), 0

@@ -70,7 +70,7 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, queued engine.Ke
 	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, view, f.Clock())
 	f.mu.Unlock()
 	if askAgain > 0 {
-		disp.add(key, askAgain, engine.Changed)
+		disp.add(queued, askAgain, engine.Changed)
 	}
 	if !admitted {
 		return nil

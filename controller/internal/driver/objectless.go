@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -63,10 +62,9 @@ func (d *Driver) admitObjectless(ctx context.Context, disp *Dispatcher, queued t
 	known := d.entries[key] != nil || d.hasDeparted(key)
 	d.mu.Unlock()
 	if known {
-		// The reconcile of a deletion may have asked for another. That waits until the deletion is over everywhere.
-		requeue := slices.IndexFunc(triggers, func(t telemetry.Trigger) bool { return t.Reason == trigger.Timer || t.Reason == trigger.Retry })
-		if requeue >= 0 && disp.hooks.Ordinary != nil && d.Store.Cached(d.Kind, key) == nil {
-			disp.requestLater(queued, triggers[requeue].Reason, d.Config.LeaseDuration)
+		// The reconcile of its deletion has asked for another. That waits until the deletion is over everywhere.
+		if disp.objectless.asked(key) && d.Store.Cached(d.Kind, key) == nil {
+			disp.requestLater(key, trigger.Timer, d.Config.LeaseDuration)
 		}
 		return nil
 	}
