@@ -52,7 +52,8 @@ func (w *write) finish(resp *http.Response, err error, sent time.Time) {
 		if details := wire.ReadStatus(w.after).Details; details != nil {
 			w.reply.UID = details.UID
 		}
-	} else if w.DryRun || w.unchanged(resp.Header) {
+	}
+	if w.DryRun || (w.reply.Kind != "Status" && w.unchanged(resp.Header)) {
 		w.outcome = noChange
 	}
 }

@@ -3,11 +3,13 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -79,6 +81,10 @@ func ReadWrite(req *http.Request) (Write, bool) {
 		if body, err := req.GetBody(); err == nil {
 			w.Body, _ = readAll(body, req.ContentLength) // The real read reports any error.
 		}
+	}
+	if req.Method == http.MethodDelete && bytes.Contains(w.Body, []byte(metav1.DryRunAll)) {
+		var options metav1.DeleteOptions
+		w.DryRun = json.Unmarshal(JSON(w.Body), &options) == nil && len(options.DryRun) > 0
 	}
 	return w, true
 }

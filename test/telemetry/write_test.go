@@ -47,6 +47,7 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		{"update secrets|Secret|conflict|writer|[]", secret, func() error { return w.Update(w.ctx, stale) }},
 		{`apply secrets|Secret|applied|applier|["data.applied"]`, secret, apply},
 		{`apply secrets|Secret|no change|applier|["data.applied"]`, secret, apply},
+		{"delete secrets|Secret|no change|writer|", nil, func() error { return w.Delete(w.ctx, secret, client.DryRunAll) }},
 		{"delete secrets|Secret|applied|writer|", secret, func() error { return w.Delete(w.ctx, secret) }},
 		{"delete secrets|Secret|no change|writer|", nil, func() error { return w.Delete(w.ctx, secret) }},
 		{`patch serviceaccounts|ServiceAccount|applied|writer|["metadata.labels.a"]`, account, func() error {
@@ -68,6 +69,7 @@ func TestEachKindOfWriteIsDescribed(t *testing.T) {
 		{`patch tokens|Token|applied|writer|["metadata.finalizers"]`, custom, func() error {
 			return w.Patch(w.ctx, custom, merge(`{"metadata":{"finalizers":["example.com/a"]}}`))
 		}},
+		{"delete tokens|Token|no change|writer|", nil, func() error { return w.Delete(w.ctx, custom, client.DryRunAll) }},
 		{"delete tokens|Token|applied|writer|", custom, func() error { return w.Delete(w.ctx, custom) }},
 		{`update tokens|Token|applied|writer|["metadata.finalizers"]`, custom, func() error {
 			harness.Must(t, w.Get(w.ctx, client.ObjectKeyFromObject(custom), custom))
