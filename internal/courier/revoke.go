@@ -36,12 +36,24 @@ func (d *delivery) endangers(g, kept *grant) bool {
 	return d.grace == never && kept != nil && g.Issuer == kept.Issuer
 }
 
+// replan fits a retired token's revocation to the current token, whose client may have changed since.
+func (d *delivery) replan(g *grant) {
+	now := time.Now().UTC()
+	switch planned := g.RevokeAt.Sub(now) < never/2; {
+	case d.grace != never || d.held.current == nil:
+	case planned && d.endangers(g, d.held.current):
+		g.RevokeAt, g.failures, g.retryAt, g.lastErr = now.Add(never), 0, time.Time{}, nil
+	case !planned && !d.endangers(g, d.held.current):
+		g.RevokeAt = now.Add(formerClientGrace)
+	}
+}
+
 // revokeDue revokes the retired tokens whose time has come, and reports those
 // that it gives up on. next is zero once none is left. err is why one is late.
 func (d *delivery) revokeDue(ctx context.Context) (next time.Time, err error) {
 	var left []*grant
 	for i, g := range d.held.retired {
-		if d.settle(ctx, g, len(d.held.retired)-i > maxRetired) {
+		if d.replan(g); d.settle(ctx, g, len(d.held.retired)-i > maxRetired) {
 			d.held.settled = append(d.held.settled, g.Checksum)
 			continue
 		}
@@ -121,9 +133,12 @@ func (g *grant) knownExpiry() time.Time {
 	return g.Expiry
 }
 
-// revoke reads the credentials whatever their label, because taking the label
-// off is one of the things that call for a revocation.
+// revoke prefers the credentials that the Token names now, since a rotation may have put the client's new secret there.
+// It reads the token's own whatever their label, because taking the label off is one of the things that call for a revocation.
 func (d *delivery) revoke(ctx context.Context, g *grant) error {
+	if credentials, ok := d.renamedCredentials(ctx, g); ok {
+		return d.revokeAs(ctx, credentials, g)
+	}
 	secret := &corev1.Secret{}
 	err := d.live.Get(ctx, client.ObjectKey{Namespace: d.token.Namespace, Name: g.Credentials}, secret)
 	if apierrors.IsNotFound(err) {
@@ -141,6 +156,17 @@ func (d *delivery) revoke(ctx context.Context, g *grant) error {
 		credentials = *g.client
 	}
 	return d.revokeAs(ctx, credentials, g)
+}
+
+// renamedCredentials returns those that the spec names, if they are another Secret's and can revoke a token.
+func (d *delivery) renamedCredentials(ctx context.Context, g *grant) (_ issuer.Credentials, ok bool) {
+	spec, secret := d.token.Spec.OAuth2, &corev1.Secret{}
+	if spec == nil || spec.CredentialsSecret == g.Credentials {
+		return issuer.Credentials{}, false
+	}
+	unread := d.sources.getLive(ctx, corev1.SchemeGroupVersion.WithKind("Secret"), client.ObjectKey{Namespace: d.token.Namespace, Name: spec.CredentialsSecret}, secret)
+	credentials, err := issuer.ReadCredentials(secret.Data)
+	return credentials, unread == nil && err == nil && credentials.RevocationURL != "" && d.identify(credentials) == g.Issuer
 }
 
 func (d *delivery) revokeAs(ctx context.Context, credentials issuer.Credentials, g *grant) error {

@@ -28,6 +28,8 @@ func (d *delivery) sync(ctx context.Context) outcome {
 		}
 		d.secret = nil
 		d.retireAll(ctx, time.Now())
+		// Once the same client has a new token, a revocation could end that too. A failure is reported below.
+		_, _ = d.revokeDue(ctx)
 	}
 
 	var o outcome

@@ -1,7 +1,9 @@
 package courier
 
 import (
+	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,7 +39,61 @@ func TestWhatAnIssuerMayDo(t *testing.T) {
 		s.must(is(len(c.called("revoke")), 17))
 	})
 
-	courier.subtest(t, "nor beside one that is orphaned", func(s *space) {
+	courier.subtest(t, "each revocation is planned again when the client changes", func(s *space) {
+		first := server.credentials(s, time.Hour)
+		token := s.oauth2Token("api")
+		text := s.awaitText("api", "")
+		s.patch(token, `{"spec":{"oauth2":{"audience":"another"}}}`)
+		text = s.awaitText("api", text)
+		// The second client's token is planned for in the end, and the first client's two no longer are.
+		for change, want := range []struct {
+			client  *oauthClient
+			planned int
+		}{{server.register(time.Hour), 2}, {first, 1}} {
+			s.must(cluster.Client.Update(s.Context(), want.client.credentials(s)))
+			text = s.awaitText("api", text)
+			s.eventually("the plans", func() error {
+				var replaced []struct{ RevokeAt time.Time }
+				secret := s.secret("api")
+				err := errors.Join(s.get(secret), json.Unmarshal(secret.Data[".replaced"], &replaced), is(len(replaced), 2+change))
+				replaced = slices.DeleteFunc(replaced, func(g struct{ RevokeAt time.Time }) bool { return time.Until(g.RevokeAt) > time.Hour })
+				return errors.Join(err, is(len(replaced), want.planned))
+			})
+		}
+	})
+
+	courier.subtest(t, "a withdrawn token is revoked before the same client's next is issued", func(s *space) {
+		c := server.credentials(s, time.Hour)
+		token := s.oauth2Token("api")
+		old := s.awaitText("api", "")
+		renamed := c.credentials(s)
+		renamed.Name = "renamed"
+		create(s, renamed)
+		// The pause lets one reconcile see both changes.
+		s.patch(token, `{"metadata":{"annotations":{"courier.envshard.dev/paused":"true"}},"spec":{"oauth2":{"credentialsSecret":"renamed"}}}`)
+		s.disallow(s.secret("credentials"))
+		s.patch(token, `{"metadata":{"annotations":{"courier.envshard.dev/paused":null}}}`)
+		successor := server.lookUp(s.awaitText("api", old))
+		s.eventually("the revocation", func() error { return is(server.lookUp(old).live(), false) })
+		s.must(is(server.lookUp(old).revoked.Before(successor.at), true))
+	})
+
+	courier.subtest(t, "credentials under a new name revoke what the old ones issued", func(s *space) {
+		c := server.credentials(s, time.Hour)
+		token := s.oauth2Token("api")
+		text := s.awaitText("api", "")
+		c.rotateSecret()
+		renamed := c.credentials(s)
+		renamed.Name = "renamed"
+		create(s, renamed)
+		s.patch(token, `{"spec":{"oauth2":{"credentialsSecret":"renamed"}}}`)
+		s.awaitText("api", text)
+		s.delete(s.secret("credentials"))
+		s.remove(token)
+		s.must(errors.Join(is(c.live(), 0), is(len(s.unrevoked()), 0)))
+	})
+
+	courier.subtest(t, "no token is revoked beside one that is orphaned", func(s *space) {
 		c := server.credentials(s, time.Hour)
 		token := s.oauth2Token("api")
 		text := s.awaitText("api", "")
