@@ -119,6 +119,21 @@ func TestBorrowingManyTakesNewcomersToo(t *testing.T) {
 	s.expectHolder("prod", "a1", "a2", "b1", "b2", "c")
 }
 
+func TestBorrowingAllOfAKindLeavesTheirNamespace(t *testing.T) {
+	s := newSite(t)
+	s.create("a")
+	s.start("prod", "--own-namespace")
+	s.start("laptop", "--own-namespace")
+	s.await("prod", "a")
+	borrow := s.borrow("tokens --all -e laptop")
+	s.create("b")
+	borrow.AwaitLog("token/b in ")
+	borrow.Terminate()
+	if strings.Contains(borrow.Logs(), "namespace/") {
+		t.Error(borrow.Logs())
+	}
+}
+
 func TestBorrowingWhatIsBorrowedIsRefused(t *testing.T) {
 	s, _ := newProduction(t, "ci", "another")
 	s.borrow("token/ci -e jane", s.operator()...)

@@ -118,6 +118,29 @@ func TestAKindThatWasDroppedIsNamedAndCanBeReleased(t *testing.T) {
 	expectEqual(t, "problems afterwards", reasons(s.status().Problems), "")
 }
 
+func TestADroppedKindWhoseCRDHasGoneIsInNobodysWay(t *testing.T) {
+	s := newSite(t)
+	harness.Must(t, cluster.Apply(t.Context(), fmt.Appendf(nil, `
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.%[1]s.example.com}
+spec:
+  group: %[1]s.example.com
+  scope: Namespaced
+  names: {kind: Gadget, plural: gadgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+`, s.name)))
+	s.create("a")
+	old := s.start("prod", "--gadgets")
+	s.await("prod", "a")
+	old.Terminate()
+	s.start("prod")
+	s.kubectl("", "delete", "crd", "gadgets."+s.name+".example.com")
+	s.run("pause namespace/" + s.name)
+	s.run("resume namespace/" + s.name)
+	s.run("route -l initial=a prod")
+}
+
 func TestASecondDefaultEnvironmentGivesWayUntilTheFirstAgrees(t *testing.T) {
 	s, prod := newProduction(t, "old")
 	staging := s.start("staging", "--default-environment", "staging")

@@ -33,6 +33,8 @@ func TestInputAsPeopleTypeIt(t *testing.T) {
 		{"", "explain secret/ci", "no operator with a Lease reconciles that"},
 		{"", "route token/ci", "give an object and then an environment"},
 		{"", "route token/ci laptop;prod", "Separate environments with commas"},
+		{"", "release --all --yes --namespace=", "--namespace is empty"},
+		{"", "canary next --percent 100 --selector=", "--selector is empty"},
 		{"", "route -l initial=z prod", "no object matches"},
 		{"", "borrow token/ci -e Jane.Doe", `--environment: "Jane.Doe" is not a valid name`},
 		{"ENVSHARD_ENVIRONMENT=jane_doe", "borrow token/ci", `$ENVSHARD_ENVIRONMENT: "jane_doe" is not a valid name`},

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2/textlogger"
@@ -44,6 +46,9 @@ func runOperator(name string, args []string) error {
 	metrics := flags.String("metrics-bind-address", "0", "")
 	secrets := flags.Bool("secrets", false, "whether it also has a controller of Secrets")
 	configMaps := flags.Bool("config-maps", false, "whether it also has a controller of ConfigMaps")
+	namespace := flags.Bool("own-namespace", false, "whether it also claims its Namespace")
+	gadgets := flags.Bool("gadgets", false, "whether it also has a controller of Gadgets, in a group of its name")
+	flags.StringVar(&options.Finalizer, "own-finalizer", "", "")
 	flags.StringVar(&options.Version, "version", options.Version, "")
 	ctrl.RegisterFlags(flags)
 	if err := flags.Parse(args); err != nil {
@@ -60,9 +65,13 @@ func runOperator(name string, args []string) error {
 	if err != nil {
 		return err
 	}
+	caches := cache.Options{DefaultNamespaces: map[string]cache.Config{name: {}}}
+	if *namespace {
+		caches.ByObject = map[client.Object]cache.ByObject{&corev1.Namespace{}: {Field: fields.OneTermEqualSelector("metadata.name", name)}}
+	}
 	mgr, err := options.NewManager(config, ctrl.Options{
 		Scheme: scheme, Metrics: server.Options{BindAddress: *metrics},
-		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{name: {}}}, Controller: ctrlconfig.Controller{RecoverPanic: new(false)},
+		Cache: caches, Controller: ctrlconfig.Controller{RecoverPanic: new(false)},
 	})
 	if err != nil {
 		return err
@@ -72,7 +81,9 @@ func runOperator(name string, args []string) error {
 	if err := controller.Complete(mgr, builder, &v1alpha1.Token{}, controller.Lifecycle[*v1alpha1.Token](r)); err != nil {
 		return err
 	}
-	if err := errors.Join(addIdler(*secrets, mgr, &corev1.Secret{}), addIdler(*configMaps, mgr, &corev1.ConfigMap{})); err != nil {
+	gadget := &unstructured.Unstructured{Object: map[string]any{"apiVersion": name + ".example.com/v1", "kind": "Gadget"}}
+	if err := errors.Join(addIdler(*secrets, mgr, &corev1.Secret{}), addIdler(*configMaps, mgr, &corev1.ConfigMap{}),
+		addIdler(*namespace, mgr, &corev1.Namespace{}), addIdler(*gadgets, mgr, gadget)); err != nil {
 		return err
 	}
 	if err := mgr.Start(ctx); err != nil {

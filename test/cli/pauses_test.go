@@ -74,6 +74,12 @@ func TestAWidePauseTakesOneWriteAndCoversWhatComesLater(t *testing.T) {
 	}
 }
 
+func TestResumingTheOperatorSaysThatItEndsNoObjectsPause(t *testing.T) {
+	s, _ := newProduction(t, "db")
+	s.run("pause token/db")
+	expectText(t, s.run("resume --all -A").Stderr, "resume TYPE --all -A")
+}
+
 func TestReleaseSaysWhichPausesItEnds(t *testing.T) {
 	s, prod := newProduction(t, "db")
 	s.run("pause token/db --reason migration")

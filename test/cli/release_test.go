@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -70,4 +72,24 @@ func TestReleaseOfOneObjectAndAfterTheLeasesAreGone(t *testing.T) {
 	s.refuse("release --all -y --kind tokens --lease-namespace default", "another Lease namespace")
 	s.run("release --all -y --kind Token" + s.named())
 	expectEqual(t, "what is left", s.keys("rest"), "map[] map[initial:r] []")
+}
+
+func TestReleaseRemovesTheOperatorsOwnFinalizerFromAKindThatNoLeaseNames(t *testing.T) {
+	s := newSite(t)
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "left"}}
+	cluster.Create(t, secret)
+	expectFinalizers := func(want int) error {
+		harness.Must(t, cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(secret), secret))
+		return harness.Expect(len(secret.Finalizers) == want, "it has %v", secret.Finalizers)
+	}
+	old := s.start("prod", "--own-finalizer", "example.com/ours", "--secrets")
+	harness.Eventually(t, "the finalizer", func() error { return expectFinalizers(1) })
+	old.Terminate()
+	harness.Must(t, cluster.Client.DeleteAllOf(t.Context(), &coordinationv1.Lease{}, client.InNamespace(s.leaseNamespace)))
+	s.create("a")
+	later := s.start("prod", "--own-finalizer", "example.com/ours")
+	s.await("prod", "a")
+	later.Terminate()
+	s.run("release --all --yes --kind secrets --finalizer example.com/ours" + s.named())
+	harness.Must(t, expectFinalizers(0))
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -38,6 +39,13 @@ func refuseUnused(cmd *cobra.Command, _ []string) (err error) {
 		refuseGlobal("adopt talks to no cluster", "operator", "lease-namespace")
 	case "demo", "sandbox":
 		refuseGlobal(name + " starts a private API server, and uses no other")
+	case "release", "canary":
+		// An unset variable in a script must not widen these to the whole cluster.
+		for _, limit := range []string{"namespace", "selector"} {
+			if given(limit) && strings.TrimSpace(flags.Lookup(limit).Value.String()) == "" {
+				return fmt.Errorf("--%s is empty, so it would limit nothing. Give it a value, or leave it out", limit)
+			}
+		}
 	case "drain":
 		refuse("namespace", "a replica has objects of every namespace. To choose among operators, use --operator and --lease-namespace")
 	}

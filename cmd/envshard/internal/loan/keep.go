@@ -67,7 +67,7 @@ func (l *Loan) keep(ctx context.Context, stay bool) error {
 // returns the others, as far as the mirror has them.
 func (v *vigil) review(ctx context.Context) (current []cluster.Object) {
 	confirmed := map[types.UID]bool{}
-	for _, object := range v.mirror.Objects(v.Operator.Kinds...) {
+	for _, object := range v.mirror.Objects(v.Kinds()...) {
 		if _, lent := v.lent[object.UID]; lent && v.carries(object) {
 			current, confirmed[object.UID] = append(current, object), true
 		} else if !v.met[object.UID] && v.newcomers != nil && v.newcomers.Matches(labels.Set(object.Labels)) && v.mayAnnotate(object) {

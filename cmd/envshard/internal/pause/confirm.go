@@ -45,8 +45,12 @@ func (s *Session) Confirm(ctx context.Context, changes []report.Change) error {
 	if len(lines) > pausesShown {
 		s.Connection.Reporter().Warnf("and more, which \"%s get\" shows", s.Invocation.Name())
 	}
-	if len(lines) > 0 && !slices.ContainsFunc(changes, func(c report.Change) bool { return c.Result == report.Resumed }) {
+	switch {
+	case slices.ContainsFunc(changes, func(c report.Change) bool { return c.Result == report.Resumed }):
+	case len(lines) > 0:
 		return errors.New("nothing was resumed. Name just what was paused, and add --force to end another person's pause")
+	case slices.Contains(s.wide, ""):
+		s.Connection.Reporter().Warnf("the operator was not paused as a whole. To end the pauses of single objects, run \"%s resume TYPE --all -A\"", s.Invocation.Name())
 	}
 	return nil
 }

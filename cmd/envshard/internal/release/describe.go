@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
@@ -41,7 +43,7 @@ func (p *Plan) Describe() {
 	}
 	term.Notef("  annotations  %s", strings.Join([]string{keys.Claim, keys.Loan, keys.Pause()}, ", "))
 	term.Notef("  labels       %s, %s", keys.Holder, keys.Partition)
-	term.Notef("  finalizers   %s", strings.Join(append([]string{keys.Finalizer}, keys.FormerFinalizers...), ", "))
+	term.Notef("  finalizers   %s", strings.Join(sets.List(sets.New(keys.FormerFinalizers...).Insert(keys.Finalizer)), ", "))
 	term.Notef("  Leases       %d", len(p.leases))
 
 	p.describeEndingPauses(term)

@@ -58,7 +58,8 @@ func (r Request) operators(ctx context.Context, f target.Finder) ([]cluster.Oper
 	operators, err := f.Described(ctx, kinds)
 	for i := range operators {
 		for _, name := range r.Finalizers {
-			if keys, name := &operators[i].Keys, strings.TrimSpace(name); name != "" && !keys.OwnsFinalizer(name) {
+			if keys, name := &operators[i].Keys, strings.TrimSpace(name); name != "" && !slices.Contains(keys.FormerFinalizers, name) {
+				// The current one too, which otherwise counts only on a kind that the Leases say is finalized.
 				keys.FormerFinalizers = append(keys.FormerFinalizers, name)
 			}
 		}

@@ -50,6 +50,7 @@ func (f Finder) Choose(ctx context.Context, operators []cluster.Operator, s *Sel
 			failure = cmp.Or(failure, err)
 			continue
 		}
+		t.Scopes = slices.DeleteFunc(t.Scopes, r.gone.Has)
 		if fitting = append(fitting, t); slices.ContainsFunc(t.Objects, operator.Claimed) {
 			claiming = append(claiming, t)
 		}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 )
 
@@ -11,10 +14,12 @@ import (
 type reader struct {
 	connection *cluster.Connection
 	done       map[cluster.Scope][]cluster.Object
+	// gone has the scopes whose CRD has been deleted. An operator's Leases go on naming a kind that it has dropped.
+	gone sets.Set[cluster.Scope]
 }
 
 func newReader(connection *cluster.Connection) reader {
-	return reader{connection, map[cluster.Scope][]cluster.Object{}}
+	return reader{connection, map[cluster.Scope][]cluster.Object{}, sets.Set[cluster.Scope]{}}
 }
 
 func (r reader) read(ctx context.Context, scopes []cluster.Scope) (objects []cluster.Object, _ error) {
@@ -27,7 +32,9 @@ func (r reader) read(ctx context.Context, scopes []cluster.Scope) (objects []clu
 			r.done[scope] = []cluster.Object{object}
 		} else if !done {
 			mirror := r.connection.NewMirror()
-			if err := mirror.Add(ctx, scope); err != nil {
+			if err := mirror.Add(ctx, scope); apierrors.IsNotFound(err) {
+				r.gone.Insert(scope)
+			} else if err != nil {
 				return nil, err
 			}
 			r.done[scope] = mirror.Objects(scope.Kind)
