@@ -127,7 +127,8 @@ func TestAWithheldEventOutlastsABurstOfOthers(t *testing.T) {
 			l.OnUpdate(before, routed)
 		}
 		g.withheld.conflicted("", "0")
-		if time.Sleep(3 * conflictMemory); events != 1 {
+		time.Sleep(3 * conflictMemory)
+		if synctest.Wait(); events != 1 {
 			t.Errorf("the conflict brought %d events", events)
 		}
 		if left := g.withheld.objects.Len(); left != maxWithheld {
