@@ -93,7 +93,7 @@ func TestThePageListsWhatTheCodeHas(t *testing.T) {
 	expectDocumented(t, "Event reasons", slices.Concat(
 		matches(`(?:\treason[A-Z]\w* += |\tReason: +)"(\w+)"`, raisers),
 		matches(` Problem = "(.+)"`, codeIn(t, filepath.Join(root, "internal", "protocol", "decision"), "")),
-		matches(` Reason = "(.+)"`, codeIn(t, filepath.Join(root, "internal", "unwell"), "")),
+		matches(`Reason = "(.+)"`, codeIn(t, filepath.Join(root, "internal", "unwell"), "")),
 	), p.column("Events", 0))
 
 	rules, entries := string(shipped(t, "rules.yaml")), matches(`\n### ((?:Envshard|Courier)\w+)`, string(p))
