@@ -5,6 +5,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
+// maxUnserved bounds what is kept for one object, since namespaces come and go while it stays.
+const maxUnserved = 1000
+
 // namespacedRequests has the requests for cluster-scoped objects that came with a namespace, and
 // have not been served here: see [kinds.Kind.KeyFor]. An object's machine knows only its key, so
 // these are repeated whenever it enqueues that key. The driver's lock guards it.
@@ -27,7 +30,10 @@ func (d *Driver) setUnserved(key types.NamespacedName, r namespacedRequest, wait
 		requests.Delete(r)
 	case requests == nil:
 		d.unserved[key] = sets.New(r)
-	default:
+	case !requests.Has(r):
+		if requests.Len() == maxUnserved {
+			requests.PopAny()
+		}
 		requests.Insert(r)
 	}
 }

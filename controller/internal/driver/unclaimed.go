@@ -63,7 +63,10 @@ func (f *Follower) enqueueUnclaimed(admitted *[partitions]bool) {
 		return // Its workers have taken no request yet.
 	}
 	f.mu.Lock()
-	due := f.keys.InPartitions(func(key engine.Key) bool { return admitted[f.partitionOf(f.keyFor(key))] })
+	// The key is a root's, or else a request's, which may have a namespace that its object lacks.
+	due := f.keys.InPartitions(func(key engine.Key) bool {
+		return admitted[f.partitionOf(key)] || admitted[f.partitionOf(f.keyFor(key))]
+	})
 	f.mu.Unlock()
 	for key, root := range due {
 		// A root that exists enqueues its own followers.
