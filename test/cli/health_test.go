@@ -135,10 +135,22 @@ spec:
 	s.await("prod", "a")
 	old.Terminate()
 	s.start("prod")
-	s.kubectl("", "delete", "crd", "gadgets."+s.name+".example.com")
-	s.run("pause namespace/" + s.name)
-	s.run("resume namespace/" + s.name)
-	s.run("route -l initial=a prod")
+	// Objects may be left under a version that the Leases do not name.
+	crd := "crd/gadgets." + s.name + ".example.com"
+	s.kubectl("", "patch", crd, "--type=json", "-p", `[{"op":"replace","path":"/spec/versions/0/served","value":false},`+
+		`{"op":"add","path":"/spec/versions/-","value":{"name":"v2","served":true,"storage":false,"schema":{"openAPIV3Schema":{"type":"object"}}}}]`)
+	harness.Eventually(t, "the new version alone", func() error {
+		served := s.kubectl("", "get", "--raw", "/apis")
+		return harness.Expect(strings.Contains(served, s.name+".example.com/v2") && !strings.Contains(served, s.name+".example.com/v1"), "it is not")
+	})
+	s.refuse("pause namespace/"+s.name+" --cache-dir "+t.TempDir(), "cannot list gadgets")
+	s.kubectl("", "delete", crd)
+	harness.Eventually(t, "the group to go", func() error {
+		return harness.Expect(!strings.Contains(s.kubectl("", "get", "--raw", "/apis"), s.name+".example.com"), "it is served")
+	})
+	for _, line := range []string{"pause namespace/" + s.name, "resume namespace/" + s.name, "route -l initial=a prod"} {
+		s.run(line, "--cache-dir", t.TempDir())
+	}
 }
 
 func TestASecondDefaultEnvironmentGivesWayUntilTheFirstAgrees(t *testing.T) {
