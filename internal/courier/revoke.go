@@ -37,11 +37,14 @@ func (d *delivery) endangers(g, kept *grant) bool {
 }
 
 // replan fits a retired token's revocation to the current token, whose client may have changed since.
-func (d *delivery) replan(g *grant) {
+func (d *delivery) replan(ctx context.Context, g *grant) {
 	now := time.Now().UTC()
 	switch planned := g.RevokeAt.Sub(now) < never/2; {
 	case d.grace != never || d.held.current == nil:
 	case planned && d.endangers(g, d.held.current):
+		if g.failures > 0 {
+			d.unrevoked.report(ctx, d.token, g.knownExpiry(), hopeless(causeGaveUp, "another try could end the same client's new token too, and the last one failed: %v", g.lastErr))
+		}
 		g.RevokeAt, g.failures, g.retryAt, g.lastErr = now.Add(never), 0, time.Time{}, nil
 	case !planned && !d.endangers(g, d.held.current):
 		g.RevokeAt = now.Add(formerClientGrace)
@@ -53,7 +56,7 @@ func (d *delivery) replan(g *grant) {
 func (d *delivery) revokeDue(ctx context.Context) (next time.Time, err error) {
 	var left []*grant
 	for i, g := range d.held.retired {
-		if d.replan(g); d.settle(ctx, g, len(d.held.retired)-i > maxRetired) {
+		if d.replan(ctx, g); d.settle(ctx, g, len(d.held.retired)-i > maxRetired) {
 			d.held.settled = append(d.held.settled, g.Checksum)
 			continue
 		}
@@ -133,12 +136,22 @@ func (g *grant) knownExpiry() time.Time {
 	return g.Expiry
 }
 
-// revoke prefers the credentials that the Token names now, since a rotation may have put the client's new secret there.
-// It reads the token's own whatever their label, because taking the label off is one of the things that call for a revocation.
+// revoke turns to the credentials that the Token names now if the token's own are gone or refused.
+// A rotation may have put the client's new secret under a new name.
 func (d *delivery) revoke(ctx context.Context, g *grant) error {
-	if credentials, ok := d.renamedCredentials(ctx, g); ok {
-		return d.revokeAs(ctx, credentials, g)
+	err := d.revokeAsIssued(ctx, g)
+	final, isFinal := errors.AsType[*unrevocable](err)
+	if refusal, refused := errors.AsType[*issuer.Refusal](err); (refused && refusal.AboutTheClient()) || (isFinal && final.cause == causeCredentialsGone) {
+		if credentials, ok := d.renamedCredentials(ctx, g); ok {
+			return d.revokeAs(ctx, credentials, g)
+		}
 	}
+	return err
+}
+
+// revokeAsIssued reads the credentials whatever their label, because taking the label
+// off is one of the things that call for a revocation.
+func (d *delivery) revokeAsIssued(ctx context.Context, g *grant) error {
 	secret := &corev1.Secret{}
 	err := d.live.Get(ctx, client.ObjectKey{Namespace: d.token.Namespace, Name: g.Credentials}, secret)
 	if apierrors.IsNotFound(err) {

@@ -3,6 +3,7 @@ package courier
 import (
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -78,19 +79,50 @@ func TestWhatAnIssuerMayDo(t *testing.T) {
 		s.must(is(server.lookUp(old).revoked.Before(successor.at), true))
 	})
 
-	courier.subtest(t, "credentials under a new name revoke what the old ones issued", func(s *space) {
+	for _, fault := range []string{"the old are gone", "the old are stale", "the new are mistyped"} {
+		courier.subtest(t, "credentials under a new name leave no token when "+fault, func(s *space) {
+			c := server.credentials(s, time.Hour)
+			token := s.oauth2Token("api")
+			text := s.awaitText("api", "")
+			if fault == "the old are stale" {
+				c.rotateSecret()
+			}
+			renamed := c.credentials(s)
+			if renamed.Name = "renamed"; fault == "the new are mistyped" {
+				renamed.StringData["clientSecret"] = "mistyped"
+			}
+			create(s, renamed)
+			s.patch(token, `{"spec":{"oauth2":{"credentialsSecret":"renamed"}}}`)
+			if fault != "the new are mistyped" {
+				s.awaitText("api", text)
+			}
+			if fault == "the old are gone" {
+				s.delete(s.secret("credentials"))
+			}
+			s.remove(token)
+			s.must(errors.Join(is(c.live(), 0), is(len(s.unrevoked()), 0)))
+		})
+	}
+
+	courier.subtest(t, "a withdrawal that fails until the same client has a new token is reported", func(s *space) {
 		c := server.credentials(s, time.Hour)
 		token := s.oauth2Token("api")
-		text := s.awaitText("api", "")
-		c.rotateSecret()
-		renamed := c.credentials(s)
-		renamed.Name = "renamed"
-		create(s, renamed)
-		s.patch(token, `{"spec":{"oauth2":{"credentialsSecret":"renamed"}}}`)
-		s.awaitText("api", text)
-		s.delete(s.secret("credentials"))
+		old := s.awaitText("api", "")
+		c.answer(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/revoke" {
+				unavailable(w, r)
+			} else {
+				server.provider.ServeHTTP(w, r)
+			}
+		})
+		s.disallow(s.secret("credentials"))
+		s.awaitGone(s.secret("api"))
+		s.allow(s.secret("credentials"))
+		s.awaitText("api", old)
+		s.eventually("the report", func() error { return is(len(s.unrevoked()), 1) })
+		c.answer(nil)
 		s.remove(token)
-		s.must(errors.Join(is(c.live(), 0), is(len(s.unrevoked()), 0)))
+		s.must(is(c.live(), 0))
 	})
 
 	courier.subtest(t, "no token is revoked beside one that is orphaned", func(s *space) {

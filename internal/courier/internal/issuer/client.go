@@ -155,7 +155,7 @@ func authenticate(call func(oauth2.AuthStyle) error) error {
 	}
 	again := call(oauth2.AuthStyleInParams)
 	// A server that takes only the header gave its real reason the first time.
-	if second, ok := errors.AsType[*Refusal](again); ok && second.aboutTheClient() && second.RetryAfter == 0 {
+	if second, ok := errors.AsType[*Refusal](again); ok && second.AboutTheClient() && second.RetryAfter == 0 {
 		return err
 	}
 	return again

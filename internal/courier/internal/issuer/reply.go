@@ -99,7 +99,8 @@ func (r *Refusal) Error() string {
 // Unsupported reports whether the issuer said that it does not revoke access tokens.
 func (r *Refusal) Unsupported() bool { return r.code == "unsupported_token_type" }
 
-func (r *Refusal) aboutTheClient() bool {
+// AboutTheClient reports whether the issuer did not accept the credentials.
+func (r *Refusal) AboutTheClient() bool {
 	return r.status == http.StatusUnauthorized || r.code == "invalid_client"
 }
 
