@@ -12,7 +12,6 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/survey"
-	"envshard.dev/envshard/cmd/envshard/internal/timeline"
 )
 
 const (
@@ -21,8 +20,6 @@ const (
 	// A watch ends when no tab has asked for this long. One that none has asked for in
 	// watchInUse can be ended to make room.
 	watchLinger, watchInUse = 5 * time.Minute, 3 * time.Second
-	// maxEntries is how much of a timeline is kept.
-	maxEntries = 500
 )
 
 var errTooManyWatches = errors.New("too many objects are open at once. Close the tab of another, and this one will load")
@@ -58,7 +55,7 @@ type story struct {
 	explanation *report.Explanation
 	// untrusted says that nothing vouches for the Leases by which it is explained.
 	untrusted bool
-	entries   []timeline.Entry
+	history   history
 }
 
 func newWatches(ctx context.Context, o Options, m *monitor) *watches {
@@ -152,9 +149,7 @@ func (all *watches) follow(ctx context.Context, key subject, w *watch) error {
 		if err == nil && tracker != nil {
 			explain = tracker.Explainer(judge)
 		}
-		// Appending leaves alone the part that earlier stories show.
-		s.entries = append(s.entries, followed.Take(ctx, explain)...)
-		s.entries = s.entries[max(0, len(s.entries)-maxEntries):]
+		s.history = s.history.with(followed.Take(ctx, explain))
 		if s.gone = followed.Current() == nil; !s.gone && explain != nil {
 			s.explanation = new(explain(*followed.Current()))
 			s.untrusted = judge.Operator.Trust(*followed.Current()) != nil && judge.Operator.Trust(tracker.Top) != nil
