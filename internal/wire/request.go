@@ -82,9 +82,10 @@ func ReadWrite(req *http.Request) (Write, bool) {
 			w.Body, _ = readAll(body, req.ContentLength) // The real read reports any error.
 		}
 	}
-	if req.Method == http.MethodDelete && bytes.Contains(w.Body, []byte(metav1.DryRunAll)) {
+	// The server ignores the query of a delete that has a body.
+	if req.Method == http.MethodDelete && len(w.Body) > 0 {
 		var options metav1.DeleteOptions
-		w.DryRun = json.Unmarshal(JSON(w.Body), &options) == nil && len(options.DryRun) > 0
+		w.DryRun = bytes.Contains(w.Body, []byte(metav1.DryRunAll)) && json.Unmarshal(JSON(w.Body), &options) == nil && len(options.DryRun) > 0
 	}
 	return w, true
 }

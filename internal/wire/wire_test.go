@@ -26,6 +26,18 @@ func TestParsePath(t *testing.T) {
 	}
 }
 
+func TestADeletesBodySaysWhetherItIsADryRun(t *testing.T) {
+	for body, want := range map[string]bool{"": true, `{"dryRun":["All"]}`: true, `{}`: false} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodDelete, "/api/v1/nodes/a?dryRun=All", strings.NewReader(body))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if w, _ := ReadWrite(req); w.DryRun != want {
+			t.Errorf("with the body %q, DryRun is %t", body, w.DryRun)
+		}
+	}
+}
+
 func TestPeekPassesOnAReplyThatWasCutShort(t *testing.T) {
 	cut := errors.New("cut")
 	resp := &http.Response{Body: io.NopCloser(io.MultiReader(strings.NewReader("half"), iotest.ErrReader(cut)))}
