@@ -125,7 +125,9 @@ func (c Canary) Start(e Environment, plan Plan, now time.Time) Canary {
 	next := Canary{Environment: e.Name, Number: c.Number + 1, Build: c.nameOf(build), Version: version, Plan: plan, Offers: c.Offers}
 	if c.Percent > 0 && c.Environment == e.Name && c.Admits(build) && c.Plan.Scope == plan.Scope {
 		next.Percent = min(c.Percent, slices.Max(plan.Steps))
-		next.Before, next.Began, next.Excused, next.OldCrashes = c.Before, c.Began, c.Excused, c.OldCrashes
+		next.Before, next.Began, next.OldCrashes = c.Before, c.Began, c.OldCrashes
+		// The objects that go back take their part of the excuses with them.
+		next.Excused = (c.Excused*next.Percent + c.Percent - 1) / c.Percent
 	}
 	if slices.Contains(plan.Steps, next.Percent) {
 		return next.enter(Trying, now)

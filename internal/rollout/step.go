@@ -52,6 +52,8 @@ type Memory struct {
 	watching timer
 	// began is from before they moved, and halfway from the middle of the interval. Both may be nil.
 	began, halfway *reading
+	// wroteMore says that it wrote too much in the last interval.
+	wroteMore bool
 }
 
 // A reading is both environments at one moment.
@@ -264,7 +266,12 @@ func (s *step) watch() *Canary {
 		return nil
 	}
 	oursLate, theirsLate := s.canary.since(&s.halfway.canary), s.Default.since(&s.halfway.standard)
-	why := cmp.Or(s.hangs(s.halfway.canary.since(nil), ours), s.worse(ours, theirs), s.writesMore(ours, theirs, oursLate, theirsLate))
+	writes, again := s.writesMore(ours, theirs, oursLate, theirsLate), s.wroteMore
+	if s.wroteMore = writes != ""; s.State == Completed && !again {
+		// It may stay for days. Sooner or later a resync or a restart has it rewrite everything once.
+		writes = ""
+	}
+	why := cmp.Or(s.hangs(s.halfway.canary.since(nil), ours), s.worse(ours, theirs), writes)
 	switch {
 	case why != "":
 		return s.rollBack(why, ours, theirs)

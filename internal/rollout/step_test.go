@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,15 +39,19 @@ func started(t *testing.T) *leader {
 	return l
 }
 
-// expect lets time pass, and then checks the stored canary.
-func (l *leader) expect(wait time.Duration, state State, percent int, reason ...string) {
-	l.Helper()
+func (l *leader) pass(wait time.Duration) {
 	for end := l.now + wait; l.now < end; l.now += time.Second {
 		var next *Canary
 		if next, l.memory = Step(l.stored, l.memory, Facts{Default: l.prod, Others: []Environment{l.next}, InEffect: true, Now: l.now}); next != nil {
 			l.stored, l.memory = *next, Memory{}
 		}
 	}
+}
+
+// expect lets time pass, and then checks the stored canary.
+func (l *leader) expect(wait time.Duration, state State, percent int, reason ...string) {
+	l.Helper()
+	l.pass(wait)
 	if c := l.stored; c.State != state || c.Percent != percent || !strings.Contains(c.Reason, strings.Join(reason, "")) {
 		l.Fatalf("after %s: got %s, %s; want %s at %d%% %q", l.now, c.State, c.Describe(), state, percent, reason)
 	}
@@ -201,4 +206,31 @@ func TestAHandWrittenPercentageIsWatched(t *testing.T) {
 	l.expect(time.Minute, RolledBack, 0)
 	l.stored = Canary{Environment: "next", Percent: 50, Rejected: l.stored.Rejected}
 	l.expect(time.Second, RolledBack, 0, "rolled back before")
+}
+
+func TestALowerPercentageKeepsOnlyItsShareOfTheExcuses(t *testing.T) {
+	l := started(t)
+	l.stored.Percent, l.stored.Excused = 100, 90
+	l.stored = l.stored.Start(l.next, Plan{Steps: []int{1}}, time.Time{})
+	l.next.Instances[0].Failing = 20
+	l.expect(time.Minute, RolledBack, 0, "and 1 that failed before they moved")
+}
+
+func TestACompletedCanaryMayRewriteEverythingOnce(t *testing.T) {
+	l := started(t)
+	l.expect(time.Hour, Completed, 100)
+	write := func() {
+		l.next.Instances = slices.Clone(l.next.Instances) // The leader remembers earlier ones.
+		l.next.Instances[0].Total.Writes += 1000
+	}
+	// Some of these fall in the second half of an interval.
+	for range 6 {
+		write()
+		l.expect(130*time.Second, Completed, 100)
+	}
+	for l.stored.State == Completed && l.now < 2*time.Hour {
+		write()
+		l.pass(10 * time.Second)
+	}
+	l.expect(0, RolledBack, 0, "writes a minute")
 }

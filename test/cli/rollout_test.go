@@ -215,3 +215,15 @@ func TestARollbackShowsInTheLeadersMetrics(t *testing.T) {
 	s.applyCanary(`{"format": 1, "environment": "next", "percent": 10, "build": "/v2", "state": "Trying", "plan": {"steps": [10], "timeout": "1s"}}`)
 	awaitSeries(t, address, "envshard_rollout_percent{", `canary="next"`, `state="RolledBack"`)
 }
+
+func TestAnObjectThatFailedBeforeAPauseDoesNotCountAgainstACanary(t *testing.T) {
+	s := newSite(t)
+	s.create("broken", "ready")
+	s.startWorker("prod")
+	s.startWorker("next", "--build=v2")
+	s.awaitProblems("ReconcileFailing broken")
+	s.run("pause token/broken")
+	rollout := harness.Spawn(t, "the rollout", s.command("canary next --steps 100"))
+	rollout.AwaitLog("Watching it for")
+	expectText(t, s.kubectl("", "get", "-n", s.leaseNamespace, "lease/"+s.name+".canary.envshard.dev", "-o", "jsonpath={.metadata.annotations}"), `excused\":1`)
+}

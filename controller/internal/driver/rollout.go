@@ -77,7 +77,10 @@ func (in *Instance) Survey() rollout.Survey {
 	for _, o := range in.objectsToSurvey(view) {
 		paused := in.pauseReason(o.Meta) != ""
 		tried, failed := false, false
-		if o.progress != nil && !paused {
+		if o.progress != nil && paused {
+			// It is in no figure now, but it will fail in the canary as it did here.
+			tried, failed = o.progress.count(&rollout.Survey{}, o.Meta, canary)
+		} else if o.progress != nil {
 			tried, failed = o.progress.count(&s, o.Meta, canary)
 		}
 		claim, _ := format.ParseReference(o.Meta.GetAnnotations()[o.Keys.Claim])
@@ -89,10 +92,11 @@ func (in *Instance) Survey() rollout.Survey {
 			s.Leaving++
 		case due:
 			s.Unclaimed++
-		case paused, nextStep.Resolve(o.Object, now).Source != decision.FromCanary:
+		case nextStep.Resolve(o.Object, now).Source != decision.FromCanary:
 		case failed:
 			s.NextFailing++
-		case !tried:
+		case !tried && (!paused || view.Paused(canary.Plan.Namespace)):
+			// The leader may read this just after a pause that held up the whole rollout.
 			s.NextUntried++
 		}
 	}
