@@ -50,10 +50,11 @@ func TestDiffShowsAChangedDefault(t *testing.T) {
 }
 
 func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
-	s, _ := newProduction(t, "chain", "delete", "conflict", "root", "leaving", "bystander")
-	s.configMaps(nil, "kept", "doomed", "remade", "busy", "leaving")
+	s, _ := newProduction(t, "chain", "delete", "conflict", "root", "leaving", "bystander", "expired")
+	s.configMaps(nil, "kept", "doomed", "remade", "busy", "leaving", "expired")
 	s.configMaps(map[string]string{"batch": ""}, "batch-1", "batch-2")
 	cluster.Create(t, &corev1.ServiceAccount{ObjectMeta: s.meta("default")}, &corev1.Pod{ObjectMeta: s.meta("evicted"), Spec: webPod})
+	cluster.Create(t, &corev1.Pod{ObjectMeta: s.meta("debugged"), Spec: webPod})
 	s.webDeployment()
 	s.follower("follower", "root")
 	s.follower("follows-another", "bystander")
@@ -68,8 +69,11 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 		": create Lease/lock",
 		": delete Token/bystander",
 		"chain: create ConfigMap/made",
+		"chain: create CustomResourceDefinition/gizmos."+s.name+".example.com",
 		"chain: update ConfigMap/kept +b: patched +c: after patched +d: applied +labels: +e: labelled",
-		"chain: update Scale/web -replicas: 1 +replicas: 2",
+		"chain: update Deployment/web -replicas: 1 +replicas: 2",
+		`chain: update Pod/debugged +labels: +before: "yes" +later: "yes" +ephemeralContainers: +- image: shell +imagePullPolicy: Always +name: shell +resources: {} `+
+			"+terminationMessagePath: /dev/termination-log +terminationMessagePolicy: File",
 		`chain: update Token/chain +suspend: true -observedGeneration: -1 +expirationTimestamp: "2030-01-01T00:00:00Z" +observedGeneration: 7`,
 		"conflict: create ConfigMap/of-the-first-try",
 		"conflict: update ConfigMap/busy -a: old +a: new",
@@ -78,6 +82,8 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 		"delete: delete ConfigMap/doomed",
 		"delete: delete Pod/evicted (restart)",
 		"delete: replace ConfigMap/remade -a: old +a: new",
+		"expired: delete ConfigMap/expired",
+		"expired: delete Token/expired",
 		"follower: update ServiceAccount/follower +labels: +followed: \"yes\"",
 		"leaving: delete ConfigMap/leaving",
 	)

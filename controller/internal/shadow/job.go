@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -37,6 +38,8 @@ type job struct {
 	succeeded      bool
 	// gone says that the object would be deleted or finalized by now.
 	gone bool
+	// last is the object as its last reconcile got it.
+	last client.Object
 }
 
 type jobKey struct{}
@@ -82,8 +85,9 @@ func (j *job) reconcile() {
 	j.known = s.dryRuns.known()
 	object, err := p.cached(j.ctx, j.key)
 	if j.gone = apierrors.IsNotFound(err); j.gone {
-		err = nil
+		err = j.finalizeDeleted()
 	} else if err == nil {
+		j.last, _ = object.DeepCopyObject().(client.Object)
 		err = j.invoke(object)
 	}
 	// Production goes on writing, and an informer of the author's own shows no dry run.
@@ -96,6 +100,17 @@ func (j *job) reconcile() {
 		s.update(func() { s.unreported = err })
 	}
 	j.changed = s.dryRuns.lastBy(j.result.ID) > j.known
+}
+
+// finalizeDeleted is for an object that a dry run has deleted. A real run would find it held by its finalizer.
+func (j *job) finalizeDeleted() error {
+	if j.picker.hooks.Finalize == nil || j.last == nil {
+		return nil
+	}
+	j.last.SetDeletionTimestamp(new(metav1.Now()))
+	err := j.invoke(j.last)
+	j.gone = true
+	return client.IgnoreNotFound(err) // It may have written to the object.
 }
 
 func (j *job) invoke(object client.Object) (err error) {

@@ -1,6 +1,7 @@
 package shadow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -137,38 +138,48 @@ func (s *Shadow) isChosen(kind schema.GroupKind, key client.ObjectKey) bool {
 
 // wanted reports whether an object is chosen, or follows one that is within so many steps.
 func (p *Picker) wanted(ctx context.Context, key client.ObjectKey, steps int) bool {
-	if chosen := p.shadow.isChosen(p.kind, key); chosen || p.options.Root == nil || steps == 0 {
+	p.shadow.mu.Lock()
+	parent, find := p.follows()
+	p.shadow.mu.Unlock()
+	if chosen := p.shadow.isChosen(p.kind, key); chosen || parent == nil || steps == 0 {
 		return chosen
 	}
 	object, err := p.cached(ctx, key)
 	if err != nil {
 		return false
 	}
-	root, ok := p.rootOf(object)
+	root, ok := find(object)
 	if !ok {
 		return false
 	}
 	if root.Namespace == "" {
 		root.Namespace = object.GetNamespace()
 	}
-	parent := p.shadow.pickerOf(p.root)
-	return parent != nil && parent.wanted(ctx, root, steps-1)
+	return parent.wanted(ctx, root, steps-1)
 }
 
-func (p *Picker) rootOf(object client.Object) (client.ObjectKey, bool) {
-	if p.options.Find != nil {
-		return p.options.Find(object)
+// follows returns the picker of its objects' roots, or nil, and how to find a root. It needs the shadow's lock.
+func (p *Picker) follows() (parent *Picker, find func(client.Object) (client.ObjectKey, bool)) {
+	options := p.options
+	root := cmp.Or(p.root, options.FollowOriginal(p.kind, func(original schema.GroupKind) client.Object {
+		if other := p.shadow.pickerOf(original); other != nil && !other.options.Unclaimed {
+			return other.options.Object
+		}
+		return nil
+	}))
+	if options.Find != nil {
+		return p.shadow.pickerOf(root), options.Find
 	}
-	owner := metav1.GetControllerOfNoCopy(object)
-	if owner == nil || schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != p.root {
-		return client.ObjectKey{}, false
+	return p.shadow.pickerOf(root), func(object client.Object) (client.ObjectKey, bool) {
+		owner := metav1.GetControllerOfNoCopy(object)
+		if owner == nil || schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != root {
+			return client.ObjectKey{}, false
+		}
+		return client.ObjectKey{Name: owner.Name}, true
 	}
-	return client.ObjectKey{Name: owner.Name}, true
 }
 
 func (s *Shadow) pickerOf(kind schema.GroupKind) *Picker {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, p := range s.pickers {
 		if p.kind == kind {
 			return p

@@ -166,7 +166,8 @@ func (s *Shadow) progress(kinds sets.Set[schema.GroupKind]) (busy bool, awaited 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.pickers {
-		busy = busy || (!p.finished && (kinds.Has(p.kind) || p.options.Root != nil))
+		parent, _ := p.follows()
+		busy = busy || (!p.finished && (kinds.Has(p.kind) || parent != nil))
 	}
 	for kind := range kinds {
 		if !slices.ContainsFunc(s.pickers, func(p *Picker) bool { return p.kind == kind }) {

@@ -15,6 +15,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -72,7 +74,7 @@ func (r *reconciler) Reconcile(ctx context.Context, token *v1alpha1.Token) (reco
 	}
 	steps := map[string]func(run) error{
 		"web": run.web, "chain": run.chain, "delete": run.deletions, "conflict": run.conflict,
-		"refused": run.refused, "secret": run.secret,
+		"expired": run.expire, "refused": run.refused, "secret": run.secret,
 		"panic": func(run) error { panic("on purpose") },
 	}
 	if step := steps[token.Name]; step != nil {
@@ -131,6 +133,28 @@ func (r run) chain() error {
 	}
 	must(r.SubResource("scale").Update(r.ctx, &appsv1.Deployment{ObjectMeta: r.named("web")},
 		client.WithSubResourceBody(&autoscalingv1.Scale{ObjectMeta: r.named("web"), Spec: autoscalingv1.ScaleSpec{Replicas: 2}})))
+	if replicas := *get(r, &appsv1.Deployment{ObjectMeta: r.named("web")}).Spec.Replicas; replicas != 2 {
+		return fmt.Errorf("read back %d replicas", replicas)
+	}
+
+	debugged := &corev1.Pod{ObjectMeta: r.named("debugged")}
+	must(r.Patch(r.ctx, debugged, merge(`{"metadata":{"labels":{"before":"yes"}}}`)))
+	must(r.SubResource("ephemeralcontainers").Patch(r.ctx, debugged, merge(`{"spec":{"ephemeralContainers":[{"name":"shell","image":"shell"}]}}`)))
+	must(r.Patch(r.ctx, debugged, merge(`{"metadata":{"labels":{"later":"yes"}}}`)))
+
+	// This client sends protobuf.
+	group := r.token.Namespace + ".example.com"
+	definitions := apiextensionsclient.NewForConfigOrDie(r.mgr.GetConfig()).CustomResourceDefinitions()
+	_, err := definitions.Create(r.ctx, &apiextensionsv1.CustomResourceDefinition{
+		ObjectMeta: metav1.ObjectMeta{Name: "gizmos." + group},
+		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+			Group: group, Scope: apiextensionsv1.ClusterScoped, Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: "Gizmo", Plural: "gizmos"},
+			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
+				Name: "v1", Storage: true, Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object"}},
+			}},
+		},
+	}, metav1.CreateOptions{})
+	must(err)
 
 	must(r.Create(r.ctx, r.configMap("brief")))
 	must(r.Delete(r.ctx, r.configMap("brief")))
@@ -139,6 +163,8 @@ func (r run) chain() error {
 	must(r.Patch(r.ctx, r.token, merge(`{"spec":{"suspend":true}}`)))
 	return r.Status().Patch(r.ctx, r.token, merge(`{"status":{"expirationTimestamp":"2030-01-01T00:00:00Z"}}`))
 }
+
+func (r run) expire() error { return r.Delete(r.ctx, r.token) }
 
 func (r run) deletions() error {
 	doomed := get(r, r.configMap("doomed"))

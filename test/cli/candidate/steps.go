@@ -215,13 +215,15 @@ func applyNew(port int32) func(run) {
 // createTenant makes objects that the server admits only once others exist.
 func (r run) createTenant() {
 	tenant := r.token.Namespace + "-tenant"
-	must(r.Create(r.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}))
+	// Admission reads a cache, so in a real run it may refuse the Pod, and the step is taken again.
+	create := func(o client.Object) { must(client.IgnoreAlreadyExists(r.Create(r.ctx, o))) }
+	create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}})
 	service := r.service("tenant")
 	service.Namespace = tenant
-	must(r.Create(r.ctx, service))
+	create(service)
 
-	must(r.Create(r.ctx, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: tenant}}))
+	create(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: tenant}})
 	runner := &corev1.Pod{ObjectMeta: r.named("runner"), Spec: pod("runner:1")}
 	runner.Spec.PriorityClassName = tenant
-	must(r.Create(r.ctx, runner))
+	create(runner)
 }

@@ -29,6 +29,10 @@ type Change struct {
 	Unchecked string
 	// statusWritten says that After has a status which only its subresource can set.
 	statusWritten bool
+	// apart says that the server must be asked about each write by itself: see [writer.hasOwnRules].
+	apart bool
+	// inParent says of a Scale that its parent's change shows the same.
+	inParent bool
 }
 
 // isLive reports whether After is a version of the object that the server has.
@@ -237,6 +241,9 @@ func (l *ledger) distribute(reconciles []Reconcile) {
 	}
 	for _, k := range slices.SortedFunc(maps.Keys(l.changes), compareKeys) {
 		c, first := l.changes[k], len(reconciles)-1
+		if c.inParent {
+			continue
+		}
 		for writer := range l.writers[k] {
 			if place, reported := places[writer]; reported {
 				first = min(first, place)

@@ -11,13 +11,16 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
@@ -117,11 +120,18 @@ func (r *request) objectPath() string {
 	return path.Join(r.collectionPath(k.namespace), k.name)
 }
 
+// builtIn has the kinds that clients send as protobuf, and that take a strategic merge patch.
+var builtIn = sync.OnceValue(func() *runtime.Scheme {
+	kinds := runtime.NewScheme()
+	_, _ = scheme.AddToScheme(kinds), apiextensionsv1.AddToScheme(kinds) // They fail only on a kind that is there already.
+	return kinds
+})
+
 // asJSON returns a body as JSON. Clients send the built-in kinds as protobuf, and an apply as YAML.
 func asJSON(contentType string, body []byte) ([]byte, error) {
 	switch {
 	case contentType == runtime.ContentTypeProtobuf:
-		decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+		decoded, kind, err := protobuf.NewSerializer(builtIn(), builtIn()).Decode(body, nil, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +166,7 @@ func (r *request) applyTo(current object) (object, error) {
 		}
 	case r.contentType == string(types.StrategicMergePatchType):
 		var typed runtime.Object
-		if typed, err = scheme.Scheme.New(current.GroupVersionKind()); err == nil {
+		if typed, err = builtIn().New(current.GroupVersionKind()); err == nil {
 			data, err = strategicpatch.StrategicMergePatch(encodeObject(current), data, typed)
 		}
 	default:

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,7 +39,11 @@ func (w writer) write() reply {
 	if w.Verb == "create" && w.Subresource != "eviction" {
 		var err error
 		if wanted, err = w.applyTo(nil); err != nil || w.Subresource != "" {
-			return w.upstream.sendAsIs(w.request) // The server says what is wrong with it.
+			answer := w.upstream.sendAsIs(w.request) // The server says what is wrong with it.
+			if answer.ok() && w.Subresource == "" {
+				return refusal("it cannot read the object, which may be of a kind that is newer than it: " + err.Error())
+			}
+			return answer
 		}
 		w.Name = wanted.GetName()
 	}
@@ -61,6 +66,7 @@ func (w writer) write() reply {
 }
 
 func (w writer) lock(k key) (unlock func()) {
+	k.scale = false // A write to a Scale changes its parent too.
 	name := fmt.Sprint(k)
 	w.objects.LockKey(name)
 	return func() { _ = w.objects.UnlockKey(name) } // It never fails.
@@ -68,6 +74,9 @@ func (w writer) lock(k key) (unlock func()) {
 
 // commit records the write, and returns the reply to it.
 func (w writer) commit(was object, c Change) reply {
+	if w.key().scale {
+		c.inParent = w.scaleParent(c.Before, c.After)
+	}
 	return success(w.ledger.commit(w.key(), w.reconcile, was, c))
 }
 
@@ -119,7 +128,7 @@ func (w writer) modify() reply {
 	live, result, answer := w.compare(w.contentType, func(object) []byte { return w.body })
 	switch {
 	case result != nil:
-		answer.body = w.commit(live, Change{Before: live, After: result, statusWritten: w.Subresource == "status"}).body
+		answer.body = w.commit(live, Change{Before: live, After: result, statusWritten: w.Subresource == "status", apart: w.hasOwnRules()}).body
 	case live == nil && w.isApply() && w.Subresource == "" && w.isCausedByDryRun(answer):
 		return w.modifyAgain(Change{})
 	}
@@ -148,12 +157,18 @@ func (w writer) modifyAgain(c Change) reply {
 	case sameContent(was, wanted):
 		c.After = was.DeepCopy()
 	case c.isLive():
-		live, result, answer := w.compareSum(c.Before, wanted)
+		own, asked := mergePatch(was, wanted), wanted
+		if c.apart = c.apart || w.hasOwnRules(); c.apart {
+			asked = patched(c.Before, own)
+		}
+		live, result, answer := w.compareSum(c.Before, asked)
 		if result == nil {
 			return answer
 		}
 		// What production has changed since the first write is not the shadow's doing.
-		was = patched(live, mergePatch(c.Before, was))
+		if was = patched(live, mergePatch(c.Before, was)); c.apart {
+			result = patched(patched(was, own), mergePatch(live, result))
+		}
 		c.Before, c.After = live, result
 	case status:
 		c.After = wanted // The server cannot check the status of what it does not have.
@@ -165,7 +180,7 @@ func (w writer) modifyAgain(c Change) reply {
 	}
 	if status {
 		c.After, c.statusWritten = withStatus(was, c.After), true
-	} else if c.statusWritten {
+	} else if c.statusWritten && !w.hasOwnRules() {
 		c.After = withStatus(c.After, was)
 	}
 	c.After.SetGeneration(nextGeneration(was, c.After))
@@ -175,6 +190,12 @@ func (w writer) modifyAgain(c Change) reply {
 		c.After.SetManagedFields(wanted.GetManagedFields())
 	}
 	return w.commit(was, c)
+}
+
+// hasOwnRules reports whether the write is to a subresource such as resize or approval. That
+// changes what no other write may, and ignores the rest, so it cannot be part of a sum.
+func (w writer) hasOwnRules() bool {
+	return !slices.Contains([]string{"", "status", "scale"}, w.Subresource)
 }
 
 func (w writer) wanted(current object) (object, error) {
