@@ -148,7 +148,11 @@ func TestAdoptBindsTheFlagsAndKeepsWindowsLineEnds(t *testing.T) {
 	p, diffs := newLightProject(t, "flags"), ""
 	p.write("none/main.go", "\uFEFF"+strings.ReplaceAll(p.read("none/main.go"), "\n", "\r\n"))
 	for _, program := range []string{"cobra", "cobrareturn", "cobravar", "none", "pflag"} {
-		diffs += p.adopt(0, "--write", "--operator", " Op ", "--lease-namespace=op-system", "./"+program).sourceDiff()
+		result := p.adopt(0, "--write", "--operator", " Op ", "--lease-namespace=op-system", "./"+program)
+		diffs += result.sourceDiff()
+		if warned := strings.Contains(fmt.Sprint(result.Notes), "--environment at cobrareturn/main.go"); warned != (program == "cobrareturn") {
+			t.Errorf("the notes for %s are %q", program, result.Notes)
+		}
 	}
 	expectDiff(t, "testdata/flags.diff", strings.NewReplacer("\uFEFF", "", "\r", "").Replace(diffs))
 	if text := p.read("none/main.go"); !strings.HasPrefix(text, "\uFEFFpackage") || strings.Count(text, "\n") != strings.Count(text, "\r\n") {
@@ -182,6 +186,10 @@ func TestAdoptRefusesBadInput(t *testing.T) {
 		},
 		"main.go:6: the comment gives no reason": func(p project) []string {
 			p.replace("main.go", newManager, newManager+" //envshard:accept gauge")
+			return names
+		},
+		"main.go:6: the comment is not at a statement that builds a controller": func(p project) []string {
+			p.replace("main.go", newManager, newManager+" //envshard:leader It counts.")
 			return names
 		},
 		`"state" is not a rule`: func(p project) []string {
@@ -239,5 +247,16 @@ func TestTheLibraryUpgradesNoModuleOfAnOperator(t *testing.T) {
 	}
 	if len(before) < 50 {
 		t.Errorf("only these modules were compared: %v", before)
+	}
+}
+
+func TestAdoptKeepsWhatIsSetOnAClientsConfig(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "rules")
+	p.replace("main.go", "\tlate := ", "\tconfig.Impersonate.UserName = \"limited\"\n\tlate := ")
+	p.replace("main.go", "\tagain, _ := client.New(ctrl.GetConfigOrDie(),", "\tsecond := ctrl.GetConfigOrDie()\n\tsecond.Wrap(nil)\n\tagain, _ := client.New(second,")
+	diff := p.adopt(0, names...).sourceDiff()
+	if strings.Contains(diff, "+\tlate := ") || !strings.Contains(diff, "second := rest.CopyConfig(mgr.GetConfig())") {
+		t.Errorf("got\n%s", diff)
 	}
 }

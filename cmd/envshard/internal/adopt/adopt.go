@@ -3,6 +3,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,12 @@ func (a *adoption) load(ctx context.Context) (err error) {
 		return err
 	}
 	a.findManagers()
-	if err := a.chooseManager(a.findControllers()); err != nil {
+	controllers := a.findControllers()
+	var built []token.Pos
+	for _, c := range controllers {
+		built = append(built, c.built...)
+	}
+	if err := cmp.Or(a.comments.CheckPlaces(built), a.chooseManager(controllers)); err != nil {
 		return err
 	}
 	if !a.manager.adopted && (a.Operator == "" || a.LeaseNamespace == "") {

@@ -3,6 +3,7 @@ package adopt
 import (
 	"cmp"
 	"go/constant"
+	"go/token"
 	"go/types"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type Controller struct {
 
 	call *ssa.Call
 	site program.Site
+	// built has the positions of the calls that begin and end its building.
+	built []token.Pos
 	// adopted says that the call is envshard's already.
 	adopted bool
 	// managers are those that it may be added to.
@@ -72,7 +75,7 @@ func (a *adoption) findControllers() (controllers []*Controller) {
 		if !written || helpsTests(site.File) {
 			continue
 		}
-		c := &Controller{File: a.relative(site.File.Path), Line: a.edits.File(site.File).Line(site.Lparen), call: call, site: site}
+		c := &Controller{File: a.relative(site.File.Path), Line: a.edits.File(site.File).Line(site.Lparen), call: call, site: site, built: []token.Pos{site.Lparen}}
 		mgr, reconcilers := read(c)
 		// A generic function has its calls once for itself, and once for each set of types.
 		if i := slices.IndexFunc(controllers, func(other *Controller) bool { return other.site.CallExpr == site.CallExpr }); i >= 0 {
@@ -166,6 +169,7 @@ func (a *adoption) readBuilder(c *Controller, builder ssa.Value) (mgr ssa.Value)
 	// The calls that count are those that lead to this one, and those of chains whose result is dropped.
 	calls := program.Sources[*ssa.Call](a.Program, builder)
 	for _, start := range starts {
+		c.built = append(c.built, start.Pos())
 		for _, use := range a.Uses(start) {
 			if call, ok := use.(*ssa.Call); ok && len(*call.Referrers()) == 0 && types.Identical(call.Type(), builder.Type()) {
 				calls = append(calls, program.Sources[*ssa.Call](a.Program, call)...)

@@ -18,6 +18,12 @@ const (
 	cobraPackage = "github.com/spf13/cobra"
 )
 
+// libraryFlags are those of BindFlags. The CLI does not link the library, so a test compares them.
+var libraryFlags = []string{
+	"cache", "canary-interval", "canary-namespace", "canary-selector", "canary-steps", "crash-note", "default-environment",
+	"drain-timeout", "environment", "former-finalizer", "give-up-after", "lease-duration", "lease-namespace", "orphan-grace",
+}
+
 // A binding is where the library's flags join the operator's. That is as late
 // as can be, so that a flag which the operator has too stays its own.
 type binding struct {
@@ -96,7 +102,7 @@ func (a *adoption) parseBinding() *binding {
 			continue
 		}
 		site, ok := a.SiteOf(call)
-		if !ok || site.Function() == nil {
+		if !ok || site.Function() == nil || parsesNothing(site) {
 			continue
 		} else if _, selected := site.Fun.(*ast.SelectorExpr); !selected {
 			continue
@@ -116,7 +122,38 @@ func (a *adoption) parseBinding() *binding {
 	return b
 }
 
-// cobraBinding finds the command that runs the manager.
+// parsesNothing recognises the call by which programs keep glog from complaining, once pflag has its flags.
+func parsesNothing(site program.Site) bool {
+	if len(site.Args) == 0 {
+		return false
+	}
+	literal, ok := site.Args[0].(*ast.CompositeLit)
+	return (ok && len(literal.Elts) == 0) || site.File.Info().Types[site.Args[0]].IsNil()
+}
+
+// noteHiddenFlags names the persistent flags of other commands that have the name of one of the library's.
+func (a *adoption) noteHiddenFlags(command ssa.Value) {
+	for call := range program.Instructions[*ssa.Call](a.Functions...) {
+		if !program.Called(call).Is(cobraPackage, "Command.PersistentFlags") || a.SameValue(call.Call.Args[0], command) {
+			continue
+		}
+		for _, use := range a.Uses(call) {
+			defines, ok := use.(*ssa.Call)
+			if !ok {
+				continue
+			}
+			// A flag's name is the first text that is given.
+			at := slices.IndexFunc(defines.Call.Args, func(v ssa.Value) bool { return a.constantText(v) != "" })
+			if at >= 0 && slices.Contains(libraryFlags, a.constantText(defines.Call.Args[at])) {
+				a.notef("If the manager's command inherits the flag --%s at %s, the library's flag of that name now hides it. Define yours on that command too, before the library's.",
+					a.constantText(defines.Call.Args[at]), a.where(defines.Pos()))
+			}
+		}
+	}
+}
+
+// cobraBinding finds the command that runs the manager. The library's flags are persistent,
+// since cobra then prefers the command's own, be those persistent or not.
 func (a *adoption) cobraBinding() *binding {
 	for command := range program.Instructions[*ssa.Alloc](a.besideManager()...) {
 		if !program.TypeName(command.Type()).Is(cobraPackage, "Command") {
@@ -127,6 +164,7 @@ func (a *adoption) cobraBinding() *binding {
 			run = append(run, program.Sources[*ssa.Function](a.Program, v)...)
 		}
 		if source := a.FileAt(command.Pos()); source != nil && a.Reach(run, nil).Has(a.manager.call.Parent()) {
+			a.noteHiddenFlags(command)
 			return bindToCommand(a.edits.File(source), source.Around(command.Pos()))
 		}
 	}
@@ -149,7 +187,7 @@ func bindToCommand(file *edit.File, around []ast.Node) *binding {
 		// The command needs a name, and the flags go between that and a new return statement.
 		name := file.NewName("cmd", parent.Pos())
 		file.Replace(parent.Pos(), literal.Pos(), name+" := ")
-		return &binding{file: file, at: parent.End(), closes: "\n\treturn " + name, set: name + ".Flags()"}
+		return &binding{file: file, at: parent.End(), closes: "\n\treturn " + name, set: name + ".PersistentFlags()"}
 	case *ast.AssignStmt:
 		variable = parent.Lhs[max(0, slices.Index(parent.Rhs, literal))]
 	case *ast.ValueSpec:
@@ -158,7 +196,7 @@ func bindToCommand(file *edit.File, around []ast.Node) *binding {
 		return nil
 	}
 	// For a variable of the package, they go in an init function that comes after the file's own.
-	b := &binding{file: file, at: file.FileEnd, opens: "\nfunc init() {", closes: "\n}\n", set: file.Text(variable) + ".Flags()"}
+	b := &binding{file: file, at: file.FileEnd, opens: "\nfunc init() {", closes: "\n}\n", set: file.Text(variable) + ".PersistentFlags()"}
 	for _, node := range around[i:] {
 		if block, ok := node.(*ast.BlockStmt); ok {
 			// The flags go before the statement that runs the command, or else before the last.

@@ -1,8 +1,10 @@
 package adopt
 
 import (
+	"cmp"
 	"fmt"
 	"go/ast"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -52,15 +54,16 @@ func (m marker) has(argument string, values ...string) bool {
 	return slices.ContainsFunc(m.arguments[argument], func(value string) bool { return value == "*" || slices.Contains(values, value) })
 }
 
-// missing returns those of some verbs that no marker grants on a resource.
-func missing(markers []marker, group, resource string, verbs ...string) []string {
+// missing returns those of some verbs that no marker grants on a resource, in one namespace or, for nil, in all.
+func missing(markers []marker, namespace []string, group, resource string, verbs ...string) []string {
 	groups := []string{group}
 	if group == "" || group == "core" {
 		groups = []string{"", "core"}
 	}
 	return slices.DeleteFunc(verbs, func(verb string) bool {
 		return slices.ContainsFunc(markers, func(m marker) bool {
-			return m.has("groups", groups...) && m.has("resources", resource) && m.has("verbs", verb) && m.arguments["resourceNames"] == nil
+			return m.has("groups", groups...) && m.has("resources", resource) && m.has("verbs", verb) && m.arguments["resourceNames"] == nil &&
+				(m.arguments["namespace"] == nil || slices.Equal(m.arguments["namespace"], namespace))
 		})
 	})
 }
@@ -92,7 +95,7 @@ func (a *adoption) addMarkers(markers []marker, sharded []*Controller) {
 	}
 	file, added := a.edits.File(last.file), false
 	grant := func(like marker, group, resource string, verbs ...string) {
-		if verbs = missing(markers, group, resource, verbs...); len(verbs) == 0 {
+		if verbs = missing(markers, like.arguments["namespace"], group, resource, verbs...); len(verbs) == 0 {
 			return
 		}
 		if group == "" {
@@ -119,10 +122,10 @@ func (a *adoption) addMarkers(markers []marker, sharded []*Controller) {
 			continue
 		}
 		for _, kind := range a.kindsOf(c) {
-			if m, resource := markerOf(markers, kind.Type); resource != "" {
-				grant(m, m.arguments["groups"][0], resource, "get", "patch")
+			if named, ok := mentionOf(markers, kind); ok {
+				grant(named.marker, named.group, named.resource, "get", "patch")
 			} else {
-				a.notef("No marker names the kind of the controller %s. The library needs get and patch on it.", c.Name)
+				a.notef("No marker clearly names the kind of the controller %s. The library needs get and patch on it.", c.Name)
 			}
 		}
 	}
@@ -131,15 +134,37 @@ func (a *adoption) addMarkers(markers []marker, sharded []*Controller) {
 	}
 }
 
-// markerOf returns the first marker that names a kind, and the resource that it names it by.
-func markerOf(markers []marker, kind string) (marker, string) {
-	plural, singular := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind})
+// A mention is a marker that names a kind, with the names that it uses.
+type mention struct {
+	marker          marker
+	group, resource string
+}
+
+// mentionOf returns the first marker that names a kind. If the resource is named in several
+// groups, the one that counts has its first word in the path of the kind's package.
+func mentionOf(markers []marker, kind program.Name) (_ mention, ok bool) {
+	plural, singular := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind.Type})
+	var all []mention
 	for _, m := range markers {
 		for _, resource := range []string{plural.Resource, singular.Resource + "s", singular.Resource + "es", singular.Resource} {
-			if slices.Contains(m.arguments["resources"], resource) && len(m.arguments["groups"]) > 0 {
-				return m, resource
+			for _, group := range m.arguments["groups"] {
+				if slices.Contains(m.arguments["resources"], resource) {
+					all = append(all, mention{m, group, resource})
+				}
 			}
 		}
 	}
-	return marker{}, ""
+	severalGroups := func() bool {
+		return slices.ContainsFunc(all, func(m mention) bool { return cmp.Or(m.group, "core") != cmp.Or(all[0].group, "core") })
+	}
+	if severalGroups() {
+		all = slices.DeleteFunc(all, func(m mention) bool {
+			word, _, _ := strings.Cut(cmp.Or(m.group, "core"), ".")
+			return path.Base(path.Dir(kind.Package)) != word
+		})
+	}
+	if len(all) == 0 || severalGroups() {
+		return mention{}, false
+	}
+	return all[0], true
 }

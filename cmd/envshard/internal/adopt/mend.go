@@ -109,7 +109,7 @@ func mayHaveEnded(site program.Site, function ast.Node, parameter *ast.Ident) bo
 func (a *adoption) mendClient(made ssa.CallInstruction, site program.Site) bool {
 	i := slices.IndexFunc(made.Common().Args, findings.IsConfig)
 	config := made.Common().Args[i]
-	var changes []*ssa.Store
+	var changes []ssa.Instruction
 	var loads []*ssa.Call
 	for _, source := range program.Sources[*ssa.Call](a.Program, config) {
 		if !a.Opaque(source) {
@@ -117,12 +117,8 @@ func (a *adoption) mendClient(made ssa.CallInstruction, site program.Site) bool 
 		}
 		loads = append(loads, source)
 		for _, use := range a.Uses(source) {
-			if field, ok := use.(*ssa.FieldAddr); ok && findings.IsConfig(field.X) {
-				for _, use := range *field.Referrers() {
-					if store, ok := use.(*ssa.Store); ok {
-						changes = append(changes, store)
-					}
-				}
+			if changesConfig(use) {
+				changes = append(changes, use)
 			}
 		}
 	}
@@ -134,8 +130,8 @@ func (a *adoption) mendClient(made ssa.CallInstruction, site program.Site) bool 
 	if a.SameValue(config, a.manager.config()) {
 		mgr := a.managerInScope(site)
 		if mgr == "" || made.Parent() != a.manager.call.Parent() || len(site.Args) != len(made.Common().Args) ||
-			slices.ContainsFunc(changes, func(store *ssa.Store) bool {
-				return store.Parent() == made.Parent() && store.Pos() > a.manager.site.Pos()
+			slices.ContainsFunc(changes, func(change ssa.Instruction) bool {
+				return change.Parent() == made.Parent() && change.Pos() > a.manager.site.Pos()
 			}) {
 			return false
 		}
@@ -154,6 +150,24 @@ func (a *adoption) mendClient(made ssa.CallInstruction, site program.Site) bool 
 	}
 	file.Replace(load.Pos(), load.End(), text)
 	return true
+}
+
+// changesConfig reports whether a use of a rest.Config sets something in it.
+func changesConfig(use ssa.Instruction) bool {
+	if call, ok := use.(*ssa.Call); ok {
+		return program.Called(call).Is("k8s.io/client-go/rest", "Config.Wrap", "AddUserAgent", "SetKubernetesDefaults", "LoadTLSFiles")
+	}
+	field, ok := use.(*ssa.FieldAddr)
+	return ok && findings.IsConfig(field.X) && isStoredTo(field)
+}
+
+// isStoredTo looks into nested fields too.
+func isStoredTo(field *ssa.FieldAddr) bool {
+	return slices.ContainsFunc(*field.Referrers(), func(use ssa.Instruction) bool {
+		inner, nested := use.(*ssa.FieldAddr)
+		_, stores := use.(*ssa.Store)
+		return stores || (nested && isStoredTo(inner))
+	})
 }
 
 // managerInScope returns the name of a variable that holds a manager by the time of a call, or "".

@@ -107,7 +107,7 @@ func (a *adoption) place(c *Controller) (Placement, string) {
 		}
 	}
 	other := slices.IndexFunc(c.managers, func(m *manager) bool { return m != a.manager && !m.adopted && !m.forTests })
-	switch kept := a.comments.KeepsOnLeader(c.site.Lparen); {
+	switch kept := a.comments.KeepsOnLeader(c.built); {
 	case kept != "":
 		return Leader, "A comment keeps it there: " + kept
 	case len(rules) > 0:

@@ -22,9 +22,7 @@ func (a *adoption) rewriteSuites() {
 		}
 		builders = append(builders, c.call.Parent())
 		for _, m := range c.managers {
-			if m.forTests && !m.adopted {
-				a.rewriteTestManager(m.site)
-			}
+			a.rewriteHelpersManager(m)
 		}
 	}
 	// Tests are compiled apart from the program, so they have its functions in common with it only by name.
@@ -34,7 +32,7 @@ func (a *adoption) rewriteSuites() {
 			setups[program.NameOf(fn.Object())] = true
 		}
 	}
-	setsUp := map[string]bool{}
+	setsUp, called := map[string]bool{}, map[program.Name]bool{}
 	for _, file := range a.Suites {
 		for node := range ast.Preorder(file.File) {
 			if ident, ok := node.(*ast.Ident); ok && setups[program.NameOf(file.Info().Uses[ident])] {
@@ -47,7 +45,16 @@ func (a *adoption) rewriteSuites() {
 			if call, ok := node.(*ast.CallExpr); ok && setsUp[file.Package.Dir] && makesPlainManager(program.NameOf(typeutil.Callee(file.Info(), call))) {
 				site, _ := a.SiteAt(call.Lparen)
 				a.rewriteTestManager(site)
+			} else if ok && setsUp[file.Package.Dir] {
+				called[program.NameOf(typeutil.Callee(file.Info(), call))] = true
 			}
+		}
+	}
+	// Those tests may also get their manager from a package of helpers.
+	helpers := a.Reach(slices.DeleteFunc(slices.Clone(a.Functions), func(fn *ssa.Function) bool { return fn.Object() == nil || !called[program.NameOf(fn.Object())] }), nil)
+	for _, m := range a.managers {
+		if helpers.Has(m.call.Parent()) {
+			a.rewriteHelpersManager(m)
 		}
 	}
 	if !a.manager.adopted {
@@ -63,6 +70,13 @@ func takesManager(fn *ssa.Function) bool {
 		fields, ok := program.Deref(parameter.Type()).Underlying().(*types.Struct)
 		return isManager(parameter.Type()) || ok && slices.ContainsFunc(slices.Collect(fields.Fields()), func(field *types.Var) bool { return isManager(field.Type()) })
 	})
+}
+
+func (a *adoption) rewriteHelpersManager(m *manager) {
+	if m.forTests && !m.adopted {
+		a.rewriteTestManager(m.site)
+		m.adopted = true
+	}
 }
 
 func (a *adoption) rewriteTestManager(site program.Site) {

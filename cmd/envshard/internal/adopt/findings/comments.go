@@ -1,10 +1,12 @@
 package findings
 
 import (
+	"cmp"
 	"fmt"
 	"go/ast"
 	"go/token"
 	"regexp"
+	"slices"
 	"strings"
 
 	"envshard.dev/envshard/cmd/envshard/internal/adopt/program"
@@ -21,6 +23,7 @@ type directive struct {
 	rule     Rule
 	reason   string
 	from, to token.Pos
+	where    token.Position
 }
 
 // ReadComments refuses a comment that has no reason, or names no rule.
@@ -33,7 +36,8 @@ func ReadComments(p *program.Program) (*Comments, error) {
 				if match == nil {
 					continue
 				}
-				d, where := directive{reason: match[2]}, p.Fset.PositionFor(comment.Pos(), false)
+				where := p.Fset.PositionFor(comment.Pos(), false)
+				d := directive{reason: match[2], where: where}
 				if strings.EqualFold(match[1], "accept") {
 					word, reason, _ := strings.Cut(strings.Join(strings.Fields(d.reason), " "), " ")
 					d.rule, d.reason = Rule(strings.ToLower(strings.TrimRight(word, ":,"))), reason
@@ -78,12 +82,30 @@ func subject(lines *token.File, file *program.File, comment *ast.CommentGroup) (
 // accepted returns the reason of a comment that accepts a rule at a position, or "".
 func (c *Comments) accepted(rule Rule, pos token.Pos) string {
 	for _, d := range c.directives {
-		if d.rule == rule && d.from <= pos && pos < d.to {
+		if d.rule == rule && d.covers(pos) {
 			return d.reason
 		}
 	}
 	return ""
 }
 
-// KeepsOnLeader returns the reason of a comment that keeps the controller at a position on the leader, or "".
-func (c *Comments) KeepsOnLeader(pos token.Pos) string { return c.accepted("", pos) }
+func (d directive) covers(pos token.Pos) bool { return d.from <= pos && pos < d.to }
+
+// KeepsOnLeader returns the reason of a comment that keeps the controller that is built at some positions on the leader, or "".
+func (c *Comments) KeepsOnLeader(built []token.Pos) (reason string) {
+	for _, pos := range built {
+		reason = cmp.Or(reason, c.accepted("", pos))
+	}
+	return reason
+}
+
+// CheckPlaces refuses a comment that is to keep a controller on the leader, and is where none is built.
+func (c *Comments) CheckPlaces(built []token.Pos) error {
+	for _, d := range c.directives {
+		if d.rule == "" && !slices.ContainsFunc(built, d.covers) {
+			return fmt.Errorf("%s:%d: the comment is not at a statement that builds a controller, so it would keep none on the leader. "+
+				"Move it above the one with NewControllerManagedBy, Complete or controller.New", d.where.Filename, d.where.Line)
+		}
+	}
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 func main() {
 	root := &cobra.Command{Use: "operator"}
 	root.AddCommand(serve())
+	root.PersistentFlags().String("environment", "", "The operator's own.")
 	_ = root.Execute()
 }
 

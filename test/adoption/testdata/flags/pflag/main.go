@@ -12,5 +12,6 @@ func main() {
 
 func parse() {
 	flag.String("cache", "", "The operator's own.")
+	_ = flag.NewFlagSet("quiet", flag.ContinueOnError).Parse([]string{})
 	flag.Parse()
 }

@@ -16,8 +16,9 @@ import (
 )
 
 // +kubebuilder:rbac:groups=core,resources=configmaps;secrets,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=apps,resources={deployments,statefulsets},verbs=get;list;watch;update
+// +kubebuilder:rbac:groups=extensions;apps,resources={deployments,statefulsets},verbs=get;list;watch;update
 // +kubebuilder:rbac:groups="",resources=events,verbs=create
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch,namespace=op-system
 
 type idle struct{}
 
@@ -93,7 +94,8 @@ func generic[T client.Object](mgr ctrl.Manager, object T) error {
 
 func left(mgr ctrl.Manager) error {
 	//envshard:leader It counts every Service.
-	kept := ctrl.NewControllerManagedBy(mgr).For(&corev1.Service{}).Complete(idle{})
+	services := ctrl.NewControllerManagedBy(mgr).For(&corev1.Service{})
+	kept := services.Complete(idle{})
 	byText := reconcile.TypedFunc[string](func(context.Context, string) (ctrl.Result, error) { return ctrl.Result{}, nil })
 	return errors.Join(kept,
 		builder.TypedControllerManagedBy[string](mgr).Named("strings").Complete(byText),
