@@ -13,6 +13,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -54,12 +55,21 @@ func (o *operator) withFinalizer(mgr manager.Manager, version string) reconcile.
 func (o *operator) runOld() process {
 	o.t.Helper()
 	options := o.manager
-	options.LeaderElectionReleaseOnCancel, options.RetryPeriod = true, new(500*time.Millisecond)
+	options.RetryPeriod = new(500 * time.Millisecond)
 	options.LeaseDuration, options.RenewDeadline = new(harness.Patience), new(time.Minute)
 	mgr, err := manager.New(cluster.Config(), options)
 	harness.Must(o.t, err)
 	harness.Must(o.t, configMaps(mgr).Complete(o.withFinalizer(mgr, "old")))
 	return launch(o.t, mgr, "")
+}
+
+// stopOld also releases the process's Lease. client-go would try only once, and give up if an
+// instance labelled the Lease, or a cancelled renewal was stored, between its read and its write.
+func (o *operator) stopOld(old process) {
+	o.t.Helper()
+	harness.Must(o.t, old.stop())
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: "old"}}
+	harness.Must(o.t, cluster.Client.Patch(o.t.Context(), lease, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"holderIdentity":"","leaseDurationSeconds":1}}`))))
 }
 
 // createProtected returns an object once the old process has given it its finalizer.
@@ -116,7 +126,7 @@ func TestTheWayIn(t *testing.T) {
 		return errors.Join(o.has("ours", "old")(), o.has("theirs", "old")(), o.has("singleton")(), ready(fleet[0].probes)())
 	})
 
-	harness.Must(t, old.stop())
+	o.stopOld(old)
 	o.awaitNotes("ours", "old", "prod")
 	o.awaitNotes("theirs", "old", "laptop")
 	o.awaitNotes("singleton", "ran")
@@ -140,9 +150,8 @@ func TestTheWayBackFromALifecycleThatKeptTheFinalizersName(t *testing.T) {
 	old := o.runOld()
 	before, doomed := o.createProtected("before"), o.createProtected("doomed")
 	prod := o.run("prod", o.manager)
-	// A rolling update waits for this too. Until then prod may label the Lease, and make the old process's release conflict.
 	harness.Eventually(t, "prod to be ready", ready(prod.probes))
-	harness.Must(t, old.stop())
+	o.stopOld(old)
 	o.awaitNotes("before", "old", "prod")
 	o.deleteProtected(doomed)
 	during := o.createProtected("during")

@@ -44,6 +44,7 @@ func TestOnePersonsPauseNeverEndsAnothers(t *testing.T) {
 }
 
 func TestAWidePauseTakesOneWriteAndCoversWhatComesLater(t *testing.T) {
+	t.Parallel()
 	for name, what := range map[string]string{"namespace": "namespace/OURS", "operator": "--all -A"} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)

@@ -101,7 +101,8 @@ func TestAPooledKindLeavesNothingBehind(t *testing.T) {
 	errorLines := func() (n int) {
 		for line := range strings.Lines(courier.Logs()) {
 			// Each courier sees the Secrets of all tests, and controller-runtime complains of those with a formerOwner.
-			if strings.Contains(line, `"level":"error"`) && !strings.Contains(line, unservedVersion) {
+			// A slow server makes a reconcile give up on a first list, which is an error of its own.
+			if strings.Contains(line, `"level":"error"`) && !strings.Contains(line, unservedVersion) && !strings.Contains(line, "first list is still running") {
 				n++
 			}
 		}

@@ -146,12 +146,15 @@ func TestTimersGoOnWhenAReplicaIsAdded(t *testing.T) {
 			f.await("polled", "", name)
 		}
 		// A request that was once put off must not cost the timer either.
-		for _, paused := range []string{`"true"`, "null"} {
+		setPause := func(value string) {
 			for _, name := range names {
-				f.patch(f.get(name), `{"metadata":{"annotations":{%q:%s}}}`, pause, paused)
+				f.patch(f.get(name), `{"metadata":{"annotations":{%q:%s}}}`, pause, value)
 			}
-			time.Sleep(time.Second) // The pause outlasts the timers.
 		}
+		setPause(`"true"`)
+		time.Sleep(time.Second) // The pause outlasts the timers.
+		setPause("null")
+		f.awaitPolled(time.Now(), names)
 		f.join()
 		f.awaitPolled(time.Now().Add(2*time.Second), names)
 	})

@@ -123,7 +123,10 @@ func TestAControllerOfAClusterScopedKindSeesARequestsNamespace(t *testing.T) {
 			quick(t, servesTwoScopes, func(f *fleet) {
 				alone := f.meta(f.create(1, nil)[0])
 				namespace := alone.Namespace
-				f.cluster.Create(f, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: namespace}})
+				role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: namespace}}
+				f.cluster.Create(f, role)
+				// Its claim, from this test's Lease namespace, would keep a later run's processes from joining.
+				f.Cleanup(func() { harness.Must(f, f.cluster.Client.Delete(context.Background(), role)) })
 				f.cluster.Create(f, &corev1.ConfigMap{ObjectMeta: f.meta(namespace)})
 				f.join("--placement", placement)
 				f.await("asked", "", namespace+"/"+alone.Name)
