@@ -140,7 +140,7 @@ func TestASlowWebhookHoldsUpOnlyItsOwnObjects(t *testing.T) {
 		}
 		return admission.Allowed("")
 	})
-	s.start("prod")
+	s.start("prod", "--lease-duration=10m") // A lapse would end the slow claims too.
 	for i := range scale(30, 100) {
 		s.create(fmt.Sprint("slow-", i))
 	}
@@ -151,4 +151,22 @@ func TestASlowWebhookHoldsUpOnlyItsOwnObjects(t *testing.T) {
 	if timedOut.Load() > 0 {
 		t.Errorf("the others waited until %d of %d slow claims had timed out", timedOut.Load(), held.Load())
 	}
+}
+
+func TestAnObjectWhoseReleaseIsRefusedIsShownWithItsHolder(t *testing.T) {
+	s := newSite(t)
+	var strict atomic.Bool
+	s.admit(func(_ context.Context, request admission.Request) admission.Response {
+		return admission.ValidationResponse(!strict.Load() || request.Name != "held", "it is frozen")
+	})
+	s.create("held")
+	s.start("prod")
+	s.await("prod", "held")
+	s.start("staging")
+	strict.Store(true)
+	s.annotate("held", s.key("environment"), "staging")
+	s.awaitProblems("WriteRefused held")
+
+	expectText(t, s.run("explain token/held").Stdout, "prod works on it", "it is frozen")
+	startWatch(t, s.command("watch token/held --children none")).await("route: to staging", "owner: prod")
 }

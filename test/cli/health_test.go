@@ -118,9 +118,9 @@ func TestAKindThatWasDroppedIsNamedAndCanBeReleased(t *testing.T) {
 	expectEqual(t, "problems afterwards", reasons(s.status().Problems), "")
 }
 
-func TestADroppedKindWhoseCRDHasGoneIsInNobodysWay(t *testing.T) {
-	s := newSite(t)
-	harness.Must(t, cluster.Apply(t.Context(), fmt.Appendf(nil, `
+func (s *site) installGadgets() {
+	s.t.Helper()
+	harness.Must(s.t, cluster.Apply(s.t.Context(), fmt.Appendf(nil, `
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: gadgets.%[1]s.example.com}
@@ -130,6 +130,11 @@ spec:
   names: {kind: Gadget, plural: gadgets}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 `, s.name)))
+}
+
+func TestADroppedKindWhoseCRDHasGoneIsInNobodysWay(t *testing.T) {
+	s := newSite(t)
+	s.installGadgets()
 	s.create("a")
 	old := s.start("prod", "--gadgets")
 	s.await("prod", "a")

@@ -34,6 +34,7 @@ func TestInputAsPeopleTypeIt(t *testing.T) {
 		{"", "route token/ci", "give an object and then an environment"},
 		{"", "route token/ci laptop;prod", "Separate environments with commas"},
 		{"", "release --all --yes --namespace=", "--namespace is empty"},
+		{"", "rbac developer --namespace=", "--namespace is empty"},
 		{"", "canary next --percent 100 --selector=", "--selector is empty"},
 		{"", "route -l initial=z prod", "no object matches"},
 		{"", "borrow token/ci -e Jane.Doe", `--environment: "Jane.Doe" is not a valid name`},

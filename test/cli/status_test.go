@@ -11,7 +11,11 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"envshard.dev/envshard/internal/protocol/format"
+
 	"envshard.dev/envshard/test/internal/harness"
 )
 
@@ -119,4 +123,16 @@ func TestLivenessGoesByRenewalsAndNotByTimestamps(t *testing.T) {
 	expectEqual(t, "the silent one and the renewing one", states(result), [2]string{"dead", "live"})
 	expectText(t, result.Stderr, "to renew or run out")
 	expectEqual(t, "the silent one, with no wait", states(s.run("status -o json --timeout 0"))[0], "unconfirmed")
+}
+
+func TestStatusWatchCountsAKindThatAnUpgradeAdds(t *testing.T) {
+	s, old := newProduction(t, "a")
+	cluster.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "new"}})
+	watch := harness.Spawn(t, "status", s.command("status --watch"))
+	watch.AwaitLog("1 object, 0 without an owner")
+	s.start("prod", "--secrets")
+	old.Terminate()
+	watch.AwaitLog("2 objects, 0 without an owner")
+	watch.Send(syscall.SIGINT)
+	expectEqual(t, "the exit code", watch.ExitCode(), 0)
 }

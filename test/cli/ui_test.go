@@ -230,3 +230,16 @@ func TestThePageKeepsTextAsTextAndSecretsOut(t *testing.T) {
 	tab.Await("main:has(#timeline)", markup, fmt.Sprint(s.name, " does not reconcile its kind"))
 	expectOnlyText()
 }
+
+func TestThePageOpensAnObjectOfAKindThatIsInstalledLater(t *testing.T) {
+	s, _ := newProduction(t, "ci")
+	_, address := browser.Serve(t, s.command("ui"+s.named(), "--cache-dir", t.TempDir()))
+	tab := browser.Start(t).Open(address)
+	tab.Click(objectsTab)
+	tab.Click("#objects tbody a")
+	tab.Await("#summary", "prod works on it.")
+	tab.Go(tab.Eval(`kind => location.href.replace(/token\.[^/]*/, kind)`, "gadget."+s.name+".example.com"))
+	tab.Await("main", "has no type")
+	s.installGadgets()
+	tab.Await("main", "not found")
+}

@@ -44,8 +44,11 @@ func TestWhoWroteThisObject(t *testing.T) {
 	w.await("had set status.conditions[type=Ready].")
 	w.Terminate()
 	s.expectNoWrite()
-	if strings.Contains(w.Logs(), "Warning") {
-		t.Errorf("it warned:\n%s", w.Logs())
+	for line := range strings.Lines(w.Logs()) {
+		// It watches every kind, and another test deletes that one.
+		if strings.Contains(line, "Warning") && !strings.Contains(line, "gadgets") {
+			t.Errorf("it warned: %s", line)
+		}
 	}
 }
 
@@ -68,14 +71,20 @@ func TestWatchTellsOfOwnersRoutesAndPauses(t *testing.T) {
 	w.await("owner: prod, instance "+first, "owner: prod, instance "+second)
 
 	s.write("admin", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.name}}, `{"metadata":{"annotations":{"`+s.key("environment")+`":"staging"}}}`)
-	w.await(`- route: to staging, by the namespace's "staging"`, "owner: nobody. ")
+	// These come from two watches, in either order.
+	w.await(`- route: to staging, by the namespace's "staging"`)
+	w.await("owner: prod, instance "+second, "owner: nobody. ")
 	s.run("route token/ci prod" + s.named())
 	w.await("owner: nobody. ", `envshard route: to prod, by the object's "prod"`, "owner: prod")
 
 	s.run("pause token/ci --reason", "the issuer is down")
+	bob := s.as("bob")
+	bob.run("pause token/ci --reason backup")
+	bob.run("resume token/ci")
 	s.run("resume token/ci")
 	w.await("envshard paused it for "+s.name+", by "+s.name, "resumed it for "+s.name)
-	w.await(": the issuer is down$")
+	expectEqual(t, "the pauses told of", strings.Count(w.output(), "paused it for"), 2)
+	w.await(": the issuer is down$", ": backup$")
 
 	s.delete("ci")
 	w.await("(unknown) set metadata.deletion", "token/ci (unknown) deleted it")

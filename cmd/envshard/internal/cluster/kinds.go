@@ -76,6 +76,7 @@ func (c *Connection) Kind(typed string) (format.Kind, error) {
 		mapping, err = mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	}
 	if meta.IsNoMatchError(err) || resource.Resource == "" {
+		meta.MaybeResetRESTMapper(mapper) // It may be installed before the next call.
 		return format.Kind{}, UnknownTypeError(typed)
 	} else if err != nil {
 		return format.Kind{}, Failure(fmt.Sprintf("look up the type %q", typed), err)

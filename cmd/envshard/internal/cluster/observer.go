@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -23,6 +24,8 @@ type Observer struct {
 	clock      lease.Clock
 	term       Reporter
 	serverTime func() time.Time
+	// ended returns why the watch has stopped for good, or nil.
+	ended func() error
 	// doubted has the versions of the Leases whose death a list has checked.
 	doubted map[string]string
 
@@ -44,6 +47,7 @@ func (c *Connection) Observe(ctx context.Context, operator Operator) (*Observer,
 		return nil, err
 	}
 	o := &Observer{operator: operator, client: client, clock: lease.SystemClock(), term: c.term, serverTime: c.ServerTime, doubted: map[string]string{}}
+	o.ended = func() error { return context.Cause(ctx) }
 	go func() {
 		defer client.Close()
 		client.Watch(ctx, o.seen, o.failed)
@@ -84,7 +88,10 @@ func (o *Observer) awaitList(ctx context.Context, number int) error {
 	return Poll(ctx, func() (bool, error) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		return o.lists >= number, o.failure
+		if o.lists >= number {
+			return true, o.failure
+		}
+		return false, cmp.Or(o.failure, o.ended())
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -184,4 +185,9 @@ func (o Operator) Reconciles(kind format.Kind) bool {
 	_, claimed := FindKind(o.Kinds, kind)
 	_, unclaimed := o.Unclaimed(kind)
 	return claimed || unclaimed
+}
+
+// Equal reports whether two are the same operator, with the same kinds and settings.
+func (o Operator) Equal(other Operator) bool {
+	return o.String() == other.String() && reflect.DeepEqual(o.Profile, other.Profile)
 }

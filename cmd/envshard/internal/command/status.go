@@ -1,7 +1,9 @@
 package command
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"time"
@@ -11,10 +13,15 @@ import (
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/survey"
+	"envshard.dev/envshard/cmd/envshard/internal/target"
 	"envshard.dev/envshard/cmd/envshard/internal/terminal"
 )
 
-const redrawEvery = time.Second
+// A status that is watched is drawn, and looks for other operators and kinds, at these intervals.
+const redrawEvery, searchEvery = time.Second, 10 * time.Second
+
+// errOperatorsChanged ends a survey that would miss some objects, as after an upgrade that adds a kind.
+var errOperatorsChanged = errors.New("the operators or their kinds have changed")
 
 type statusOptions struct {
 	reading
@@ -43,7 +50,13 @@ envshard status --operator courier --lease-namespace courier-system --watch
 envshard status --operator courier --check`),
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return a.status(cmd.Context(), o) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for {
+				if err := a.status(cmd.Context(), o); !errors.Is(err, errOperatorsChanged) {
+					return err
+				}
+			}
+		},
 	}
 	o.bind(cmd, terminal.JSON, terminal.YAML, terminal.Wide)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Show it again whenever it changes.")
@@ -54,6 +67,8 @@ envshard status --operator courier --check`),
 }
 
 func (a *app) status(ctx context.Context, o statusOptions) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	f, operators, err := a.findOperators(ctx)
 	if err != nil {
 		return err
@@ -82,7 +97,13 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 	}
 	if o.watch {
 		s.Follow(ctx)
-		return redraw(ctx, a.term, o.output, max(redrawEvery, s.Pace()), a.printStatus, read)
+		drawing, startOver := context.WithCancelCause(ctx)
+		go func() { startOver(awaitOtherOperators(ctx, f, operators)) }()
+		err := redraw(drawing, a.term, o.output, max(redrawEvery, s.Pace()), a.printStatus, read)
+		if ctx.Err() != nil {
+			return nil
+		}
+		return cmp.Or(err, context.Cause(drawing))
 	}
 	status, err := read()
 	if o.check && err == nil && status.Settling() {
@@ -99,6 +120,16 @@ func (a *app) status(ctx context.Context, o statusOptions) error {
 		return err
 	}
 	return exitCode(1)
+}
+
+// awaitOtherOperators ignores a search that fails, since the survey's own watches tell of an outage.
+func awaitOtherOperators(ctx context.Context, f target.Finder, known []cluster.Operator) error {
+	return cluster.PollEvery(ctx, searchEvery, func() (bool, error) {
+		if found, err := f.Operators(ctx); err == nil && !slices.EqualFunc(found, known, cluster.Operator.Equal) {
+			return true, errOperatorsChanged
+		}
+		return false, nil
+	})
 }
 
 // redraw shows a result whenever it changes. An interrupt is its normal end.

@@ -39,7 +39,7 @@ func refuseUnused(cmd *cobra.Command, _ []string) (err error) {
 		refuseGlobal("adopt talks to no cluster", "operator", "lease-namespace")
 	case "demo", "sandbox":
 		refuseGlobal(name + " starts a private API server, and uses no other")
-	case "release", "canary":
+	case "release", "canary", "rbac":
 		// An unset variable in a script must not widen these to the whole cluster.
 		for _, limit := range []string{"namespace", "selector"} {
 			if given(limit) && strings.TrimSpace(flags.Lookup(limit).Value.String()) == "" {

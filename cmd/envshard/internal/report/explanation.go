@@ -55,7 +55,7 @@ type Explanation struct {
 	Loan      string `json:"loan,omitempty"`
 	Claim     string `json:"claim,omitempty"`
 	Partition int    `json:"partition"`
-	// Owner is nil if nobody works on the object.
+	// Owner is nil if nobody works on the object, or if its route is not known. Doubt then says why.
 	Owner            *Owner     `json:"owner"`
 	Finalizers       []string   `json:"finalizers"`
 	TerminatingSince *time.Time `json:"terminatingSince,omitempty"`

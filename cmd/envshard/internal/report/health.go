@@ -103,7 +103,7 @@ func (j Judge) troubleOf(key unwell.Key, owner *Owner) (trouble *Trouble, unsure
 // WithHealth adds an object's own health to an explanation of where it is.
 func (j Judge) WithHealth(e Explanation, object cluster.Object) Explanation {
 	trouble, unsure := j.troubleOf(unwell.KeyOf(object.Namespace, object.UID), e.Owner)
-	if e.Owner == nil && !e.Moving() {
+	if e.Owner == nil && !e.Moving() && !e.unplaced() {
 		trouble = nil // That nobody works on it is the problem now.
 	}
 	self := ReferenceTo(object)
@@ -280,6 +280,8 @@ func LongReconciles(i roster.Instance) (lines []string) {
 // State is the word for where an object stands with its operator.
 func (e Explanation) State() string {
 	switch {
+	case e.unplaced():
+		return "Unknown"
 	case e.Moving():
 		return "Moving"
 	case e.withoutEnvshard():

@@ -68,7 +68,7 @@ func (j Judge) Place(object cluster.Object) Explanation {
 	}
 	// An Event outlasts its cause, so it counts only while the object needs a patch.
 	refusal := ""
-	if slices.Contains([]decision.Action{decision.Claim, decision.Repair, decision.Wait}, verdict.Action) {
+	if e.NeedsPatch() {
 		refusal = j.Warnings[cluster.Warning{Operator: operator.Name, Reason: string(decision.WriteRefused), Object: object.UID}]
 	}
 	reserved := verdict.Action == decision.Claim && view.Reserved(subject)
@@ -156,6 +156,18 @@ func rolledBack(object cluster.Object, routeKey string) (at *metav1.Time) {
 	}
 	return at
 }
+
+// NeedsPatch reports whether the object waits for a claim, a repair or a release, which the API server may refuse.
+func (e Explanation) NeedsPatch() bool {
+	return slices.Contains([]decision.Action{decision.Claim, decision.Repair, decision.Wait}, e.Verdict.Action)
+}
+
+// ExplainUnplaced is for an object of which only the operator knows where it goes.
+func (j Judge) ExplainUnplaced(why string) Explanation {
+	return Explanation{Operator: j.Operator.Name, LeaseNamespace: j.Operator.LeaseNamespace, Problems: []Problem{}, Doubt: why}
+}
+
+func (e Explanation) unplaced() bool { return e.Route == Route{} }
 
 // ExplainUnclaimed explains an object that has no claim and no root. It goes with the
 // partition of a name, which is its own or that of a root that is gone.

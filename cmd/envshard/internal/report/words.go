@@ -21,6 +21,8 @@ func (e Explanation) Facts() []Fact {
 	route := fmt.Sprintf("%q, from the %s's annotation", terminal.Shorten(e.Route.Value, 80), e.Route.Source)
 	loan := terminal.Shorten(e.Loan, 130)
 	switch e.Route.Source {
+	case "":
+		route = ""
 	case decision.FromDefault:
 		route = e.Route.Value + ", the default"
 	case decision.FromCanary:
@@ -48,9 +50,10 @@ func (e Explanation) Facts() []Fact {
 	if o := e.Owner; o != nil {
 		instance = fmt.Sprintf("%s (%s) on %s, version %s", o.Instance, o.State, terminal.Shorten(o.Host, 64), terminal.Shorten(o.Version, 64))
 	}
-	facts = append(facts,
-		Fact{"Claim", terminal.Shorten(e.Claim, 130)}, Fact{"Partition", fmt.Sprint(e.Partition)},
-		Fact{"Instance", instance}, Fact{"Finalizers", strings.Join(e.Finalizers, ", ")})
+	if !e.unplaced() {
+		facts = append(facts, Fact{"Claim", terminal.Shorten(e.Claim, 130)}, Fact{"Partition", fmt.Sprint(e.Partition)}, Fact{"Instance", instance})
+	}
+	facts = append(facts, Fact{"Finalizers", strings.Join(e.Finalizers, ", ")})
 	if e.TerminatingSince != nil {
 		facts = append(facts, Fact{"Terminating", "since " + e.TerminatingSince.Format(time.RFC3339)})
 	}
@@ -66,6 +69,8 @@ func (e Explanation) Facts() []Fact {
 // Summary says in one sentence how the object is doing, and whether that is good.
 func (e Explanation) Summary() (terminal.Style, string) {
 	switch {
+	case e.unplaced():
+		return terminal.Notice, "Who works on it is not known: " + e.Doubt + "."
 	case e.withoutEnvshard():
 		return terminal.Notice, "It is left to a process without envshard."
 	case e.Owner == nil:

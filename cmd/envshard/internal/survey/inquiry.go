@@ -1,19 +1,16 @@
 package survey
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
 	"envshard.dev/envshard/cmd/envshard/internal/report"
-	"envshard.dev/envshard/internal/protocol/decision"
 	"envshard.dev/envshard/internal/protocol/format"
 )
 
@@ -28,10 +25,10 @@ type Inquiry struct {
 
 	namespaces *cluster.Mirror
 	roots      map[schema.GroupResource]*cluster.Mirror
-	// notices and warnings are the Events that were read at noticesAt and warningsAt.
-	notices               cluster.Notices
-	warnings              map[cluster.Warning]string
-	noticesAt, warningsAt time.Time
+	// notices are the Events that were read at noticesAt.
+	notices   cluster.Notices
+	noticesAt time.Time
+	refusals  refusals
 }
 
 // An Answer is the explanation of one object, and the root that it goes with.
@@ -61,26 +58,23 @@ func (q *Inquiry) Explain(ctx context.Context, objects []cluster.Object) ([]Answ
 		}
 		q.noticesAt = time.Now()
 	}
-	judge := report.Judge{Snapshot: snapshot, Notices: q.notices, Warnings: q.warnings, ServerTime: q.Connection.ServerTime(), Invocation: q.Invocation}
+	judge := report.Judge{Snapshot: snapshot, Notices: q.notices, Warnings: q.refusals.warnings, ServerTime: q.Connection.ServerTime(), Invocation: q.Invocation}
 	judge.Outsider = q.Connection.OutsiderOf(ctx, snapshot)
 	if q.namespaces != nil {
 		judge.NamespaceRoutes = q.namespaces.NamespaceRoutes(q.Operator)
 	}
 	answers, err := q.answer(ctx, judge, objects)
-	needsPatch := func(a Answer) bool { return a.Verdict.Action == decision.Claim || a.Verdict.Action == decision.Repair }
-	at := slices.IndexFunc(answers, needsPatch)
-	if err != nil || at < 0 || time.Since(q.warningsAt) < eventsEvery {
+	if err != nil || !slices.ContainsFunc(answers, Answer.NeedsPatch) {
 		return answers, err
 	}
-	// Only an Event says that the API server refuses that patch.
-	namespace, first := q.Namespace, q.warningsAt.IsZero()
+	namespace := q.Namespace
 	if len(answers) == 1 {
-		namespace = cmp.Or(answers[0].Top.Namespace, metav1.NamespaceDefault)
+		namespace = eventNamespace(answers[0].Top)
 	}
-	if q.warnings, err = q.Connection.Warnings(ctx, namespace, report.EventReasons...); err != nil && first {
-		q.Connection.Reporter().Warnf("an Event may say more: %v", err)
+	if !q.refusals.refresh(ctx, q.Connection, namespace) {
+		return answers, nil
 	}
-	judge.Warnings, q.warningsAt = q.warnings, time.Now()
+	judge.Warnings = q.refusals.warnings
 	return q.answer(ctx, judge, objects)
 }
 

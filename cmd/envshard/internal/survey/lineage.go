@@ -22,6 +22,8 @@ type Lineage struct {
 	Top   cluster.Object
 	gone  bool
 	notes []string
+	// unknown, if set, says why the root of Top cannot be found.
+	unknown string
 }
 
 // A RootFinder finds the roots of an operator's objects.
@@ -49,8 +51,9 @@ func (f RootFinder) Find(ctx context.Context, object cluster.Object) (l Lineage,
 		case err != nil:
 			return l, err
 		case root.Name == "" && c.CustomRoot:
-			return l, fmt.Errorf("%s goes where one of the %s does. Only %s's own code knows which, since no owner reference leads to one: explain that object instead",
+			l.unknown = fmt.Sprintf("%s goes where one of the %s does. Only %s's own code knows which, since no owner reference leads to one",
 				l.Top, cluster.Resource(c.Root), f.Operator.Name)
+			return l, nil
 		case root.Name == "":
 			l.notes = append(l.notes, fmt.Sprintf("No %s controls %s, so it stays in the default environment.", c.Root.Kind, l.Top))
 			return l, nil
@@ -104,7 +107,9 @@ func (l Lineage) Explain(judge report.Judge, object cluster.Object) report.Expla
 	top := report.ReferenceTo(l.Top)
 	_, unclaimed := judge.Operator.Unclaimed(l.Top.Kind)
 	e := judge.ExplainUnclaimed(top)
-	if !unclaimed && !l.gone {
+	if l.unknown != "" {
+		e = judge.ExplainUnplaced(l.unknown)
+	} else if !unclaimed && !l.gone {
 		e = judge.Place(l.Top)
 	}
 	e.Object, e.Notes, e.Finalizers, e.TerminatingSince = report.ReferenceTo(object), append(l.notes, e.Notes...), append([]string{}, object.Finalizers...), nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"envshard.dev/envshard/cmd/envshard/internal/cluster"
+	"envshard.dev/envshard/cmd/envshard/internal/report"
 	"envshard.dev/envshard/cmd/envshard/internal/target"
 )
 
@@ -15,6 +16,7 @@ type OwnerTracker struct {
 	mirror   *cluster.Mirror
 	root     Tracker
 	target   target.Target
+	refusals refusals
 }
 
 // TrackOwner follows the one object of a selection, until ctx ends.
@@ -55,5 +57,12 @@ func (p *OwnerTracker) Explainer(ctx context.Context) Explainer {
 	if err != nil {
 		return nil
 	}
-	return p.root.Explainer(p.target.Judge(snapshot, p.mirror))
+	judge := p.target.Judge(snapshot, p.mirror)
+	return func(object cluster.Object) report.Explanation {
+		if p.root.Explainer(judge)(object).NeedsPatch() {
+			p.refusals.refresh(ctx, p.target.Connection, eventNamespace(p.root.Top))
+			judge.Warnings = p.refusals.warnings
+		}
+		return p.root.Explainer(judge)(object)
+	}
 }

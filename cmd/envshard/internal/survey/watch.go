@@ -2,6 +2,7 @@ package survey
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -74,7 +75,9 @@ type Tracker struct {
 
 // Track finds an object's root, and follows it until ctx ends.
 func (f RootFinder) Track(ctx context.Context, object cluster.Object) (t Tracker, err error) {
-	if t.Lineage, err = f.Find(ctx, object); err != nil || t.Top.UID == object.UID {
+	if t.Lineage, err = f.Find(ctx, object); t.unknown != "" {
+		return t, errors.New(t.unknown)
+	} else if err != nil || t.Top.UID == object.UID {
 		return t, err
 	}
 	t.root = f.Connection.NewMirror()

@@ -83,17 +83,19 @@ func (t *Timeline) addPauses(line Entry, before map[string]string, h *history) {
 		if keys := format.DefaultKeys(operator); key != keys.Pause() || before[key] == h.last.Annotations[key] {
 			continue
 		}
-		_, was := format.ParsePause(before[key])
-		pause, is := format.ParsePause(h.last.Annotations[key])
-		if !was && !is {
-			continue
-		}
+		// The end of one pause among several is a write like any other, since the object stays paused.
+		was, is := format.ParsePauses(before[key]), format.ParsePauses(h.last.Annotations[key])
 		entry := line
-		if entry.Type, entry.Operator = Resumed, operator; is {
-			entry.Type, entry.Pause = Paused, &pause
-			entry.Writer = cmp.Or(line.Writer, h.managers.inferWriter(fieldpath.MakePathOrDie("metadata", "annotations", key)))
+		if entry.Type, entry.Operator = Resumed, operator; len(was) > 0 && len(is) == 0 {
+			t.entries = append(t.entries, entry)
 		}
-		t.entries = append(t.entries, entry)
+		for _, pause := range is {
+			if !slices.ContainsFunc(was, func(old format.Pause) bool { return old.String() == pause.String() }) {
+				entry.Type, entry.Pause = Paused, &pause
+				entry.Writer = cmp.Or(line.Writer, h.managers.inferWriter(fieldpath.MakePathOrDie("metadata", "annotations", key)))
+				t.entries = append(t.entries, entry)
+			}
+		}
 	}
 }
 

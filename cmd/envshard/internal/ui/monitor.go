@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -93,7 +92,7 @@ func (m *monitor) keepSource(ctx context.Context) {
 			m.source.Store(&source{notices: &notices{}, failure: err})
 		case err != nil:
 			// The survey's own watches tell of an outage, and of Leases that have gone.
-		case !slices.EqualFunc(operators, old.operators, sameOperator):
+		case !slices.EqualFunc(operators, old.operators, cluster.Operator.Equal):
 			m.replaceSource(ctx, old, operators)
 			retryPause, started = recheckEvery, time.Now()
 		case incomplete && time.Since(started) >= retryPause:
@@ -104,10 +103,6 @@ func (m *monitor) keepSource(ctx context.Context) {
 			wait = searchEvery
 		}
 	}
-}
-
-func sameOperator(a, b cluster.Operator) bool {
-	return a.String() == b.String() && reflect.DeepEqual(a.Profile, b.Profile)
 }
 
 func (m *monitor) replaceSource(ctx context.Context, old *source, operators []cluster.Operator) {

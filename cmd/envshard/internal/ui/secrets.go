@@ -85,6 +85,9 @@ func (s *secrets) hideInFacts(e report.Explanation) report.Explanation {
 
 // hideInPause comes before the pause is worded, since that may cut a value short.
 func (s *secrets) hideInPause(namespace string, p report.Pause) report.Pause {
+	if p.Of == report.OfOperator && namespace != "" {
+		p.Reason = s.hide("", p.Reason) // A user who may not list those of all namespaces is left with the next line.
+	}
 	p.Reason = s.hide(namespace, p.Reason)
 	return p
 }
