@@ -50,7 +50,7 @@ func TestMonitoringOfARealRun(t *testing.T) {
 	}
 
 	o, address := newOperator(t), harness.FreeAddress(t)
-	slowBegan, wake := make(chan struct{}), make(chan struct{})
+	lateWrite := make(chan func(), 1)
 	var once sync.Once
 	blocked, unblock := context.WithCancel(t.Context())
 	defer unblock()
@@ -60,14 +60,12 @@ func TestMonitoringOfARealRun(t *testing.T) {
 			<-blocked.Done()
 		case "invalid":
 			return c.Create(ctx, &corev1.Secret{ObjectMeta: allowed(o.name, "Not A Name")})
-		case "slow":
+		case "late":
+			// The reconcile itself must end: if it outlived the Lease, the manager would stop, and its metrics with it.
 			once.Do(func() {
-				close(slowBegan)
-				select {
-				case <-wake:
-				case <-t.Context().Done():
+				lateWrite <- func() {
+					_ = c.Patch(context.WithoutCancel(ctx), object, merge(`{"data":{"late":"yes"}}`)) // The alert shows what came of it.
 				}
-				_ = c.Patch(context.WithoutCancel(ctx), object, merge(`{"data":{"late":"yes"}}`)) // The alert shows what came of it.
 			})
 		}
 		return nil
@@ -185,12 +183,10 @@ func TestMonitoringOfARealRun(t *testing.T) {
 		}
 	}, "EnvshardInstanceStuck")
 	unblock()
-	fault(func() {
-		cluster.Create(t, configMap(o.name, "slow"))
-		<-slowBegan
-		faulty.cutOff.Store(true)
-	}, "EnvshardLeaseLapsed", "EnvshardInstanceStalled", "EnvshardUnassignedPartitions", "EnvshardRenewalsFailing")
-	fault(func() { close(wake) }, "EnvshardWritesFenced")
+	cluster.Create(t, configMap(o.name, "late"))
+	write := <-lateWrite
+	fault(func() { faulty.cutOff.Store(true) }, "EnvshardLeaseLapsed", "EnvshardInstanceStalled", "EnvshardUnassignedPartitions", "EnvshardRenewalsFailing")
+	fault(write, "EnvshardWritesFenced")
 	// This comes last, since a crash also leaves partitions unassigned.
 	fault(fragile.crashTwice, "EnvshardQuarantinedObjects")
 	if err := equal(len(p.fired()), len(regexp.MustCompile(`- alert:`).FindAll(shipped(t, "rules.yaml"), -1))); err != nil {

@@ -19,8 +19,8 @@ const (
 	// returnTimeout bounds the wait for lent objects to get home.
 	returnTimeout = time.Minute
 	// interruptGrace is for a command that got the same Ctrl-C as we did. A
-	// second signal would make a controller-runtime program exit uncleanly, so it outlasts a drain.
-	interruptGrace = 15 * time.Second
+	// second signal would make a controller-runtime program exit uncleanly.
+	interruptGrace = 3 * time.Second
 )
 
 var (
