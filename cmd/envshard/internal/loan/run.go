@@ -19,7 +19,8 @@ const (
 	// returnTimeout bounds the wait for lent objects to get home.
 	returnTimeout = time.Minute
 	// interruptGrace is for a command that got the same Ctrl-C as we did. A
-	// second signal would make a controller-runtime program exit uncleanly.
+	// second signal would make a controller-runtime program exit uncleanly. It runs from the end of
+	// the handover, so the command has drained by then. It is short since a SIGTERM may have reached only us.
 	interruptGrace = 3 * time.Second
 )
 
