@@ -267,7 +267,8 @@ func (s *step) watch() *Canary {
 	}
 	oursLate, theirsLate := s.canary.since(&s.halfway.canary), s.Default.since(&s.halfway.standard)
 	writes, again := s.writesMore(ours, theirs, oursLate, theirsLate), s.wroteMore
-	if s.wroteMore = writes != ""; s.State == Completed && !again {
+	s.wroteMore = writes != ""
+	if s.State == Completed && !again {
 		// It may stay for days. Sooner or later a resync or a restart has it rewrite everything once.
 		writes = ""
 	}

@@ -75,11 +75,14 @@ func (in *Instance) Survey() rollout.Survey {
 	}
 	s, nextStep := rollout.Survey{Of: version, Partitions: view.Partitions().Len()}, view.AtPercent(canary.Next())
 	for _, o := range in.objectsToSurvey(view) {
+		// A pause that holds up the whole rollout is over before any object moves. Under any other, the
+		// canary would not reconcile the object, and its failures elsewhere would use up the excuse.
+		_, ownPause := o.Keys.PauseOf(o.Meta, in.deps.Config.Environment)
 		paused := in.pauseReason(o.Meta) != ""
+		movesPaused := paused && (ownPause || !view.Paused(canary.Plan.Namespace))
 		tried, failed := false, false
 		if o.progress != nil && paused {
-			// It is in no figure now, but it will fail in the canary as it did here.
-			tried, failed = o.progress.count(&rollout.Survey{}, o.Meta, canary)
+			tried, failed = o.progress.count(&rollout.Survey{}, o.Meta, canary) // It is in no figure meanwhile.
 		} else if o.progress != nil {
 			tried, failed = o.progress.count(&s, o.Meta, canary)
 		}
@@ -92,11 +95,10 @@ func (in *Instance) Survey() rollout.Survey {
 			s.Leaving++
 		case due:
 			s.Unclaimed++
-		case nextStep.Resolve(o.Object, now).Source != decision.FromCanary:
+		case movesPaused, nextStep.Resolve(o.Object, now).Source != decision.FromCanary:
 		case failed:
 			s.NextFailing++
-		case !tried && (!paused || view.Paused(canary.Plan.Namespace)):
-			// The leader may read this just after a pause that held up the whole rollout.
+		case !tried:
 			s.NextUntried++
 		}
 	}
