@@ -13,6 +13,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"envshard.dev/envshard/test/internal/harness"
@@ -54,7 +55,9 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 	s.configMaps(nil, "kept", "doomed", "remade", "busy", "leaving", "expired")
 	s.configMaps(map[string]string{"batch": ""}, "batch-1", "batch-2")
 	cluster.Create(t, &corev1.ServiceAccount{ObjectMeta: s.meta("default")}, &corev1.Pod{ObjectMeta: s.meta("evicted"), Spec: webPod})
-	cluster.Create(t, &corev1.Pod{ObjectMeta: s.meta("debugged"), Spec: webPod})
+	sized := webPod.DeepCopy()
+	sized.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	cluster.Create(t, &corev1.Pod{ObjectMeta: s.meta("debugged"), Spec: webPod}, &corev1.Pod{ObjectMeta: s.meta("resized"), Spec: *sized})
 	s.webDeployment()
 	s.follower("follower", "root")
 	s.follower("follows-another", "bystander")
@@ -74,6 +77,7 @@ func TestDiffSumsUpEveryKindOfWrite(t *testing.T) {
 		"chain: update Deployment/web -replicas: 1 +replicas: 2",
 		`chain: update Pod/debugged +labels: +before: "yes" +later: "yes" +ephemeralContainers: +- image: shell +imagePullPolicy: Always +name: shell +resources: {} `+
 			"+terminationMessagePath: /dev/termination-log +terminationMessagePolicy: File",
+		`chain: update Pod/resized (restart) -- image: web:1 +- image: web:3 -cpu: "1" +cpu: "2"`,
 		`chain: update Token/chain +suspend: true -observedGeneration: -1 +expirationTimestamp: "2030-01-01T00:00:00Z" +observedGeneration: 7`,
 		"conflict: create ConfigMap/of-the-first-try",
 		"conflict: update ConfigMap/busy -a: old +a: new",

@@ -109,8 +109,10 @@ func (j *job) finalizeDeleted() error {
 	}
 	j.last.SetDeletionTimestamp(new(metav1.Now()))
 	err := j.invoke(j.last)
-	j.gone = true
-	return client.IgnoreNotFound(err) // It may have written to the object.
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("the rest of its Finalize cannot be shown, since an object that a dry run deletes is gone at once: %w", err)
+	}
+	return err
 }
 
 func (j *job) invoke(object client.Object) (err error) {

@@ -161,12 +161,13 @@ func (p *Picker) wanted(ctx context.Context, key client.ObjectKey, steps int) bo
 // follows returns the picker of its objects' roots, or nil, and how to find a root. It needs the shadow's lock.
 func (p *Picker) follows() (parent *Picker, find func(client.Object) (client.ObjectKey, bool)) {
 	options := p.options
-	root := cmp.Or(p.root, options.FollowOriginal(p.kind, func(original schema.GroupKind) client.Object {
+	original := options.FollowOriginal(p.kind, func(original schema.GroupKind) client.Object {
 		if other := p.shadow.pickerOf(original); other != nil && !other.options.Unclaimed {
 			return other.options.Object
 		}
 		return nil
-	}))
+	})
+	root := cmp.Or(p.root, original)
 	if options.Find != nil {
 		return p.shadow.pickerOf(root), options.Find
 	}
@@ -179,6 +180,7 @@ func (p *Picker) follows() (parent *Picker, find func(client.Object) (client.Obj
 	}
 }
 
+// pickerOf needs the lock.
 func (s *Shadow) pickerOf(kind schema.GroupKind) *Picker {
 	for _, p := range s.pickers {
 		if p.kind == kind {

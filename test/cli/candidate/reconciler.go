@@ -142,6 +142,17 @@ func (r run) chain() error {
 	must(r.SubResource("ephemeralcontainers").Patch(r.ctx, debugged, merge(`{"spec":{"ephemeralContainers":[{"name":"shell","image":"shell"}]}}`)))
 	must(r.Patch(r.ctx, debugged, merge(`{"metadata":{"labels":{"later":"yes"}}}`)))
 
+	resized := &corev1.Pod{ObjectMeta: r.named("resized")}
+	container := func(fields string) client.Patch {
+		return client.RawPatch(types.StrategicMergePatchType, []byte(`{"spec":{"containers":[{"name":"web",`+fields+`}]}}`))
+	}
+	must(r.Patch(r.ctx, resized, container(`"image":"web:2"`)))
+	must(r.SubResource("resize").Patch(r.ctx, resized, container(`"resources":{"requests":{"cpu":"2"}}`)))
+	if image := resized.Spec.Containers[0].Image; image != "web:2" {
+		return fmt.Errorf("the resize has left the image %s", image)
+	}
+	must(r.Patch(r.ctx, resized, container(`"image":"web:3"`)))
+
 	// This client sends protobuf.
 	group := r.token.Namespace + ".example.com"
 	definitions := apiextensionsclient.NewForConfigOrDie(r.mgr.GetConfig()).CustomResourceDefinitions()

@@ -24,12 +24,12 @@ func (w writer) scaleParent(before, after object) bool {
 	if before == nil || after == nil || c.After == nil || !c.isLive() {
 		return false
 	}
-	scaled, _ := replicas(before) // A Scale leaves out a zero.
-	if had, found := replicas(c.Before); !found || had != scaled {
+	old, _ := replicas(before) // A Scale leaves out a zero.
+	if had, found := replicas(c.Before); !found || had != old {
 		return false
 	}
 	was := c.After
-	scaled, _ = replicas(after)
+	scaled, _ := replicas(after)
 	c.After = patched(was, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, scaled))
 	c.After.SetGeneration(nextGeneration(was, c.After))
 	w.ledger.commit(k, w.reconcile, was, c)

@@ -9,7 +9,6 @@ import (
 	"reflect"
 	"slices"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -157,17 +156,19 @@ func (w writer) modifyAgain(c Change) reply {
 	case sameContent(was, wanted):
 		c.After = was.DeepCopy()
 	case c.isLive():
-		own, asked := mergePatch(was, wanted), wanted
-		if c.apart = c.apart || w.hasOwnRules(); c.apart {
-			asked = patched(c.Before, own)
+		c.apart = c.apart || w.hasOwnRules()
+		last, asked := was, wanted
+		if c.apart {
+			asked = changedLike(c.Before, last, wanted)
 		}
 		live, result, answer := w.compareSum(c.Before, asked)
 		if result == nil {
 			return answer
 		}
 		// What production has changed since the first write is not the shadow's doing.
-		if was = patched(live, mergePatch(c.Before, was)); c.apart {
-			result = patched(patched(was, own), mergePatch(live, result))
+		was = patched(live, mergePatch(c.Before, was))
+		if c.apart {
+			result = changedLike(changedLike(was, last, wanted), live, result)
 		}
 		c.Before, c.After = live, result
 	case status:
@@ -244,24 +245,4 @@ func nextGeneration(was, now object) int64 {
 		generation++
 	}
 	return generation
-}
-
-func mergePatch(from, to object) []byte {
-	patch, _ := jsonpatch.CreateMergePatch(encodeObject(from), encodeObject(to)) // Both are JSON objects.
-	return patch
-}
-
-func patched(o object, mergePatch []byte) object {
-	data, _ := jsonpatch.MergePatch(encodeObject(o), mergePatch) // Both are JSON objects.
-	return decodeObject(data)
-}
-
-// withStatus returns a copy of an object that has the status of another.
-func withStatus(o, other object) object {
-	o = o.DeepCopy()
-	delete(o.Object, "status")
-	if status, has := other.Object["status"]; has {
-		o.Object["status"] = runtime.DeepCopyJSONValue(status)
-	}
-	return o
 }
