@@ -9,13 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"envshard.dev/envshard/internal/protocol/format"
-
 	"envshard.dev/envshard/test/internal/harness"
 )
 

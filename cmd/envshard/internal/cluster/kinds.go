@@ -76,7 +76,6 @@ func (c *Connection) Kind(typed string) (format.Kind, error) {
 		mapping, err = mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	}
 	if meta.IsNoMatchError(err) || resource.Resource == "" {
-		meta.MaybeResetRESTMapper(mapper) // It may be installed before the next call.
 		return format.Kind{}, UnknownTypeError(typed)
 	} else if err != nil {
 		return format.Kind{}, Failure(fmt.Sprintf("look up the type %q", typed), err)
@@ -85,4 +84,11 @@ func (c *Connection) Kind(typed string) (format.Kind, error) {
 		Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind,
 		Resource: mapping.Resource.Resource, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace,
 	}, nil
+}
+
+// ForgetKinds has the next call of [Connection.Kind] ask the server again.
+func (c *Connection) ForgetKinds() {
+	if mapper, err := c.mapper(); err == nil { // That call reports an error.
+		meta.MaybeResetRESTMapper(mapper)
+	}
 }

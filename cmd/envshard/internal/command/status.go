@@ -50,13 +50,7 @@ envshard status --operator courier --lease-namespace courier-system --watch
 envshard status --operator courier --check`),
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			for {
-				if err := a.status(cmd.Context(), o); !errors.Is(err, errOperatorsChanged) {
-					return err
-				}
-			}
-		},
+		RunE:              func(cmd *cobra.Command, _ []string) error { return a.statusThroughUpgrades(cmd.Context(), o) },
 	}
 	o.bind(cmd, terminal.JSON, terminal.YAML, terminal.Wide)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Show it again whenever it changes.")
@@ -64,6 +58,20 @@ envshard status --operator courier --check`),
 	cmd.Flags().BoolVar(&o.check, "check", false, "Exit with 1 if there is a problem, or something cannot be read. Wait up to --timeout for objects that are only on their way to an owner.")
 	cmd.MarkFlagsMutuallyExclusive("check", "watch")
 	return cmd
+}
+
+// statusThroughUpgrades starts over when the operators have changed. By then it is a watch, which outlasts an outage.
+func (a *app) statusThroughUpgrades(ctx context.Context, o statusOptions) error {
+	if err := a.status(ctx, o); !errors.Is(err, errOperatorsChanged) {
+		return err
+	}
+	_ = cluster.PollEvery(ctx, searchEvery, func() (bool, error) { // Only an interrupt ends it.
+		if err := a.status(ctx, o); err != nil && ctx.Err() == nil && !errors.Is(err, errOperatorsChanged) {
+			a.term.Warnf("this is out of date until the cluster answers again: %v", err)
+		}
+		return a.term.Lost() != nil, nil
+	})
+	return a.term.Lost()
 }
 
 func (a *app) status(ctx context.Context, o statusOptions) error {

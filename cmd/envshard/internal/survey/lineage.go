@@ -2,6 +2,7 @@ package survey
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -81,7 +82,10 @@ func (f RootFinder) findOwner(ctx context.Context, object cluster.Object, c form
 		if !isRoot && !c.CustomRoot {
 			break
 		} else if !isRoot {
-			if kind, err = f.Connection.Kind(gvk.GroupKind().String()); err != nil {
+			kind, err = f.Connection.Kind(gvk.GroupKind().String())
+			if _, uninstalled := errors.AsType[cluster.UnknownTypeError](err); uninstalled {
+				break
+			} else if err != nil {
 				return cluster.Object{}, false, err
 			}
 		}

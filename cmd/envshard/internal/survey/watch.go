@@ -75,9 +75,11 @@ type Tracker struct {
 
 // Track finds an object's root, and follows it until ctx ends.
 func (f RootFinder) Track(ctx context.Context, object cluster.Object) (t Tracker, err error) {
-	if t.Lineage, err = f.Find(ctx, object); t.unknown != "" {
+	t.Lineage, err = f.Find(ctx, object)
+	switch {
+	case t.unknown != "":
 		return t, errors.New(t.unknown)
-	} else if err != nil || t.Top.UID == object.UID {
+	case err != nil, t.Top.UID == object.UID:
 		return t, err
 	}
 	t.root = f.Connection.NewMirror()

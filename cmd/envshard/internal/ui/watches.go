@@ -120,6 +120,7 @@ func (all *watches) follow(ctx context.Context, key subject, w *watch) error {
 	}
 	kind, err := connection.Kind(key.kind)
 	if err != nil {
+		connection.ForgetKinds() // It may be installed before the next try.
 		return err
 	}
 	if kind.Namespaced == (key.namespace == "") {
