@@ -20,7 +20,7 @@ func (in *Instance) GetsCopies(options spec.Options) bool {
 }
 
 func (in *Instance) followOriginal(kind *kinds.Kind, options spec.Options, hooks spec.Hooks) (spec.Options, error) {
-	original := options.FollowOriginal(kind.GVK.GroupKind(), func(original schema.GroupKind) client.Object {
+	original := spec.FollowOriginal(&options, kind.GVK.GroupKind(), func(original schema.GroupKind) client.Object {
 		if d := in.registry.driverOf(original); d != nil {
 			return d.Example
 		}

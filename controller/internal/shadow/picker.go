@@ -161,7 +161,7 @@ func (p *Picker) wanted(ctx context.Context, key client.ObjectKey, steps int) bo
 // follows returns the picker of its objects' roots, or nil, and how to find a root. It needs the shadow's lock.
 func (p *Picker) follows() (parent *Picker, find func(client.Object) (client.ObjectKey, bool)) {
 	options := p.options
-	original := options.FollowOriginal(p.kind, func(original schema.GroupKind) client.Object {
+	original := spec.FollowOriginal(&options, p.kind, func(original schema.GroupKind) client.Object {
 		if other := p.shadow.pickerOf(original); other != nil && !other.options.Unclaimed {
 			return other.options.Object
 		}

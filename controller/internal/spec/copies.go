@@ -19,7 +19,7 @@ func GetsCopies(kind schema.GroupKind) bool { return copiedFrom[kind] != nil }
 
 // FollowOriginal makes a kind that gets copies follow the kind that they come from, if that is claimed.
 // It returns that kind, or the zero one. claimed returns an object of a kind that is claimed, or nil.
-func (o *Options) FollowOriginal(kind schema.GroupKind, claimed func(schema.GroupKind) client.Object) schema.GroupKind {
+func FollowOriginal(o *Options, kind schema.GroupKind, claimed func(schema.GroupKind) client.Object) schema.GroupKind {
 	for _, original := range copiedFrom[kind] {
 		root := claimed(original)
 		if root == nil || o.Unclaimed {
