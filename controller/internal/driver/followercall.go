@@ -69,6 +69,9 @@ func (f *Follower) admit(ctx context.Context, disp *Dispatcher, queued engine.Ke
 	f.mu.Lock()
 	admitted, askAgain := f.keys.Admit(key, root, placed, finishing, view, f.Clock())
 	f.mu.Unlock()
+	if p.early {
+		askAgain = f.Config.LeaseDuration / 10 // A cache that lists again may never show the root.
+	}
 	if askAgain > 0 {
 		disp.add(queued, askAgain, engine.Changed)
 	}

@@ -22,6 +22,8 @@ type placing struct {
 
 	// since is a moment after the last owner's last write, once there is a permit.
 	since feed.Mark
+	// early says that a root exists which the cache has yet to show.
+	early bool
 	err   error
 }
 
@@ -73,6 +75,10 @@ func (p *placing) AskRoot(root engine.Key) engine.Effect {
 	if object == nil {
 		object = parent.kind.CopyOf(parent.kind.Example)
 		switch err := f.Store.Live.Get(p.ctx, root, object); {
+		case err == nil && f.Store.Plain && !parent.kind.Filter().MayExclude(object):
+			// Only its listener can say who must wait: the last owner may still be at work.
+			p.early = true
+			return nil
 		case err == nil:
 			grandparent = parent.rootOf(object)
 		case !apierrors.IsNotFound(err):
